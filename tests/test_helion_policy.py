@@ -1,0 +1,29 @@
+"""The Helion policy on real kernels. It patches Helion for good, so the checks run in a child."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKS = Path(__file__).with_name("helion_policy_checks.py")
+NAMES = [
+    line[len("def ") : line.index("(")]
+    for line in CHECKS.read_text().splitlines()
+    if line.startswith("def check_")
+]
+
+
+@pytest.fixture(scope="module")
+def failures():
+    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": str(CHECKS.parents[1])}
+    child = subprocess.run([sys.executable, CHECKS], env=environment, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_helion_policy(failures, name):
+    assert failures[name] is None, failures[name]
