@@ -23,6 +23,7 @@ def install(on_launch: Callable[[str], None]) -> None:
     interpreter_reductions.install()
     interpreter_libdevice.install()
     _type_scalar_arguments()
+    _allow_run_time_loop_bounds()
     _watch_launches(on_launch)
     # With every timing equal, the autotuner keeps the first config that pruning left.
     Autotuner._bench = lambda *args, **kwargs: [0.0, 0.0, 0.0]
@@ -43,8 +44,30 @@ def _type_scalar_arguments() -> None:
     triton_interpreter._implicit_cvt = convert_argument
 
 
+def _allow_run_time_loop_bounds() -> None:
+    """Triton 3.6 calls int() on a one-element array, which NumPy 2.4 refuses."""
+    patch = triton_interpreter._patch_lang_tensor
+
+    def patch_tensor(tensor: Any, *scope: Any) -> None:
+        patch(tensor, *scope)
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    triton_interpreter._patch_lang_tensor = patch_tensor
+
+
 def _watch_launches(on_launch: Callable[[str], None]) -> None:
     launch = triton_interpreter.GridExecutor.__call__
+    patch_language = triton_interpreter._patch_lang
+    patched: dict[tuple[int, ...], Any] = {}
+
+    def patch_once_a_launch(function: Any) -> Any:
+        # Triton patches the whole language again on every call of a device function, which is slow.
+        modules = tuple(
+            id(value) for value in function.__globals__.values() if value is tl or value is tl.core
+        )
+        if modules not in patched:
+            patched[modules] = patch_language(function)
+        return patched[modules]
 
     def watched_launch(executor: Any, *args: Any, **kwargs: Any) -> None:
         requested = executor.grid
@@ -57,9 +80,11 @@ def _watch_launches(on_launch: Callable[[str], None]) -> None:
             return sizes
 
         executor.grid = grid
+        patched.clear()
         # Masked-off lanes divide by zero and overflow as a matter of course, silently on a GPU.
         with np.errstate(all="ignore"):
             launch(executor, *args, **kwargs)
         on_launch(executor.fn.__name__)
 
+    triton_interpreter._patch_lang = patch_once_a_launch
     triton_interpreter.GridExecutor.__call__ = watched_launch
