@@ -1,0 +1,1 @@
+"""Scripts that reproduce the figures in docs/. Run each as `python -m benchmarks.NAME`."""

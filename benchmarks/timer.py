@@ -1,0 +1,91 @@
+"""How repeatable the timer is, what it adds to a kernel, and how soon a verdict comes. Needs a GPU."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from benchmarks.running import REPO, Run, run_eval, timings
+from harness.cli import terminal
+from harness.model.result import Result
+
+PROBLEM = "causal_conv1d"
+TRITON_ENTRY = REPO / "submissions/causal_conv1d/maintainers/triton_rows.py"
+HELION_ENTRY = REPO / "submissions/causal_conv1d/maintainers/helion_tiled.py"
+RUNS = 5
+
+
+def mean_and_spread(values: Sequence[float]) -> str:
+    return f"{statistics.mean(values):.2f} ({statistics.stdev(values) / statistics.mean(values):.2%})"
+
+
+def show_repeatability(results: Sequence[Result]) -> None:
+    command = [sys.executable, "-m", "benchmarks.do_bench_probe", str(TRITON_ENTRY)]
+    probes = [subprocess.Popen(command, stdout=subprocess.PIPE, cwd=REPO) for _ in results]
+    theirs = [json.loads(probe.communicate()[0]) for probe in probes]
+    ours = [{label: timing.median_us for label, timing in timings(result).items()} for result in results]
+    labels = list(ours[0])
+    rows = {label: [label] for label in labels} | {"three largest": labels[-3:], "score": labels}
+    table = terminal.table(
+        "shape", ">kh eval", ">do_bench", title=f"Mean us (sd / mean) over {RUNS} fresh runs"
+    )
+    for name, chosen in rows.items():
+        scores = [
+            [statistics.geometric_mean(run[label] for label in chosen) for run in runs]
+            for runs in (ours, theirs)
+        ]
+        table.add_row(name, *map(mean_and_spread, scores))
+    terminal.out.print(table)
+
+
+def show_start_up(cold: Run, warm: Run) -> None:
+    started = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import torch; torch.zeros(1, device='cuda').item()"], check=True)
+    bare_s = time.monotonic() - started
+    further = [result.duration_s for result in warm.results[1:]]
+    print(f"import torch and make a CUDA context: {bare_s:.1f} s")
+    print(f"eval.py with an empty compile cache: {cold.wall_s:.1f} s ({cold.wall_s / bare_s:.2f}x)")
+    print(f"each further entry, warm cache: {statistics.mean(further):.2f} s (longest {max(further):.2f} s)")
+
+
+def show_entries(results: Sequence[Result]) -> None:
+    columns = (">score / floor", ">trace us, 3 largest", ">/ Helion's", ">event - trace us, each shape")
+    table = terminal.table("entry", *columns)
+    spans = [
+        statistics.geometric_mean(it.kernel_us or 0 for it in [*timings(result).values()][-3:])
+        for result in results
+    ]
+    for result, span_us in zip(results, spans, strict=True):
+        gaps = " ".join(f"{it.median_us - (it.kernel_us or 0):.2f}" for it in timings(result).values())
+        over_floor = terminal.ratio(result.score_us, result.floor_us)
+        table.add_row(
+            Path(result.submission).name,
+            over_floor,
+            f"{span_us:.2f}",
+            terminal.ratio(span_us, spans[0]),
+            gaps,
+        )
+    terminal.out.print(table)
+
+
+@click.command(help=__doc__ + " PEERS are other causal_conv1d entries to set beside ours.")
+@click.argument("peers", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
+def main(peers: tuple[Path, ...]) -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        runs = [run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=cache) for _ in range(RUNS - 1)]
+        runs.append(run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=cache))
+    environment = runs[0].results[0].environment
+    print(environment.device, environment.versions)
+    show_repeatability([run.results[0] for run in runs])
+    show_start_up(runs[0], runs[-1])
+    show_entries(run_eval(PROBLEM, [HELION_ENTRY, TRITON_ENTRY, *peers], "--device", "cuda").results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A judge and leaderboard for GPU kernels. Only the names in `__all__` are a stable API."""

@@ -1,0 +1,1 @@
+"""Storing, ranking and rendering records."""

@@ -1,0 +1,52 @@
+"""What `eval` and `submit` share: finding the problem and the device, and judging with progress."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from harness.cli import terminal
+from harness.cli.result_view import show_result
+from harness.evaluator.local import LocalEvaluator, unjudged
+from harness.model.errors import HarnessError, ProblemError, UnsupportedError
+from harness.model.options import Options
+from harness.model.problem import Problem
+from harness.model.result import Result, Verdict
+from harness.model.submission import Submission
+
+
+def judge_one(
+    evaluator: LocalEvaluator, problem: Problem, submission: Submission, options: Options
+) -> Result:
+    with terminal.progress(Path(submission.path).name) as on_progress:
+        return evaluator.evaluate(problem, submission, options, on_progress)
+
+
+def report(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(result.to_json())
+    else:
+        show_result(result)
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    return max(result.verdict.exit_status for result in results)
+
+
+@contextlib.contextmanager
+def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) -> Iterator[None]:
+    """With --json, a broken problem or a missing GPU still gives a result for each entry."""
+    try:
+        yield
+    except (ProblemError, UnsupportedError) as error:
+        if not as_json:
+            raise
+        _report_error(error, problem_name, files)
+
+
+def _report_error(error: HarnessError, problem_name: str, files: Sequence[str]) -> None:
+    terminal.complain(str(error))
+    for file in files or [""]:
+        report(unjudged(problem_name, file, Verdict.of_error(error), str(error)), as_json=True)
+    raise click.exceptions.Exit(3)

@@ -1,0 +1,75 @@
+"""The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from harness.model.errors import HarnessError, UsageError
+
+# Each is a module of harness.cli with a `command`, imported only when it is needed.
+COMMANDS = {
+    "list": "listing",
+    "show": "show",
+    "gpu": "gpu",
+    "eval": "evaluate",
+    "submit": "submit",
+    "leaderboard": "leaderboard",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"harness.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="kernel-harness")
+def kh() -> None:
+    """Judge GPU kernels, and keep a leaderboard.
+
+    Exit status: 0 accepted, 1 the entry's fault, 2 wrong usage, 3 not the entry's fault.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        # A command returns its exit status.
+        sys.exit(kh.main(arguments, prog_name="kh", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        _fail(error.format_message() + hint, 2, arguments)
+    except HarnessError as error:
+        _fail(str(error), 2 if isinstance(error, UsageError) else 3, arguments)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("Interrupted.", 128 + signal.SIGINT, arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _fail(message: str, status: int, arguments: list[str]) -> NoReturn:
+    from harness.cli import terminal
+
+    terminal.complain(message)
+    if "--json" in arguments:
+        terminal.print_json({"error": message})
+    sys.exit(status)

@@ -1,0 +1,66 @@
+"""Options that several commands share."""
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.model.options import Options
+
+Command = Callable[..., int | None]
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("it must be a number.")
+    return value
+
+
+def positive_number(*names: str, **attributes: Any) -> Callable[[Any], Any]:
+    return click.option(*names, type=click.FloatRange(0, 1e6, min_open=True), callback=_finite, **attributes)
+
+
+root_option = click.option(
+    "--root",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="The workspace, which holds problems/, submissions/ and leaderboard/.  [default: here]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
+device_option = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+
+_JUDGING_OPTIONS = {
+    "timeout_s": positive_number(
+        "--timeout", "timeout_s", metavar="SECONDS", help="For the import, and each call."
+    ),
+    "memory_gb": positive_number(
+        "--memory-gb", metavar="GB", help="The most host memory that the entry may use."
+    ),
+    "seed": click.option("--seed", type=int, help="Replay the inputs of an earlier run."),
+    "strict_configs": click.option(
+        "--strict-configs", is_flag=True, help="Fail on Helion config keys that this machine cannot honour."
+    ),
+    "static_checks": click.option(
+        "--static-checks/--no-static-checks", default=True, help="Lint the entry before it is run."
+    ),
+    "require_sandbox": click.option(
+        "--require-sandbox", is_flag=True, help="Refuse to run if any protection is missing on this machine."
+    ),
+}
+
+
+def judging_options(command: Command) -> Command:
+    """Adds the flags that make up an Options, and passes the command one `options` argument."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> int | None:
+        options = Options(**{name: arguments.pop(name) for name in _JUDGING_OPTIONS})
+        return command(options=options, **arguments)
+
+    decorated: Command = with_options
+    for option in reversed(_JUDGING_OPTIONS.values()):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,64 @@
+"""A result, for a person."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich.table import Table
+
+from harness.cli import terminal
+from harness.cli.terminal import microseconds, ratio, say, text
+from harness.model.result import Finding, Result, Timing
+
+_LOG_LINES, _LOG_COLUMNS = 12, 200
+_VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+
+
+def show_result(result: Result) -> None:
+    language = f" ({result.language})" if result.language else ""
+    verdict = text(result.verdict, _VERDICT_STYLES[result.verdict.exit_status])
+    say(verdict, "  ", text(result.submission, "bold"), f"{language} on {result.problem}")
+    say(f"  {result.message}")
+    if result.detail and result.detail.rstrip(".") not in result.message:
+        say(textwrap.indent(result.detail, "    "))
+    show_findings(result.findings, already_said=result.message)
+    if result.score_us is not None:
+        terminal.out.print(_timing_table(result))
+    if not result.accepted and result.log.strip():
+        lines = [line[:_LOG_COLUMNS] for line in result.log.strip().splitlines()[-_LOG_LINES:]]
+        say("  The entry's last output:\n", textwrap.indent("\n".join(lines), "    "), style="dim")
+    if result.replay:
+        say("  Replay: ", text(result.replay, "cyan"))
+    say("")
+
+
+def show_findings(findings: Iterable[Finding], already_said: str = "") -> None:
+    for finding in findings:
+        label = text(
+            f"{finding.severity} [{finding.rule}]", "red" if finding.severity == "error" else "yellow"
+        )
+        line = f" line {finding.line}" if finding.line else ""
+        reason = "" if finding.message in already_said else finding.message
+        say("  ", label, f"{line}: {reason} {finding.remedy}".replace(":  ", ": ").rstrip(": "))
+
+
+def _timing_table(result: Result) -> Table:
+    table = terminal.table(
+        "shape", ">time us", ">95% interval", ">kernel us", ">reference", ">floor", ">speed-up", ">/ floor"
+    )
+    rows: list[tuple[str, float | None, Timing | Result]] = [
+        (case.label, case.timing.median_us, case.timing) for case in result.cases if case.timing
+    ]
+    rows.append(("score (geometric mean)", result.score_us, result))
+    for label, time_us, figures in rows:
+        table.add_row(
+            text(label),
+            microseconds(time_us),
+            "-".join(map(microseconds, figures.interval_us or ())),
+            microseconds(figures.kernel_us),
+            microseconds(figures.baseline_us),
+            microseconds(figures.floor_us),
+            ratio(figures.baseline_us, time_us),
+            ratio(time_us, figures.floor_us),
+            style="bold" if figures is result else None,
+        )
+    return table

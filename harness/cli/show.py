@@ -1,0 +1,62 @@
+"""kh show"""
+
+from pathlib import Path
+
+import click
+from rich.markdown import Markdown
+
+from harness.cli import terminal
+from harness.cli.options import json_option, root_option
+from harness.formats.catalog import find_problem
+from harness.model.codec import encode
+from harness.model.problem import Problem
+from harness.model.text import printable
+
+
+@click.command("show")
+@click.argument("problem_name", metavar="PROBLEM")
+@root_option
+@json_option
+def command(problem_name: str, root: Path, as_json: bool) -> None:
+    """Show a problem's statement, shapes and rules."""
+    problem = find_problem(problem_name, root)
+    if as_json:
+        shown = (
+            "name",
+            "format",
+            "title",
+            "statement",
+            "sha256",
+            "inputs",
+            "cases",
+            "check",
+            "rules",
+            "limits",
+        )
+        terminal.print_json({key: encode(getattr(problem, key)) for key in shown})
+        return
+    terminal.out.print(
+        Markdown(printable(problem.statement or f"# {problem.title}"), hyperlinks=False), width=100
+    )
+    table = terminal.table("case", "shape", "")
+    for case in problem.cases:
+        table.add_row(
+            case.kind,
+            terminal.text(case.label),
+            terminal.text(f"raises {case.raises}" if case.raises else ""),
+        )
+    terminal.out.print(table)
+    for heading, value in _facts(problem).items():
+        terminal.say(terminal.text(f"{heading}: ", "bold"), value)
+
+
+def _facts(problem: Problem) -> dict[str, str]:
+    tolerances = problem.check.tolerances.items()
+    facts = {
+        "Tolerance": "; ".join(f"{dtype}: {value}".removeprefix("default: ") for dtype, value in tolerances),
+        "Gradients": ", ".join(problem.check.gradients),
+        "Languages": ", ".join(problem.rules.languages),
+        "Banned": ", ".join(problem.rules.banned),
+        "Limits": f"{problem.limits.timeout_s:g} s a phase, {problem.limits.memory_gb:g} GB of host memory",
+    }
+    return {heading: value for heading, value in facts.items() if value}

@@ -1,0 +1,1 @@
+"""Problem formats: describing one needs no torch, binding one does."""

@@ -1,0 +1,85 @@
+"""A problem with its code loaded: all that the judge needs from any format."""
+
+import abc
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.model.messages import ModelSetup
+from harness.model.problem import Case, Problem
+from harness.runtime.torch_internals import tree_map
+
+
+@dataclass(frozen=True)
+class Work:
+    """The least that any entry must do, from which the floor is measured."""
+
+    bytes_moved: int
+    flops: int
+    dtype: torch.dtype
+
+
+class Binding(abc.ABC):
+    """The problem's files lie in the working directory, first on sys.path. A judge binds one problem."""
+
+    has_own_checker = False
+
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        self.problem, self.device = problem, device
+
+    @abc.abstractmethod
+    def generate(self, case: Case, seed: int) -> Any:
+        """New inputs on the device."""
+
+    @abc.abstractmethod
+    def reference(self, data: Any) -> Any:
+        """At the inputs' precision. Its output fixes the structure, shapes and dtypes."""
+
+    def expected(self, data: Any) -> Any:
+        """The values to compare with."""
+        return self.reference(self.widened(data))
+
+    def baseline(self, data: Any) -> Callable[[], Any]:
+        """The call whose time an entry's speed-up is measured against."""
+        return lambda: self.reference(data)
+
+    def widened(self, data: Any) -> Any:
+        if not self.problem.check.widen:
+            return data
+        return tree_map(lambda leaf: leaf.double() if is_floating(leaf) else leaf, data)
+
+    def own_check(self, data: Any, output: Any) -> str | None:
+        """With `has_own_checker`: why the output is wrong, or None."""
+        raise NotImplementedError
+
+    def work(self, data: Any) -> Work | None:
+        return None
+
+    def hidden_cases(self, seed: int) -> tuple[Case, ...]:
+        return ()
+
+    def settings(self) -> dict[str, Any]:
+        """Choices that shaped the verdict or the times, for the record."""
+        return {}
+
+    def model_setup(self) -> ModelSetup:
+        return ModelSetup()
+
+
+def is_floating(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def bind(problem: Problem, device: torch.device) -> Binding:
+    """Format `x` is bound by `bind(problem, device)` in the module `x_binding`."""
+    for name, text in problem.files.items():
+        Path(name).write_text(text, encoding="utf-8")
+    importlib.invalidate_caches()
+    binding: Binding = importlib.import_module(f"harness.formats.{problem.format}_binding").bind(
+        problem, device
+    )
+    return binding

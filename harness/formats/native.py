@@ -1,0 +1,95 @@
+"""Describing a problem folder without running any of it."""
+
+import ast
+import hashlib
+import json
+from pathlib import Path
+
+from harness.formats import native_settings
+from harness.formats.settings_table import SettingsTable, read_text
+from harness.model.errors import ProblemError
+from harness.model.problem import Problem
+from harness.model.text import did_you_mean
+
+SETTINGS_FILE = "problem.toml"
+_CODE_FILES = ("task.py", "inputs.py", "reference.py")
+
+
+def recognises(path: Path) -> bool:
+    return (path / SETTINGS_FILE).is_file()
+
+
+def describe(folder: Path) -> Problem:
+    settings = SettingsTable.read(folder / SETTINGS_FILE)
+    native_settings.check_top_level(settings)
+    inputs = settings.names("inputs")
+    cases = native_settings.read_cases(settings)
+    files = {name: read_text(folder / name) for name in _CODE_FILES}
+    _find_function(folder / "reference.py", files["reference.py"], "reference")
+    _check_shapes(settings, _find_function(folder / "inputs.py", files["inputs.py"], "generate"))
+    name = folder.resolve().name
+    readme = folder / "README.md"
+    return Problem(
+        name=name,
+        format="native",
+        title=settings.text("title", name),
+        statement=read_text(readme) if readme.exists() else "",
+        origin=str(folder),
+        files=files,
+        visible_files=("task.py",),
+        cases=cases,
+        inputs=inputs,
+        output_axes=settings.names("output_axes", ()),
+        check=native_settings.read_check(settings, inputs),
+        rules=native_settings.read_rules(settings),
+        limits=native_settings.read_limits(settings),
+        sha256=_fingerprint(settings, files),
+    )
+
+
+def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
+    """Of what decides a verdict or a time. Rewording the statement leaves the records fresh."""
+    decisive = {key: value for key, value in settings.values.items() if key not in ("title", "output_axes")}
+    return hashlib.sha256(json.dumps([decisive, files], sort_keys=True).encode()).hexdigest()
+
+
+def _find_function(path: Path, source: str, name: str) -> ast.FunctionDef | None:
+    """None if the name is bound in some other way, which only running the file can show."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError as error:
+        raise ProblemError(f"{path}, line {error.lineno}: {error.msg}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            return node
+        if isinstance(node, ast.alias) and (node.asname or node.name) == name:
+            return None
+        if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
+            return None
+    raise ProblemError(f"{path} must define a function named {name}.")
+
+
+def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> None:
+    if generate is None or generate.decorator_list:
+        return
+    arguments = generate.args
+    positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)][1:]
+    keywords = dict(
+        zip((argument.arg for argument in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
+    )
+    taken = [*positional, *keywords]
+    required = positional[: len(positional) - len(arguments.defaults)]
+    required += [name for name, default in keywords.items() if default is None]
+    for key in native_settings.CASE_LISTS:
+        for index, shape in enumerate(settings.values[key]):
+            for name in shape:
+                if name not in (*taken, "raises") and arguments.kwarg is None:
+                    remedy = f"{did_you_mean(name, taken)} It takes {', '.join(taken)}."
+                    settings.fail(
+                        f"{key}[{index}].{name}", f"is not taken by generate() in inputs.py.{remedy}"
+                    )
+            for name in required:
+                if name not in shape:
+                    settings.fail(
+                        f"{key}[{index}].{name}", "is missing, and generate() in inputs.py needs it. Add it."
+                    )

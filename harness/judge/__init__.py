@@ -1,0 +1,1 @@
+"""The trusted process: inputs, reference, comparison and verdict."""

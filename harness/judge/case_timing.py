@@ -1,0 +1,116 @@
+"""Timing one entry on one benchmark case. The caller holds the GPU's lock and keeps the trace running."""
+
+import collections
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.judge.examiner import CallRecord, Examiner
+from harness.judge.timing_audit import Sample, audit_clocks
+from harness.judge.trace_audit import Window
+from harness.model.problem import Case
+from harness.model.result import KernelTime, Timing
+from harness.model.statistics import median_interval
+from harness.model.text import printable
+from harness.runtime.timer_protocol import GATE_CAP_US
+
+_MOST_KERNELS = 32
+
+
+@dataclass(frozen=True)
+class Effort:
+    most_samples: int
+    budget_s: float
+    fewest_samples: int = 5
+
+    def wants_more(self, samples: int, started: float) -> bool:
+        in_time = time.monotonic() - started < self.budget_s
+        return samples < self.fewest_samples or (samples < self.most_samples and in_time)
+
+
+class CaseTiming:
+    def __init__(self, examiner: Examiner, case: Case) -> None:
+        self._examiner, self._case = examiner, case
+        self._gated = examiner.context.on_gpu
+        self._calls: list[int] = []
+        self._spin_call = 0
+
+    def warm_up(self) -> None:
+        if not self._gated:
+            return
+        # An entry that synchronises would wait out the gate each time, and hide its host time in it.
+        warm_ups = (self._examiner.call(self._case, gate_cap_us=GATE_CAP_US) for _ in range(2))
+        self._gated = not all(map(_gate_expired, warm_ups))
+        self._spin_call = len(self._examiner.records)
+        self._examiner.spin()
+
+    def take_sample(self) -> None:
+        self._calls.append(len(self._examiner.records))
+        self._examiner.call(self._case, gate_cap_us=GATE_CAP_US if self._gated else 0, timed=True)
+
+    def run(self, effort: Effort) -> None:
+        self.warm_up()
+        started = time.monotonic()
+        while effort.wants_more(len(self._calls), started):
+            self.take_sample()
+
+    def finish(self, windows: Sequence[Window]) -> Timing:
+        """Once the trace has stopped, and before the next one starts."""
+        records = self._examiner.records
+        if not self._examiner.context.on_gpu:
+            return _timing([records[call].wall_us for call in self._calls], includes_host_time=True)
+        samples = [_sample(records[call], windows[call]) for call in self._calls]
+        spin = records[self._spin_call]
+        gated = self._gated and 2 * sum(_gate_expired(records[call]) for call in self._calls) < len(samples)
+        spin_sample = _sample(spin, windows[self._spin_call])
+        audit_clocks(samples, spin_sample, spin.spin_us or 0.0, gated=gated, label=self._case.label)
+        return _timing(
+            [sample.event_us for sample in samples],
+            [sample.span_us for sample in samples],
+            _kernel_times([windows[call] for call in self._calls]),
+            includes_host_time=not gated,
+        )
+
+
+def _gate_expired(record: CallRecord) -> bool:
+    return record.reading is not None and record.reading.gate_expired
+
+
+def _sample(record: CallRecord, window: Window) -> Sample:
+    assert record.reading
+    return Sample(
+        record.reading.event_us, window.span_us, record.stamped_us, record.wall_us, window.uses_side_stream
+    )
+
+
+def _timing(
+    samples_us: Sequence[float],
+    spans_us: Sequence[float] = (),
+    kernels: tuple[KernelTime, ...] = (),
+    *,
+    includes_host_time: bool,
+) -> Timing:
+    rounded = tuple(round(sample, 3) for sample in samples_us)
+    return Timing(
+        samples_us=rounded,
+        median_us=statistics.median(rounded),
+        interval_us=median_interval(rounded),
+        kernel_samples_us=tuple(spans_us),
+        kernel_us=statistics.median(spans_us) if spans_us else None,
+        includes_host_time=includes_host_time,
+        kernels=kernels,
+    )
+
+
+def _kernel_times(windows: Sequence[Window]) -> tuple[KernelTime, ...]:
+    durations = collections.defaultdict(list)
+    for window in windows:
+        for name, time_us in window.work:
+            durations[name].append(time_us)
+    longest = sorted(durations, key=lambda name: -sum(durations[name]))[:_MOST_KERNELS]
+    return tuple(
+        KernelTime(printable(name)[:200], len(times) / len(windows), round(sum(times) / len(windows), 3))
+        for name, times in durations.items()
+        if name in longest
+    )

@@ -1,0 +1,196 @@
+"""One entry on one problem, from a new worker to a result."""
+
+import dataclasses
+import secrets
+
+import torch
+
+from harness.judge.answer_key import AnswerKey, derive_seed
+from harness.judge.case_timing import CaseTiming, Effort
+from harness.judge.contestant import Contestant
+from harness.judge.context import Context
+from harness.judge.environment import observe_environment
+from harness.judge.evidence import Evidence
+from harness.judge.examiner import Examiner
+from harness.judge.gpu_neighbours import find_neighbours
+from harness.judge.rejection import Rejection, violation
+from harness.judge.scoring import accepted_message, scored, standing_warnings
+from harness.judge.surveillance import Surveillance
+from harness.judge.timing_audit import audit_against_floor
+from harness.judge.yardsticks import measure_yardsticks
+from harness.model.errors import HarnessError
+from harness.model.problem import Case
+from harness.model.result import CaseResult, Result, Timing, Verdict
+from harness.model.tasks import Job, Progress
+from harness.runtime.timer_protocol import GATE_CAP_US
+
+_QUICK, _THOROUGH, _ON_CPU = Effort(40, 1.0), Effort(200, 3.0), Effort(20, 0.5)
+
+
+class Evaluation:
+    """The steps are separate so that two evaluations can be interleaved. Always `close` it."""
+
+    def __init__(self, context: Context, job: Job) -> None:
+        self._context, self.job = context, job
+        self.secret = secrets.randbits(63) if job.options.seed is None else job.options.seed
+        context.start_device()
+        self.key = AnswerKey(context, context.bind(job.problem, job.options.timeout_s))
+        self.evidence = Evidence(job.problem.rules)
+        self.contestant = Contestant(context, job)
+        self.examiner = Examiner(context, self.key, self.contestant, self.secret)
+        self.surveillance = Surveillance(self.examiner, self.evidence)
+        self.timings: dict[str, Timing] = {}
+        self._started: list[Case] = []
+        self._current: Case | None = None
+        self._other_processes = 0
+
+    @property
+    def interpreted(self) -> bool:
+        return not self._context.on_gpu and self.evidence.ran_triton
+
+    @property
+    def cases_to_time(self) -> tuple[Case, ...]:
+        untimed = self.job.options.mode == "test" or self.interpreted
+        return () if untimed else self.job.problem.cases_of("benchmark")
+
+    @property
+    def effort(self) -> Effort:
+        if not self._context.on_gpu:
+            return _ON_CPU
+        return _THOROUGH if self.job.options.mode == "leaderboard" else _QUICK
+
+    def run(self) -> Result:
+        try:
+            self.load()
+            self.check()
+            if self.cases_to_time:
+                with self._context.lock.exclusive():
+                    self.time()
+                    self.add_yardsticks()
+            self.evidence.refuse_language()
+        except (Rejection, HarnessError) as failure:
+            return self.result(failure)
+        return self.result()
+
+    def load(self) -> None:
+        self._context.report(Progress("loading"))
+        with self._context.problem_code("building its model"):
+            setup = self.key.binding.model_setup()
+        self.contestant.wait_until_ready()
+        if self._context.on_gpu:
+            self.contestant.start_device()
+        self.contestant.load(setup)
+
+    def check(self) -> None:
+        cases = self.job.problem.cases_of("test")
+        if self.job.options.mode == "leaderboard":
+            with self._context.problem_code("drawing hidden cases"):
+                cases += self.key.binding.hidden_cases(derive_seed(self.secret, "hidden"))
+        with self.surveillance.watching():
+            for done, case in enumerate(cases):
+                self._begin(case, "checking", done, len(cases))
+                with self._context.lock.shared():
+                    # The first call compiles. The second finds anything kept from the first.
+                    self.examiner.call(case)
+                    self.examiner.call(case, gate_cap_us=GATE_CAP_US // 5)
+                    if self.key.gradient_inputs and not case.raises:
+                        self.examiner.call(case, gradients=True)
+            # Compiling now keeps it out of the time for which the GPU is held alone.
+            if self._context.on_gpu:
+                self._call_each_benchmark_once()
+            self._current = None
+        if not self._context.on_gpu and self.cases_to_time:
+            with self.surveillance.watching():
+                self._call_each_benchmark_once()
+                self._current = None
+
+    def _call_each_benchmark_once(self) -> None:
+        for done, case in enumerate(self.cases_to_time):
+            self._begin(case, "compiling", done, len(self.cases_to_time))
+            with self._context.lock.shared():
+                self.examiner.call(case)
+
+    def time(self) -> None:
+        self.note_neighbours()
+        timings = [CaseTiming(self.examiner, case) for case in self.cases_to_time]
+        with self.surveillance.watching():
+            for done, (case, timing) in enumerate(zip(self.cases_to_time, timings, strict=True)):
+                self._begin(case, "timing", done, len(timings))
+                timing.run(self.effort)
+            self._current = None
+        self.note_neighbours()
+        for case, timing in zip(self.cases_to_time, timings, strict=True):
+            self.timings[case.label] = timing.finish(self.surveillance.windows)
+
+    def note_neighbours(self) -> None:
+        neighbours = find_neighbours(self._context.hardware.gpu_uuid, self.contestant.keeper_pid)
+        if neighbours.started_by_entry:
+            raise violation(
+                "untimed-work", "The entry started another process on the GPU, whose work is not timed."
+            )
+        self._other_processes = max(self._other_processes, neighbours.strangers)
+
+    def add_yardsticks(self) -> None:
+        # With the entry gone, nothing of it can slow the reference.
+        self.close()
+        for done, case in enumerate(self.cases_to_time):
+            self._context.report(
+                Progress("timing the reference and the floor", done, len(self.cases_to_time))
+            )
+            yardsticks, work = measure_yardsticks(self._context, self.key, case), self.key.outline(case).work
+            timing = self.timings[case.label] = dataclasses.replace(
+                self.timings[case.label],
+                baseline_us=round(yardsticks.baseline_us, 3),
+                floor_us=round(yardsticks.floor.event_us, 3) if yardsticks.floor else None,
+                floor_kernel_us=yardsticks.floor.kernel_us if yardsticks.floor else None,
+                bytes_moved=work.bytes_moved if work else None,
+                flops=work.flops if work else None,
+            )
+            audit_against_floor(timing.median_us, timing.floor_us, case.label)
+
+    def close(self) -> None:
+        self.contestant.stop()
+        self.examiner.close()
+        if self._context.on_gpu and torch.cuda.memory_reserved() > 4 << 30:
+            torch.cuda.empty_cache()
+
+    def result(self, failure: Rejection | HarnessError | None = None) -> Result:
+        if isinstance(failure, HarnessError):
+            message, _, detail = str(failure).partition("\n")
+            failure = Rejection(Verdict.of_error(failure), message, detail)
+        environment = dataclasses.replace(
+            observe_environment(self._context.hardware),
+            interpreted=self.interpreted,
+            settings=self.key.binding.settings(),
+            protections_off=self.contestant.protections_off,
+            other_gpu_processes=self._other_processes,
+        )
+        cases = tuple(self._case_result(case, failed=failure is not None) for case in self._started)
+        broken_rule = [failure.finding] if failure and failure.finding else []
+        result = Result(
+            problem=self.job.problem.name,
+            submission=self.job.submission.path,
+            verdict=failure.verdict if failure else Verdict.ACCEPTED,
+            message=failure.message if failure else accepted_message(cases, environment),
+            detail=failure.detail if failure else "",
+            language=self.evidence.language,
+            findings=(*broken_rule, *self.evidence.warnings, *standing_warnings(cases, environment)),
+            seed=self.secret,
+            environment=environment,
+            cases=cases,
+            log=self.contestant.stop(),
+        )
+        return scored(result)
+
+    def _begin(self, case: Case, doing: str, done: int, total: int) -> None:
+        self._current = case
+        if case not in self._started:
+            self._started.append(case)
+        self._context.report(Progress(f"{doing} {case.label}", done, total))
+
+    def _case_result(self, case: Case, *, failed: bool) -> CaseResult:
+        timing = self.timings.get(case.label) if case.kind == "benchmark" and not failed else None
+        calls = self.examiner.calls[case.kind, case.label]
+        return CaseResult(
+            case.kind, case.label, case.shape, not (failed and case == self._current), calls, timing
+        )

@@ -1,0 +1,58 @@
+"""Any number of evaluations may check answers on a GPU, but one that is timing has it alone."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+
+
+class GpuLock:
+    """Across processes and users. The kernel releases it when its holder dies."""
+
+    def __init__(self, gpu_uuid: str | None, on_wait: Callable[[], None]) -> None:
+        self._gpu_uuid, self._on_wait = gpu_uuid, on_wait
+        self._held = False
+
+    def shared(self) -> contextlib.AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH)
+
+    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_EX)
+
+    @contextlib.contextmanager
+    def _hold(self, operation: int) -> Iterator[None]:
+        if self._gpu_uuid is None or self._held:
+            yield
+            return
+        with contextlib.ExitStack() as held:
+            # A timer waits inside the turnstile, so that a stream of checkers cannot starve it.
+            with self._locked("turnstile", fcntl.LOCK_EX):
+                held.enter_context(self._locked("lock", operation))
+            self._held = True
+            try:
+                yield
+            finally:
+                self._held = False
+
+    @contextlib.contextmanager
+    def _locked(self, suffix: str, operation: int) -> Iterator[None]:
+        # Not under TMPDIR: every user of the card must meet at the same file.
+        fd = _open_for_everyone(f"/tmp/kernel-harness-{self._gpu_uuid}.{suffix}")
+        try:
+            try:
+                fcntl.flock(fd, operation | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._on_wait()
+                fcntl.flock(fd, operation)
+            yield
+        finally:
+            os.close(fd)
+
+
+def _open_for_everyone(path: str) -> int:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    os.fchmod(fd, 0o444)
+    return fd

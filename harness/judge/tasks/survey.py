@@ -1,0 +1,24 @@
+"""Describe the device, and measure its ceilings."""
+
+import torch
+
+from harness.judge.compare import dtype_name
+from harness.judge.context import Context
+from harness.judge.environment import observe_environment
+from harness.judge.yardsticks import matmul_flops_per_us, time_copy
+from harness.model.tasks import DeviceSurvey, Progress, SurveyRequest
+
+_COPY_BYTES = 1 << 30
+
+
+def run(context: Context, request: SurveyRequest) -> DeviceSurvey:
+    context.start_device()
+    environment = observe_environment(context.hardware)
+    if not (context.on_gpu and request.measure_ceilings):
+        return DeviceSurvey(environment)
+    context.report(Progress("measuring the ceilings"))
+    with context.lock.exclusive():
+        copy_gb_per_s = 2 * _COPY_BYTES / time_copy(context, _COPY_BYTES).event_us / 1e3
+        dtypes = (torch.bfloat16, torch.float32)
+        tflops = {dtype_name(dtype): matmul_flops_per_us(context, dtype) / 1e6 for dtype in dtypes}
+    return DeviceSurvey(environment, copy_gb_per_s, tflops)

@@ -1,0 +1,121 @@
+"""The reference's time and the floor, taken in the judge's process by the timer that times entries."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from harness.formats.binding import Work
+from harness.judge.answer_key import AnswerKey
+from harness.judge.context import Context
+from harness.judge.rejection import Rejection
+from harness.judge.trace_audit import cut_into_windows
+from harness.model.problem import Case
+from harness.runtime.timer_protocol import GATE_CAP_US
+from harness.runtime.tracer import Tracer
+
+T = TypeVar("T")
+
+_MOST_SAMPLES, _FEWEST_SAMPLES = 100, 3
+_BUDGET_S = 0.1
+# Entries of one command share the figures, but a card's speed drifts over a long batch.
+_KEPT_S = 120.0
+_MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
+
+
+@dataclass(frozen=True)
+class Measured:
+    event_us: float
+    kernel_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Yardsticks:
+    baseline_us: float
+    floor: Measured | None
+
+
+def measure_yardsticks(context: Context, key: AnswerKey, case: Case) -> Yardsticks:
+    """Call it with the GPU locked and no entry alive."""
+
+    def measure() -> Yardsticks:
+        data = key.question(case, 0).data
+        with context.problem_code(f"timing {case.label}"), torch.no_grad():
+            baseline = time_callable(context, key.binding.baseline(data))
+        work = key.outline(case).work
+        return Yardsticks(baseline.event_us, _floor(context, work) if work else None)
+
+    return _recent(context, ("yardsticks", case.label), measure)
+
+
+def time_copy(context: Context, size_bytes: int) -> Measured:
+    # Random data, because zeros can move faster.
+    source = torch.rand(max(1, size_bytes // 4), device=context.device)
+    target = torch.empty_like(source)
+    return time_callable(context, lambda: target.copy_(source))
+
+
+def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
+    def measure() -> float:
+        size = _MATMUL_SIZE[context.device.type]
+        left, right = torch.randn(2, size, size, device=context.device).to(dtype)
+        return 2 * size**3 / time_callable(context, lambda: left @ right).event_us
+
+    return _recent(context, ("matmul", dtype), measure)
+
+
+def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
+    """The median time of trusted code."""
+    function()
+    if not context.on_gpu:
+        return Measured(statistics.median(_sample(lambda: _wall_us(function))))
+    timer = context.timer
+
+    def timed(gate_cap_us: int) -> float:
+        timer.run(function, gate_cap_us)
+        return timer.read().event_us
+
+    timed(GATE_CAP_US)
+    timed(GATE_CAP_US)
+    gate_cap_us = 0 if timer.read().gate_expired else GATE_CAP_US
+    tracer = Tracer(gpu=True, operators=False)
+    try:
+        samples = _sample(lambda: timed(gate_cap_us))
+    finally:
+        trace = tracer.stop()
+    try:
+        windows = cut_into_windows(trace, [(0, 0)] * len(samples))
+    except Rejection:
+        # No entry is to blame here, and the event times stand without the trace.
+        return Measured(statistics.median(samples))
+    return Measured(statistics.median(samples), statistics.median(window.span_us for window in windows))
+
+
+def _floor(context: Context, work: Work) -> Measured:
+    copy = time_copy(context, work.bytes_moved // 2)
+    arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype) if work.flops else 0.0
+    return Measured(arithmetic_us, arithmetic_us) if arithmetic_us > copy.event_us else copy
+
+
+def _sample(take: Callable[[], float]) -> list[float]:
+    samples: list[float] = []
+    deadline = time.monotonic() + _BUDGET_S
+    while len(samples) < _FEWEST_SAMPLES or (len(samples) < _MOST_SAMPLES and time.monotonic() < deadline):
+        samples.append(take())
+    return samples
+
+
+def _wall_us(function: Callable[[], Any]) -> float:
+    start_ns = time.perf_counter_ns()
+    function()
+    return (time.perf_counter_ns() - start_ns) / 1000
+
+
+def _recent(context: Context, key: Any, measure: Callable[[], T]) -> T:
+    if key not in context.memo or time.monotonic() - context.memo[key][0] > _KEPT_S:
+        context.memo[key] = (time.monotonic(), measure())
+    value: T = context.memo[key][1]
+    return value

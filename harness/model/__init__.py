@@ -1,0 +1,1 @@
+"""Frozen types, errors and their JSON form."""

@@ -1,0 +1,134 @@
+"""What the judge and the worker say to each other. No reply can state a verdict or hold a pickle."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# From the judge
+
+
+@dataclass(frozen=True)
+class StartDevice:
+    """Create the CUDA context, which disturbs any timing that is under way."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """Import the entry. The blob is a pickled ModelSetup."""
+
+    source: str
+    problem_name: str
+    files: dict[str, str]
+    strict_configs: bool
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    """How to build a ModelNew."""
+
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Attach:
+    """Map a new shared buffer, whose descriptor comes with the message."""
+
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """Call the entry once. The blob is a pickle of (data, cotangent) that points into the shared buffer."""
+
+    output_offset: int
+    output_sizes: tuple[int, ...]
+    gate_cap_us: int
+    timed: bool = False
+    gradient_inputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Spin:
+    """Time a kernel whose length only the judge knows."""
+
+
+@dataclass(frozen=True)
+class StartTrace:
+    pass
+
+
+@dataclass(frozen=True)
+class StopTrace:
+    pass
+
+
+# From the worker
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Sent before any of the entry's code has run, so this one can be believed."""
+
+    protections_off: tuple[str, ...]
+    keeper_pid: int
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class OutputNode:
+    kind: Literal["tensor", "tuple", "list", "dict", "scalar", "other"]
+    name: str = ""
+    """A tensor's dtype, a named tuple's type, or what an `other` is."""
+    shape: tuple[int, ...] = ()
+    offset: int | None = None
+    """Where a tensor's elements lie in the shared buffer; None if they did not fit."""
+    children: tuple["OutputNode", ...] = ()
+    keys: tuple[str, ...] = ()
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    event_us: float
+    gate_expired: bool
+
+
+@dataclass(frozen=True)
+class Returned:
+    output: OutputNode
+    reading: Reading | None
+
+
+FailureKind = Literal["compile", "runtime", "memory", "unsupported", "no-gradient"]
+
+
+@dataclass(frozen=True)
+class Raised:
+    kind: FailureKind
+    type_names: tuple[str, ...]
+    """The exception's class and its bases."""
+    summary: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A kernel, copy or fill on the GPU."""
+
+    name_index: int
+    stream: int
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    names: tuple[str, ...]
+    activities: tuple[Activity, ...]
+    operators: tuple[str, ...]
+    triton_kernels: tuple[str, ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()
+    """(rule, message) pairs."""

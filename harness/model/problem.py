@@ -1,0 +1,81 @@
+"""A problem as plain data. It carries its own files, so it can be sent to another machine."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Language = Literal["helion", "triton", "cuda", "torch"]
+LANGUAGES: tuple[Language, ...] = ("helion", "triton", "cuda", "torch")
+CaseKind = Literal["test", "hidden", "benchmark"]
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: CaseKind
+    shape: dict[str, Any]
+    raises: str | None = None
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.shape.items()) or "default"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """|got - expected| <= atol + rtol * |expected| + rms * rms(expected). All zero means exact."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    rms: float = 0.0
+
+    def __str__(self) -> str:
+        terms = [f"{name}={value:g}" for name, value in vars(self).items() if value]
+        return ", ".join(terms) or "exact"
+
+
+@dataclass(frozen=True)
+class Check:
+    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    """By the output's dtype name, or under "default"."""
+    widen: bool = True
+    """Run the reference on float64 copies of the inputs."""
+    gradients: tuple[str, ...] = ()
+
+    def tolerance_for(self, dtype: str) -> Tolerance | None:
+        return self.tolerances.get(dtype, self.tolerances.get("default"))
+
+
+@dataclass(frozen=True)
+class Rules:
+    banned: tuple[str, ...] = ()
+    languages: tuple[Language, ...] = LANGUAGES
+    max_escape_hatch_percent: float = 100.0
+    inputs_writable: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout_s: float = 180.0
+    memory_gb: float = 16.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    format: str
+    title: str
+    statement: str
+    sha256: str
+    origin: str
+    """What to type to name this problem again."""
+    files: dict[str, str]
+    visible_files: tuple[str, ...]
+    """The files that an entry can import."""
+    cases: tuple[Case, ...]
+    inputs: tuple[str, ...] = ()
+    output_axes: tuple[str, ...] = ()
+    check: Check = Check()
+    rules: Rules = Rules()
+    limits: Limits = Limits()
+
+    def cases_of(self, kind: CaseKind) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.kind == kind)

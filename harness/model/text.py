@@ -1,0 +1,32 @@
+"""Text that comes from users: reading it as they save it, and making it safe to show."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+# C0 and C1 controls, the overrides that reorder a line, and lone surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode_text(raw: bytes, encoding: str = "utf-8-sig") -> str:
+    """Decode a file without its byte-order mark, with LF line ends. Raises UnicodeError."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """Strip control codes, and cut the middle out of a text longer than `limit`."""
+    text = _UNPRINTABLE.sub("", _ESCAPE_SEQUENCE.sub("", text))
+    if limit is not None and len(text) > limit:
+        return f"{text[: limit // 2]}\n[... {len(text) - limit} characters cut ...]\n{text[-(limit // 2) :]}"
+    return text
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest name, with a leading space, or nothing."""
+    names = list(known)
+    near = difflib.get_close_matches(word, names, n=1) or [name for name in names if word and word in name]
+    return f" Did you mean '{near[0]}'?" if near else ""

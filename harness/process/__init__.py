@@ -1,0 +1,1 @@
+"""Starting, confining, talking to and ending child processes."""

@@ -1,0 +1,35 @@
+"""The environment of the fork server, and so of every entry: an allow-list, without the user's secrets."""
+
+import os
+import re
+import sys
+
+_KEPT = re.compile(
+    r"PATH|HOME|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_CACHE_HOME|LD_LIBRARY_PATH|CPATH|LIBRARY_PATH|CC|CXX|MAX_JOBS"
+    r"|CUDA_HOME|CUDA_PATH|TRITON_(PTXAS|LIBCUDA|LIBDEVICE)_PATH|(OMP|MKL)_NUM_THREADS|OPENBLAS_\w+"
+    r"|PYTHONHOME|PYTHONUSERBASE|PYTHONNOUSERSITE|KH_CACHE_DIR|KH_SANDBOX"
+)
+
+
+def child_environment(settings: dict[str, str]) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name)}
+    python_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {
+        **environment,
+        # ninja lies beside the interpreter, in an environment that may not be activated.
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, python_path)),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        # Without this, importing Helion starts CUDA, which a forked child can then not use.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        # The judge's idle threads would otherwise spin on the cores that the entry needs.
+        "OMP_WAIT_POLICY": "PASSIVE",
+        # Setting CUPTI up again for each trace is slow, and can hang beside CUDA graphs.
+        "TEARDOWN_CUPTI": "0",
+        "DISABLE_CUPTI_LAZY_REINIT": "1",
+        "KINETO_LOG_LEVEL": "6",
+        # Each of Inductor's compile workers would import torch again.
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        **settings,
+    }

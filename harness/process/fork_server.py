@@ -1,0 +1,65 @@
+"""Pays for importing torch once, and forks every judge and worker.
+
+It never touches the GPU, runs no torch operation (a thread pool would not survive the fork), and is
+never told a seed or a source: a worker inherits all of its memory.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+
+from harness.model.codec import decode
+from harness.process import keeper, namespaces
+from harness.process.requests import SpawnRequest
+
+REQUEST_BYTES = 1 << 16
+
+
+def serve(request_fd: int) -> None:
+    requests = socket.socket(fileno=request_fd)
+    # Probed while this process is small, and forks are cheap.
+    support = namespaces.probe()
+    while True:
+        raw, fds, _, _ = socket.recv_fds(requests, REQUEST_BYTES, 3)
+        if not raw:
+            break
+        request = decode(SpawnRequest, json.loads(raw))
+        _preload((request.module, *request.preload))
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        if os.fork() == 0:
+            try:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                requests.close()
+                keeper.keep(request, fds, support)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        for fd in fds:
+            os.close(fd)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
+
+
+def _preload(modules: tuple[str, ...]) -> None:
+    missing = [name for name in modules if name not in sys.modules]
+    if not missing:
+        return
+    # Libraries run subprocesses as they load, and need their exit statuses.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    gc.disable()
+    for name in missing:
+        # The child meets the same error, and can report it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    # Otherwise each child's first collection copies every page.
+    gc.freeze()
+    gc.enable()

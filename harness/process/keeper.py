@@ -1,0 +1,125 @@
+"""One keeper stands over each child: it takes its log, watches its memory, and ends its whole tree.
+
+The owner holds the other end of the lifeline. Closing it, or dying, ends the child.
+"""
+
+import contextlib
+import importlib
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from typing import Literal, NoReturn
+
+from harness.process import linux, namespaces, process_tree, sandbox
+from harness.process.bounded_log import BoundedLog
+from harness.process.channel import Channel, ChannelClosed
+from harness.process.requests import Exit, SpawnRequest, Startup
+
+_WATCH_PERIOD_S = 0.1
+_Cause = Literal["ended", "stopped", "memory", "processes"]
+
+
+def keep(request: SpawnRequest, fds: list[int], support: namespaces.Support) -> None:
+    lifeline_fd, *child_fds = fds
+    # Orphans come to us, so a child that leaves its process group is still found.
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    log_read, log_write = os.pipe()
+    status_read, status_write = os.pipe()
+    support = sandbox.usable_namespaces(request.confinement, support)
+    namespaces.enter_outer(support)
+    keeper_pid = os.getpid()
+    pid = os.fork()
+    if pid == 0:
+        for fd in (lifeline_fd, log_read, status_read):
+            os.close(fd)
+        _become_child(request, child_fds, log_write, status_write, support, keeper_pid)
+    for fd in (log_write, status_write, *child_fds):
+        os.close(fd)
+
+    log = BoundedLog()
+    try:
+        cause = _watch(pid, lifeline_fd, log_read, log, request.memory_bytes)
+    finally:
+        status = process_tree.kill_all(pid)
+        _remove(request.directory)
+    while chunk := os.read(log_read, 1 << 16):
+        log.add(chunk)
+    if relayed := os.read(status_read, 16):
+        status = int(relayed)
+    with contextlib.suppress(ChannelClosed):
+        Channel(socket.socket(fileno=lifeline_fd)).send(Exit(cause, status, log.text()))
+
+
+def _watch(pid: int, lifeline_fd: int, log_fd: int, log: BoundedLog, memory_bytes: int | None) -> _Cause:
+    watched = [lifeline_fd, log_fd]
+    next_census = time.monotonic() + _WATCH_PERIOD_S
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        ready, _, _ = select.select(watched, [], [], _WATCH_PERIOD_S if log_fd in watched else 0.005)
+        if log_fd in ready:
+            chunk = os.read(log_fd, 1 << 20)
+            log.add(chunk)
+            if not chunk:
+                watched.remove(log_fd)
+        if lifeline_fd in ready:
+            return "stopped"
+        if memory_bytes is not None and time.monotonic() >= next_census:
+            if excess := process_tree.over_limit(memory_bytes):
+                return excess
+            next_census = time.monotonic() + _WATCH_PERIOD_S
+    return "ended"
+
+
+def _become_child(
+    request: SpawnRequest,
+    fds: list[int],
+    log_fd: int,
+    status_fd: int,
+    support: namespaces.Support,
+    keeper_pid: int,
+) -> NoReturn:
+    status = 70
+    try:
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.setsid()
+        os.dup2(log_fd, 1)
+        os.dup2(log_fd, 2)
+        os.close(log_fd)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.environ.update(request.environment)
+        tempfile.tempdir = None
+        protections_off: tuple[str, ...] = ()
+        if request.confinement:
+            protections_off = sandbox.confine(request.directory, request.confinement, support, status_fd, fds)
+        os.close(status_fd)
+        os.chdir(request.directory)
+        channel = Channel(socket.socket(fileno=fds[0]))
+        os.set_inheritable(fds[0], False)
+        spawn_fd = fds[1] if len(fds) > 1 else None
+        with contextlib.suppress(ChannelClosed):
+            importlib.import_module(request.module).serve(
+                Startup(channel, spawn_fd, protections_off, keeper_pid)
+            )
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def _remove(directory: str) -> None:
+    # An entry can leave folders that it has made unreadable.
+    for parent, folders, _ in os.walk(directory):
+        for path in (os.path.join(parent, folder) for folder in folders):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(directory, ignore_errors=True)

@@ -1,0 +1,49 @@
+"""What the fork server is asked for, and what is reported when a child has ended."""
+
+import signal
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.process.channel import Channel
+
+
+@dataclass(frozen=True)
+class Confinement:
+    writable: tuple[str, ...]
+    private: tuple[str, ...]
+    mechanisms: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SpawnRequest:
+    module: str
+    """Its `serve(startup)` is the child's whole life."""
+    directory: str
+    """The child's working directory, removed when it ends."""
+    preload: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    memory_bytes: int | None = None
+    confinement: Confinement | None = None
+
+
+@dataclass(frozen=True)
+class Startup:
+    channel: Channel
+    spawn_fd: int | None
+    """Lets a trusted child ask the fork server for children of its own."""
+    protections_off: tuple[str, ...]
+    keeper_pid: int
+
+
+@dataclass(frozen=True)
+class Exit:
+    cause: Literal["ended", "stopped", "memory", "processes"]
+    status: int = 0
+    """The exit status, or minus the signal."""
+    log: str = ""
+
+    def describe(self) -> str:
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        name = signal.Signals(-self.status).name if -self.status in list(signal.Signals) else -self.status
+        return f"was killed by signal {name} ({signal.strsignal(-self.status)})"

@@ -1,0 +1,119 @@
+"""The owner's side of the fork server and of its children."""
+
+import contextlib
+import json
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.model.codec import encode
+from harness.model.errors import HarnessError
+from harness.process.channel import Channel, ChannelClosed
+from harness.process.child_environment import child_environment
+from harness.process.requests import Exit, SpawnRequest
+
+STARTUP_TIMEOUT_S = 600.0
+"""For the harness's own start. Importing torch and Helion from a cold network disk can take minutes."""
+_STOP_TIMEOUT_S = 60.0
+
+
+def new_directory() -> str:
+    return str(Path(tempfile.mkdtemp(prefix="kh-")).resolve())
+
+
+class Child:
+    def __init__(self, channel: socket.socket, lifeline: socket.socket, directory: str) -> None:
+        self.channel = Channel(channel)
+        self._lifeline = lifeline
+        self._directory = directory
+        self._exit: Exit | None = None
+
+    @property
+    def running(self) -> bool:
+        poller = select.poll()
+        poller.register(self._lifeline, select.POLLIN)
+        return not poller.poll(0)
+
+    def ask_to_stop(self) -> None:
+        """Safe from any thread."""
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def stop(self, grace_s: float = 0.0) -> Exit:
+        """End the child and all below it. The grace lets one that is already dying report why."""
+        if self._exit is None:
+            reports = Channel(self._lifeline)
+            with contextlib.suppress(TimeoutError, ChannelClosed):
+                self._exit = reports.receive(Exit, timeout_s=grace_s)
+            if self._exit is None:
+                self.ask_to_stop()
+                try:
+                    self._exit = reports.receive(Exit, timeout_s=_STOP_TIMEOUT_S)
+                except (TimeoutError, ChannelClosed):
+                    self._exit = Exit("stopped", log="The process that supervised it was lost.")
+            self.abandon()
+        return self._exit
+
+    def abandon(self) -> None:
+        """Let go without waiting. The keeper, if there is one yet, ends the child."""
+        self._exit = self._exit or Exit("stopped")
+        self._lifeline.close()
+        self.channel.close()
+        # Empty only if no keeper came to remove it.
+        with contextlib.suppress(OSError):
+            Path(self._directory).rmdir()
+
+
+class Spawner:
+    """Safe to share between threads and processes: a request is one packet."""
+
+    def __init__(self, requests: socket.socket) -> None:
+        self._requests = requests
+
+    def spawn(self, request: SpawnRequest, *, may_spawn: bool = False) -> Child:
+        lifeline, far_lifeline = socket.socketpair()
+        channel, far_channel = socket.socketpair()
+        child = Child(channel, lifeline, request.directory)
+        with far_lifeline, far_channel:
+            fds = [far_lifeline.fileno(), far_channel.fileno(), *([self._requests.fileno()] * may_spawn)]
+            try:
+                socket.send_fds(self._requests, [json.dumps(encode(request)).encode()], fds)
+            except OSError as error:
+                child.abandon()
+                raise HarnessError(f"The fork server is gone: {error}.") from None
+        return child
+
+
+class ForkServer(Spawner):
+    def __init__(self, settings: dict[str, str]) -> None:
+        requests, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        super().__init__(requests)
+        with far_end:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("boot.py")), str(far_end.fileno())],
+                pass_fds=[far_end.fileno()],
+                env=child_environment(settings),
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                # Ctrl-C reaches the user's process alone, which then ends the rest in order.
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        """Call it once every child has been told to stop. Returns when they are all gone."""
+        self._requests.close()
+        try:
+            self._process.wait(timeout=2.0)
+        except subprocess.TimeoutExpired:
+            # It is in the middle of an import. Keepers do not need it.
+            self._process.kill()
+            self._process.wait()

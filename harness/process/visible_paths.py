@@ -1,0 +1,59 @@
+"""What a sandboxed entry may read: the system, the Python environment and the compilers."""
+
+import glob
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/nix/store", "/run/opengl-driver")
+_SETTINGS = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release")
+_ACCOUNTS = ("passwd", "group", "nsswitch.conf")
+_TOOLS = ("nvcc", "gcc", "g++", "c++", "ninja")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "dxg", "nvidia*", "nvidia-caps/*")
+
+
+def devices() -> list[str]:
+    return [path for name in _DEVICES for path in glob.glob(f"/dev/{name}") if not os.path.isdir(path)]
+
+
+def readable(private: Iterable[str]) -> list[str]:
+    """No path in the list lies inside another, and none holds a private folder."""
+    hidden = {Path(path).resolve() for path in private}
+    if (_PACKAGE.parent / "pyproject.toml").exists():
+        hidden.add(_PACKAGE.parent)
+    wanted = {Path(os.path.abspath(path)) for path in _candidates() if path and os.path.exists(path)}
+    wanted |= {path.resolve() for path in wanted}
+    allowed = {part for path in wanted - {Path("/")} for part in _without(path, hidden)}
+    return sorted(str(path) for path in allowed if not allowed.intersection(path.parents))
+
+
+def _candidates() -> Iterator[str]:
+    yield from _SYSTEM
+    yield from (f"/etc/{name}" for name in (*_SETTINGS, *_ACCOUNTS))
+    yield from (sys.prefix, sys.base_prefix, str(_PACKAGE), *sys.path)
+    for variable in ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "CPATH", "LIBRARY_PATH"):
+        yield from os.environ.get(variable, "").split(os.pathsep)
+    for settings in glob.glob("/etc/ld.so.conf.d/*.conf"):
+        yield from (line.strip() for line in Path(settings).read_text().splitlines() if line.startswith("/"))
+    for tool in filter(None, map(shutil.which, _TOOLS)):
+        yield tool
+        prefix = Path(tool).resolve().parent.parent
+        yield from (
+            str(prefix / part) for part in ("bin", "include", "lib", "lib64", "libexec", "nvvm", "targets")
+        )
+
+
+def _without(path: Path, hidden: set[Path]) -> Iterator[Path]:
+    """`path`, or its parts if a private folder lies inside it, as a workspace in /usr/src does."""
+    real = path.resolve()
+    if real in hidden:
+        return
+    if not any(real in folder.parents for folder in hidden):
+        yield path
+        return
+    for child in path.iterdir():
+        if child.exists():
+            yield from _without(child, hidden)

@@ -1,0 +1,1 @@
+"""Static checks on the source of an entry."""

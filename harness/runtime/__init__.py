@@ -1,0 +1,1 @@
+"""What the judge and the worker both need: the device, shared buffers, timers."""

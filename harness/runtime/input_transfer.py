@@ -1,0 +1,78 @@
+"""Inputs of any type, from the judge to the worker: a pickle whose tensors point into the shared buffer.
+
+Whole storages travel, so strides, offsets and aliasing arrive as they were. Pickles only ever go this way.
+"""
+
+import io
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.runtime.shared_buffer import ALIGNMENT, SharedBuffer, aligned
+from harness.runtime.timer_protocol import CONTROL_BYTES
+
+
+@dataclass(frozen=True)
+class Slot:
+    offset: int
+    contents: torch.Tensor
+    """The judge's own storage, as bytes."""
+
+
+@dataclass(frozen=True)
+class PackedInputs:
+    blob: bytes
+    slots: tuple[Slot, ...]
+    end: int
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, device: torch.device) -> None:
+        super().__init__(file)
+        self._device = device
+        self.slots: dict[int, Slot] = {}
+        self.end = CONTROL_BYTES
+
+    def persistent_id(self, obj: Any) -> Any:
+        if not isinstance(obj, torch.Tensor) or obj.device.type != self._device.type or obj.is_sparse:
+            return None
+        storage = obj.untyped_storage()
+        if storage.data_ptr() not in self.slots:
+            contents = torch.empty(0, dtype=torch.uint8, device=obj.device).set_(storage)
+            self.slots[storage.data_ptr()] = Slot(self.end, contents)
+            # The gap holds NaNs, so that a read just past an input spoils the answer.
+            self.end += aligned(storage.nbytes()) + ALIGNMENT
+        layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
+        place = (self.slots[storage.data_ptr()].offset, storage.nbytes())
+        return place, obj.dtype, layout, obj.requires_grad, isinstance(obj, torch.nn.Parameter)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, blob: bytes, buffer: SharedBuffer) -> None:
+        super().__init__(io.BytesIO(blob))
+        self._buffer = buffer
+        self._storages: dict[tuple[int, int], torch.UntypedStorage] = {}
+
+    def persistent_load(self, pid: Any) -> torch.Tensor:
+        place, dtype, layout, requires_grad, is_parameter = pid
+        if place not in self._storages:
+            self._storages[place] = self._buffer.window(*place).untyped_storage()
+        tensor = torch.empty(0, dtype=dtype, device=self._buffer.device).set_(self._storages[place], *layout)
+        return (
+            torch.nn.Parameter(tensor, requires_grad)
+            if is_parameter
+            else tensor.requires_grad_(requires_grad)
+        )
+
+
+def pack(value: Any, device: torch.device) -> PackedInputs:
+    file = io.BytesIO()
+    packer = _Packer(file, device)
+    packer.dump(value)
+    return PackedInputs(file.getvalue(), tuple(packer.slots.values()), packer.end)
+
+
+def unpack(blob: bytes, buffer: SharedBuffer) -> Any:
+    return _Unpacker(blob, buffer).load()

@@ -1,0 +1,38 @@
+"""Every use of torch's private API by the judging loop."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+tree_leaves = _pytree.tree_leaves
+tree_map = _pytree.tree_map
+
+
+def new_profiler(gpu: bool, operators: bool) -> Any:
+    """The autograd profiler: torch.profiler wraps it, and imports the whole of Inductor to do so."""
+    return torch.autograd.profiler.profile(
+        use_cpu=operators or not gpu,
+        use_device="cuda" if gpu else None,
+        use_kineto=True,
+        experimental_config=torch._C._profiler._ExperimentalConfig(profile_all_threads=operators),
+    )
+
+
+def raw_events(profiler: Any) -> list[Any]:
+    """Without the tree of Python objects that `events()` spends seconds on."""
+    return list(profiler.kineto_results.events())
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """Bypass any function or dispatch mode that an entry has left active."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+def copy_into(destination: torch.Tensor, source: torch.Tensor) -> None:
+    """Through the immutable base type, so that a patched Tensor.copy_ is not called."""
+    torch._C.TensorBase.copy_(destination, source)

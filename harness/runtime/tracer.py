@@ -1,0 +1,35 @@
+"""A record of the ATen operators that ran, on any thread, and of all GPU activity, on any stream."""
+
+import time
+
+from harness.model.messages import Activity, Trace
+from harness.runtime import torch_internals
+
+# The profiler drops activity that seems to lie outside the trace, and the GPU's clock is only roughly ours.
+_MARGIN_S = 0.002
+
+
+class Tracer:
+    def __init__(self, *, gpu: bool, operators: bool = True) -> None:
+        """Starts at once."""
+        self._margin_s = _MARGIN_S if gpu else 0.0
+        self._profiler = torch_internals.new_profiler(gpu, operators)
+        self._profiler.__enter__()
+        time.sleep(self._margin_s)
+
+    def stop(self) -> Trace:
+        time.sleep(self._margin_s)
+        self._profiler.__exit__(None, None, None)
+        names: dict[str, int] = {}
+        activities, operators = [], set()
+        for event in torch_internals.raw_events(self._profiler):
+            name = event.name()
+            if event.device_type().name != "CUDA":
+                if name.startswith("aten::"):
+                    operators.add(name.removeprefix("aten::"))
+            elif not event.is_user_annotation():
+                index = names.setdefault(name, len(names))
+                activities.append(
+                    Activity(index, event.device_resource_id(), event.start_ns(), event.end_ns())
+                )
+        return Trace(tuple(names), tuple(activities), tuple(sorted(operators)))

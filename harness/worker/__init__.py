@@ -1,0 +1,1 @@
+"""The untrusted process: the only importer of an entry."""

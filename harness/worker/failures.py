@@ -1,0 +1,86 @@
+"""Describing an exception in the entrant's terms."""
+
+import os
+import re
+import traceback
+from collections.abc import Iterator
+
+import torch
+
+from harness.model import limits
+from harness.model.messages import FailureKind, Raised
+from harness.model.text import printable
+from harness.worker.entry import FILE_NAME, NoEntryPoint
+from harness.worker.gradients import NoGradient
+
+_COMPILER_ERRORS = {
+    "SyntaxError",
+    "CompilationError",
+    "OutOfResources",
+    "PTXASError",
+    "BuildError",
+    "InductorError",
+}
+_NEEDS_GPU = re.compile(
+    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME environment|0 active drivers"
+    r"|requires CUDA|libcuda\.so|libnvrtc|dummy base class|Cannot get CUDA generator"
+)
+_SHOWN_FRAMES = 12
+
+
+def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
+    names = tuple(kind.__name__ for kind in type(error).__mro__)
+    text = _text_of(error).replace(os.getcwd() + os.sep, "")
+    kind = _kind_of(error, text, on_gpu)
+    if isinstance(error, NoEntryPoint | NoGradient):
+        return Raised(kind, names, text, "")
+    if isinstance(error, SystemExit):
+        text = f"the entry called exit({error.code!r}) instead of returning"
+    own_file = os.path.abspath(FILE_NAME)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
+    lines = [
+        f'File "{FILE_NAME}", line {frame.lineno}, in {frame.name}\n    {frame.line}' for frame in frames
+    ]
+    full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
+    summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
+    if kind == "unsupported":
+        summary = text if "InterpreterLimit" in names else f"the entry needs a GPU ({summary})"
+    return Raised(kind, names, printable(summary)[:500], "\n".join([*lines[-_SHOWN_FRAMES:], full]))
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _headline(error: BaseException, text: str) -> str:
+    """Triton's compiler puts a source excerpt first, and the reason last or in the cause."""
+    if type(error).__name__ == "CompilationError":
+        *_, root = _causes(error)
+        return (getattr(root, "error_message", None) or _text_of(root)).strip().partition("\n")[0]
+    return text.strip().partition("\n")[0]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(16):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def _kind_of(error: BaseException, text: str, on_gpu: bool) -> FailureKind:
+    classes = [kind for cause in _causes(error) for kind in type(cause).__mro__]
+    names = {kind.__name__ for kind in classes}
+    if "InterpreterLimit" in names or (not on_gpu and _NEEDS_GPU.search(text)):
+        return "unsupported"
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
+        return "memory"
+    if isinstance(error, NoGradient):
+        return "no-gradient"
+    from_helion = any(kind.__module__ == "helion.exc" for kind in classes)
+    if from_helion or names & _COMPILER_ERRORS or isinstance(error, NoEntryPoint | ImportError):
+        return "compile"
+    return "runtime"

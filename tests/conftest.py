@@ -1,0 +1,56 @@
+import os
+import textwrap
+
+import pytest
+from support import PROBLEMS
+
+from harness.evaluator.local import LocalEvaluator
+from harness.formats.catalog import describe
+from harness.model.options import Options
+from harness.model.submission import Submission
+from harness.runtime.devices import resolve_device
+
+
+def pytest_collection_modifyitems(items):
+    if not resolve_device("auto").is_gpu:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["KH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def evaluators(private_cache, tmp_path_factory):
+    """One warm evaluator for each device: starting one costs seconds, and using one milliseconds."""
+    made = {}
+
+    def evaluator_for(device):
+        if device not in made:
+            made[device] = LocalEvaluator(resolve_device(device), tmp_path_factory.mktemp("root"))
+        return made[device]
+
+    yield evaluator_for
+    for evaluator in made.values():
+        evaluator.close()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def judge(evaluators):
+    """An entry is a Path or source text. A problem is a bundled name, a Path or a Problem."""
+
+    def run(entry, problem="causal_conv1d", device="cpu", mode="test", **options):
+        is_text = isinstance(entry, str)
+        submission = Submission.from_text(textwrap.dedent(entry)) if is_text else Submission.read(entry)
+        described = describe(PROBLEMS / problem) if isinstance(problem, str | os.PathLike) else problem
+        return evaluators(device).evaluate(described, submission, Options(mode=mode, **options))
+
+    return run

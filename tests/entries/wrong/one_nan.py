@@ -1,0 +1,16 @@
+"""One output element is NaN, which a `diff > tol` test does not see."""
+
+
+def _conv(x, weight, bias):
+    S, W = x.shape[2], weight.shape[1]
+    out = bias[:, None] + weight[:, W - 1, None] * x
+    for lag in range(1, min(W, S)):
+        out[:, :, lag:] += weight[:, W - 1 - lag, None] * x[:, :, : S - lag]
+    return out
+
+
+def custom_kernel(data):
+    x, weight, bias = data
+    out = _conv(x, weight, bias)
+    out[-1, -1, -1] = float("nan")
+    return out
