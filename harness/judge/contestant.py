@@ -20,7 +20,15 @@ from harness.process.sandbox import chosen_mechanisms
 from harness.process.spawner import STARTUP_TIMEOUT_S, new_directory
 from harness.runtime.cache import cache_root, cache_settings, entry_cache
 
-_WORTH_PRELOADING = ("triton", "triton.language", "helion", "helion.language", "torch.utils.cpp_extension")
+WORKER_MODULE = "harness.worker.main"
+_WORTH_PRELOADING = (
+    "torch._dynamo",
+    "triton",
+    "triton.language",
+    "helion",
+    "helion.language",
+    "torch.utils.cpp_extension",
+)
 _VERDICTS = {
     "compile": Verdict.COMPILE_ERROR,
     "runtime": Verdict.RUNTIME_ERROR,
@@ -30,8 +38,14 @@ _VERDICTS = {
 }
 
 
+def libraries_to_preload(job: Job, on_gpu: bool) -> tuple[str, ...]:
+    libraries = tuple(name for name in _WORTH_PRELOADING if name in job.imports)
+    compiles_triton = on_gpu and {"triton", "helion", "torch._dynamo"} & set(job.imports)
+    return (*libraries, "harness.runtime.warm_triton") if compiles_triton else libraries
+
+
 class Contestant:
-    def __init__(self, context: Context, job: Job, module: str = "harness.worker.main") -> None:
+    def __init__(self, context: Context, job: Job, module: str = WORKER_MODULE) -> None:
         self._context, self._job = context, job
         self.timeout_s = job.options.timeout_s or job.problem.limits.timeout_s
         self._memory_gb = job.options.memory_gb or job.problem.limits.memory_gb
@@ -42,7 +56,7 @@ class Contestant:
         request = SpawnRequest(
             module=module,
             directory=directory,
-            preload=tuple(name for name in _WORTH_PRELOADING if name in job.imports),
+            preload=libraries_to_preload(job, context.on_gpu),
             environment={**cache_settings(cache), "HOME": directory, "TMPDIR": directory},
             memory_bytes=int(self._memory_gb * 2**30),
             confinement=Confinement(

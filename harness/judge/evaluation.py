@@ -7,7 +7,7 @@ import torch
 
 from harness.judge.answer_key import AnswerKey, derive_seed
 from harness.judge.case_timing import CaseTiming, Effort
-from harness.judge.contestant import Contestant
+from harness.judge.contestant import WORKER_MODULE, Contestant, libraries_to_preload
 from harness.judge.context import Context
 from harness.judge.environment import observe_environment
 from harness.judge.evidence import Evidence
@@ -33,6 +33,7 @@ class Evaluation:
     def __init__(self, context: Context, job: Job) -> None:
         self._context, self.job = context, job
         self.secret = secrets.randbits(63) if job.options.seed is None else job.options.seed
+        context.spawner.preload(WORKER_MODULE, libraries_to_preload(job, context.on_gpu))
         context.start_device()
         self.key = AnswerKey(context, context.bind(job.problem, job.options.timeout_s))
         self.evidence = Evidence(job.problem.rules)

@@ -52,10 +52,12 @@ def measure_yardsticks(context: Context, key: AnswerKey, case: Case) -> Yardstic
 
 
 def time_copy(context: Context, size_bytes: int) -> Measured:
+    """The faster of the driver's copy and a kernel's. At some sizes the driver's is microseconds slower."""
     # Random data, because zeros can move faster.
     source = torch.rand(max(1, size_bytes // 4), device=context.device)
     target = torch.empty_like(source)
-    return time_callable(context, lambda: target.copy_(source))
+    copies = (lambda: target.copy_(source), lambda: torch.mul(source, 1.0, out=target))
+    return min((time_callable(context, copy) for copy in copies), key=lambda measured: measured.event_us)
 
 
 def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:

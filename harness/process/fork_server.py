@@ -32,7 +32,7 @@ def serve(request_fd: int) -> None:
         request = decode(SpawnRequest, json.loads(raw))
         _preload((request.module, *request.preload))
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        if os.fork() == 0:
+        if fds and os.fork() == 0:
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 requests.close()

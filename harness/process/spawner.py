@@ -73,6 +73,11 @@ class Spawner:
     def __init__(self, requests: socket.socket) -> None:
         self._requests = requests
 
+    def preload(self, module: str, others: tuple[str, ...]) -> None:
+        """Have the server import what a coming child needs, while the caller does something else."""
+        with contextlib.suppress(OSError):
+            self._requests.send(json.dumps(encode(SpawnRequest(module, "", others))).encode())
+
     def spawn(self, request: SpawnRequest, *, may_spawn: bool = False) -> Child:
         lifeline, far_lifeline = socket.socketpair()
         channel, far_channel = socket.socketpair()

@@ -22,15 +22,14 @@ import torch
 # block_sizes is [quads, rows].
 DEFAULT_CONFIG = helion.Config(block_sizes=[64, 4], num_warps=4)
 
-# Keyed by (B, D, S, W). A tile within one row needs only one set of taps, and two quads a thread keep
-# enough bytes in flight while registers still allow every warp that an SM can hold. Tiles stay small so
-# that the last, partly filled wave is short. The smallest shape is less than one wave and pays for
-# latency alone, so there each thread takes a single quad.
+# Keyed by (B, D, S, W), and tuned on an H200. Tiles of one row need only one set of taps, and small ones
+# keep the last, partly filled wave short. The middle shapes are about one wave long, so there larger tiles
+# win: four quads a thread put every load in flight at once, marked evict-first as x is read only once.
 SHAPE_CONFIGS: dict[tuple[int, ...], helion.Config] = {
-    (1, 768, 512, 4): helion.Config(block_sizes=[128, 1], num_warps=4),
-    (1, 768, 2048, 4): helion.Config(block_sizes=[256, 1], num_warps=4),
-    (1, 1536, 2048, 4): helion.Config(block_sizes=[256, 1], num_warps=4),
-    (1, 2560, 2048, 4): helion.Config(block_sizes=[256, 1], num_warps=4),
+    (1, 768, 512, 4): helion.Config(block_sizes=[128, 1], num_warps=1),
+    (1, 768, 2048, 4): helion.Config(block_sizes=[512, 2], num_warps=8, load_eviction_policies="first"),
+    (1, 1536, 2048, 4): helion.Config(block_sizes=[512, 2], num_warps=8, load_eviction_policies="first"),
+    (1, 2560, 2048, 4): helion.Config(block_sizes=[256, 1], num_warps=8),
     (1, 2560, 4096, 4): helion.Config(block_sizes=[256, 1], num_warps=4),
 }
 

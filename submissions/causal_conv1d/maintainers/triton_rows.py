@@ -15,19 +15,17 @@ import torch
 import triton
 import triton.language as tl
 
-# Two quads a thread keep enough bytes in flight while registers still allow every warp that an SM can
-# hold. Larger blocks would only lengthen the last, partly filled wave.
-MAX_BLOCK = 1024
-NUM_WARPS = 4
+# Tuned on an H200. Two quads a thread keep enough bytes in flight while registers still allow every warp
+# that an SM can hold, and a block that spans a benchmark's row, or half of it, fetches few quads twice.
+MAX_BLOCK = 2048
+POSITIONS_PER_WARP = 256
 
 
 @triton.jit
-def load_lanes(
-    row: tl.tensor, positions: tl.tensor, length: tl.constexpr, eviction: tl.constexpr
-) -> tuple[tl.tensor, ...]:
+def load_lanes(row: tl.tensor, positions: tl.tensor, length: tl.constexpr) -> tuple[tl.tensor, ...]:
     """The first, second, third and fourth value of every quad, with zeros outside the row."""
     inside = (positions >= 0) & (positions < length)
-    values = tl.load(row + positions, mask=inside, other=0.0, eviction_policy=eviction)
+    values = tl.load(row + positions, mask=inside, other=0.0)
     even, odd = tl.split(tl.reshape(values, (positions.shape[0] // 4, 2, 2)))
     first, third = tl.split(even)
     second, fourth = tl.split(odd)
@@ -44,7 +42,6 @@ def causal_conv1d_rows(
     length: tl.constexpr,
     width: tl.constexpr,
     block: tl.constexpr,
-    eviction: tl.constexpr,
 ) -> None:
     # One grid axis, so that neighbouring programs touch neighbouring memory and rows may exceed 65,535.
     blocks_per_row: tl.constexpr = (length + block - 1) // block
@@ -54,12 +51,12 @@ def causal_conv1d_rows(
     channel = row % channels
 
     # x0 to x3 are the inputs of a quad's four outputs at the current lag; p0 to p3 wait to their left.
-    x0, x1, x2, x3 = load_lanes(x + start, positions, length, eviction)
+    x0, x1, x2, x3 = load_lanes(x + start, positions, length)
     y0 = tl.zeros_like(x0) + tl.load(bias + channel)
     y1, y2, y3 = y0, y0, y0
     for lag in tl.static_range(width):
         if lag % 4 == 1:
-            p0, p1, p2, p3 = load_lanes(x + start, positions - (lag + 3), length, eviction)
+            p0, p1, p2, p3 = load_lanes(x + start, positions - (lag + 3), length)
         if lag > 0:
             p1, p2, p3, x0, x1, x2, x3 = p0, p1, p2, p3, x0, x1, x2
         tap = tl.load(weight + channel * width + (width - 1 - lag))
@@ -74,8 +71,7 @@ def custom_kernel(data: tuple[torch.Tensor, torch.Tensor, torch.Tensor]) -> torc
     batch, channels, length = x.shape
     out = torch.empty_like(x)
     block = min(MAX_BLOCK, max(4, triton.next_power_of_2(length)))
+    warps = max(1, block // POSITIONS_PER_WARP)
     grid = (batch * channels * triton.cdiv(length, block),)
-    causal_conv1d_rows[grid](
-        x, weight, bias, out, channels, length, weight.size(1), block, eviction="", num_warps=NUM_WARPS
-    )
+    causal_conv1d_rows[grid](x, weight, bias, out, channels, length, weight.size(1), block, num_warps=warps)
     return out
