@@ -7,12 +7,12 @@ import click
 
 from harness.board.store import Store
 from harness.cli import judging
-from harness.cli.options import device_option, json_option, judging_options, root_option
+from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
 from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
 from harness.model.errors import UsageError
 from harness.model.options import Mode, Options
-from harness.model.problem import Problem
+from harness.model.problem import Problem, Variant
 from harness.model.submission import Submission
 from harness.runtime.devices import resolve_device
 
@@ -29,6 +29,7 @@ from harness.runtime.devices import resolve_device
 )
 @device_option
 @judging_options
+@variant_options
 @root_option
 @json_option
 def command(
@@ -37,12 +38,13 @@ def command(
     mode: Mode,
     device: str,
     options: Options,
+    variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Judge entries. With no file, judge every stored entry of the problem."""
     with judging.errors_as_results(problem_name, files, as_json):
-        problem = find_problem(problem_name, root)
+        problem = find_problem(problem_name, root, variant)
         submissions = [Submission.read(path) for path in files or _stored_files(problem, root)]
         evaluator = LocalEvaluator(resolve_device(device), root)
     results = []

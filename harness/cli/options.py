@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from harness.model.options import Options
+from harness.model.problem import Variant
 
 Command = Callable[..., int | None]
 
@@ -52,15 +53,37 @@ _JUDGING_OPTIONS = {
 }
 
 
-def judging_options(command: Command) -> Command:
-    """Adds the flags that make up an Options, and passes the command one `options` argument."""
+_VARIANT_OPTIONS = {
+    "precision": click.option(
+        "--precision", type=click.Choice(["fp32", "fp16", "bf16"]), help="For a KernelBench problem."
+    ),
+    "tf32": click.option("--tf32/--no-tf32", default=None, help="Allow TF32 in a KernelBench problem."),
+    "baseline": click.option(
+        "--baseline",
+        type=click.Choice(["eager", "compile"]),
+        default="eager",
+        show_default=True,
+        help="Time the reference as it is, or under torch.compile.",
+    ),
+}
 
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> int | None:
-        options = Options(**{name: arguments.pop(name) for name in _JUDGING_OPTIONS})
-        return command(options=options, **arguments)
 
-    decorated: Command = with_options
-    for option in reversed(_JUDGING_OPTIONS.values()):
-        decorated = option(decorated)
-    return decorated
+def _bundled(parameter: str, kind: type, flags: dict[str, Any]) -> Callable[[Command], Command]:
+    """A decorator that adds the flags, and passes the command one object made of them."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_bundle(**arguments: Any) -> int | None:
+            bundle = kind(**{name: arguments.pop(name) for name in flags})
+            return command(**{parameter: bundle}, **arguments)
+
+        decorated: Command = with_bundle
+        for flag in reversed(flags.values()):
+            decorated = flag(decorated)
+        return decorated
+
+    return decorate
+
+
+judging_options = _bundled("options", Options, _JUDGING_OPTIONS)
+variant_options = _bundled("variant", Variant, _VARIANT_OPTIONS)

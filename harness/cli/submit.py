@@ -8,10 +8,11 @@ import click
 from harness.board.names import checked_name
 from harness.board.store import Store
 from harness.cli import judging, terminal
-from harness.cli.options import device_option, json_option, judging_options, root_option
+from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
 from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
 from harness.model.options import Options
+from harness.model.problem import Variant
 from harness.model.result import Result
 from harness.model.submission import Submission
 from harness.runtime.devices import resolve_device
@@ -27,6 +28,7 @@ from harness.runtime.devices import resolve_device
 )
 @device_option
 @judging_options
+@variant_options
 @root_option
 @json_option
 def command(
@@ -37,12 +39,13 @@ def command(
     record: bool,
     device: str,
     options: Options,
+    variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Judge an entry with hidden cases. If it passes, store its source and record its time."""
     with judging.errors_as_results(problem_name, [file], as_json):
-        problem = find_problem(problem_name, root)
+        problem = find_problem(problem_name, root, variant)
         submission = Submission.read(file)
         author = checked_name(author, "author")
         name = checked_name(Path(file).stem if name is None else name, "entry's name")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.formats import native
 from harness.model.errors import UsageError
-from harness.model.problem import Problem
+from harness.model.problem import AS_WRITTEN, Problem, Variant
 from harness.model.text import did_you_mean
 
 # Each module has recognises(path) and describe(path).
@@ -36,7 +36,11 @@ def describe(path: Path) -> Problem:
     raise UsageError(f"'{path}' is not a problem: it has no {native.SETTINGS_FILE}.")
 
 
-def find_problem(name_or_path: str | Path, root: Path) -> Problem:
+def find_problem(name_or_path: str | Path, root: Path, variant: Variant = AS_WRITTEN) -> Problem:
+    return dataclasses.replace(_find(name_or_path, root), variant=variant)
+
+
+def _find(name_or_path: str | Path, root: Path) -> Problem:
     path, name = Path(name_or_path), str(name_or_path)
     if _recognised(path):
         return describe(path)

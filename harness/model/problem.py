@@ -59,6 +59,18 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """How a problem is posed, where its format leaves that open. The defaults change nothing."""
+
+    precision: Literal["fp32", "fp16", "bf16"] | None = None
+    tf32: bool | None = None
+    baseline: Literal["eager", "compile"] = "eager"
+
+
+AS_WRITTEN = Variant()
+
+
+@dataclass(frozen=True)
 class Problem:
     name: str
     format: str
@@ -76,6 +88,7 @@ class Problem:
     check: Check = Check()
     rules: Rules = Rules()
     limits: Limits = Limits()
+    variant: Variant = AS_WRITTEN
 
     def cases_of(self, kind: CaseKind) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.kind == kind)
