@@ -16,9 +16,12 @@ COMMANDS = {
     "list": "listing",
     "show": "show",
     "gpu": "gpu",
+    "lint": "lint",
     "eval": "evaluate",
     "submit": "submit",
     "leaderboard": "leaderboard",
+    "verify": "verify",
+    "batch": "batch",
 }
 
 

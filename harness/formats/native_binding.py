@@ -1,6 +1,7 @@
 """Running a problem folder's inputs.py and reference.py."""
 
 import importlib
+import json
 import random
 from typing import Any
 
@@ -8,25 +9,44 @@ import torch
 
 from harness.formats.binding import Binding, Work, is_floating
 from harness.formats.native_settings import case_from_table
+from harness.model.errors import ProblemError
+from harness.model.operators import FAMILIES
 from harness.model.problem import Case, Problem
+from harness.model.text import did_you_mean
 
 
 class NativeBinding(Binding):
     def __init__(self, problem: Problem, device: torch.device) -> None:
         super().__init__(problem, device)
+        _check_banned_names(problem.rules.banned)
+        # cuDNN uses TF32 unless it is told not to, and a float32 reference would fail its own check.
+        torch.backends.cudnn.allow_tf32 = False
         self._inputs = importlib.import_module("inputs")
         self._reference = importlib.import_module("reference")
 
     def generate(self, case: Case, seed: int) -> Any:
+        # A generator that forgets to pass `rng` must still draw values that no entry can predict.
+        on_gpu = self.device.type == "cuda"
+        for generator in (torch.default_generator, *(torch.cuda.default_generators if on_gpu else ())):
+            generator.manual_seed(seed + 1)
         data = self._inputs.generate(torch.Generator(self.device).manual_seed(seed), **case.shape)
         if not isinstance(data, tuple) or len(data) != len(self.problem.inputs):
             raise TypeError(
                 f"generate() in inputs.py must return a tuple of ({', '.join(self.problem.inputs)})"
             )
+        for name in () if case.raises else self.problem.check.gradients:
+            if not is_floating(data[self.problem.inputs.index(name)]):
+                raise ProblemError(
+                    f"problem.toml: 'check.gradients' holds '{name}', which is not a floating tensor "
+                    f"on {case.label}. Remove it."
+                )
         return data
 
     def reference(self, data: Any) -> Any:
-        return self._reference.reference(*data)
+        output = self._reference.reference(*data)
+        if output is None:
+            raise ProblemError("reference() in reference.py returned None. Is a `return` missing?")
+        return output
 
     def work(self, data: Any) -> Work | None:
         counters = [getattr(self._reference, name, None) for name in ("bytes_moved", "flops")]
@@ -40,9 +60,27 @@ class NativeBinding(Binding):
     def hidden_cases(self, seed: int) -> tuple[Case, ...]:
         if not hasattr(self._inputs, "hidden_shapes"):
             return ()
-        return tuple(
-            case_from_table("hidden", shape) for shape in self._inputs.hidden_shapes(random.Random(seed))
-        )
+        drawn = self._inputs.hidden_shapes(random.Random(seed))
+        try:
+            shapes = json.loads(json.dumps(drawn, allow_nan=False))
+        except (TypeError, ValueError):
+            shapes = None
+        if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
+            raise ProblemError(
+                "hidden_shapes() in inputs.py must return a list of dicts of numbers, strings and lists."
+            )
+        return tuple(case_from_table("hidden", shape) for shape in shapes)
+
+
+def _check_banned_names(banned: tuple[str, ...]) -> None:
+    """A misspelt name would ban nothing."""
+    for name in banned:
+        if name not in FAMILIES and not any(hasattr(torch.ops.aten, form) for form in (name, f"_{name}")):
+            raise ProblemError(
+                f"problem.toml: 'rules.banned' holds '{name}', which bans nothing."
+                f"{did_you_mean(name, FAMILIES)} Name an ATen operator, such as cumsum, "
+                f"or one of {', '.join(FAMILIES)}."
+            )
 
 
 bind = NativeBinding

@@ -1,0 +1,76 @@
+"""Prove that a problem's check tells right from wrong."""
+
+from harness.judge.answer_key import AnswerKey
+from harness.judge.context import Context
+from harness.judge.verification.dependence_proof import DependenceProof
+from harness.judge.verification.fault_proof import FaultProof
+from harness.judge.verification.faults import FAULTS
+from harness.judge.verification.headroom import HeadroomSurvey
+from harness.judge.verification.reference_proof import ReferenceProof
+from harness.judge.verification.shortcuts import ShortcutSurvey
+from harness.judge.verification.trial import Trial, tensors_in
+from harness.model.problem import Case
+from harness.model.tasks import Progress
+from harness.model.verification import VerifyReport, VerifyRequest
+
+_SMALLEST_TILE = 8
+_NOTHING_RAGGED = (
+    f"No test has a ragged size: the longest axis is always a multiple of {_SMALLEST_TILE}, so an entry that "
+    "forgets to mask its last tile may pass. Add a size such as 67."
+)
+
+
+def run(context: Context, request: VerifyRequest) -> VerifyReport:
+    context.start_device()
+    problem = request.problem
+    key = AnswerKey(context, context.bind(problem))
+    cases = _cases(context, key)
+    reference, dependence = ReferenceProof(), DependenceProof(problem)
+    faults, headroom, shortcuts = [FaultProof(fault) for fault in FAULTS], HeadroomSurvey(), ShortcutSurvey()
+    any_ragged = False
+    for done, case in enumerate(cases):
+        context.report(Progress(f"verifying {case.label}", done, len(cases)))
+        with context.lock.shared():
+            # This also confirms that the reference raises where the case says so.
+            key.outline(case)
+            if case.raises:
+                continue
+            trial = Trial(context, key, case)
+            for observer in (reference, dependence, *faults, headroom, shortcuts):
+                observer.observe(trial)
+            any_ragged = any_ragged or (case.kind != "benchmark" and _is_ragged(trial))
+            if key.gradient_inputs and case.kind != "benchmark":
+                trial = Trial(context, key, case, gradients=True)
+                for observer in (reference, *faults, headroom):
+                    observer.observe(trial)
+    depends, input_warnings = dependence.conclude()
+    rows, tolerance_warnings = headroom.conclude()
+    covered = {case.label for case in cases}
+    return VerifyReport(
+        problem=problem.name,
+        device="cuda" if context.on_gpu else "cpu",
+        cases=len(cases),
+        benchmarks_covered=all(case.label in covered for case in problem.cases_of("benchmark")),
+        proofs=(*reference.conclude(), depends, *(fault.conclude() for fault in faults)),
+        headroom=rows,
+        shortcuts=shortcuts.conclude(),
+        warnings=(*input_warnings, *tolerance_warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
+    )
+
+
+def _cases(context: Context, key: AnswerKey) -> list[Case]:
+    problem = key.binding.problem
+    with context.problem_code("drawing hidden cases"):
+        cases = problem.cases_of("test") + key.binding.hidden_cases(0)
+    if context.on_gpu or not cases:
+        cases += problem.cases_of("benchmark")
+    distinct: dict[str, Case] = {}
+    for case in cases:
+        distinct.setdefault(case.label, case)
+    return list(distinct.values())
+
+
+def _is_ragged(trial: Trial) -> bool:
+    tensors = tensors_in((trial.question().data, trial.right_answer()))
+    longest = max((size for tensor in tensors for size in tensor.shape), default=1)
+    return longest > 1 and longest % _SMALLEST_TILE != 0

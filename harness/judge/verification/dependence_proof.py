@@ -1,0 +1,111 @@
+"""That an entry cannot pass while it ignores an input."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from harness.judge.verification.faults import computable
+from harness.judge.verification.trial import Trial, is_same, tensors_in
+from harness.model.errors import ProblemError
+from harness.model.problem import Problem
+from harness.model.verification import Proof
+from harness.runtime.torch_internals import tree_leaves, tree_map
+
+
+class DependenceProof:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._matters: dict[str, bool] = {}
+        self._changed: set[str] = set()
+        self._tensors: set[str] = set()
+        self._random: set[str] = set()
+
+    def observe(self, trial: Trial) -> None:
+        if self._matters and all(self._matters.values()) and self._tensors <= self._random:
+            return
+        others = self._named(trial.question(1).data)
+        for name, other in others.items():
+            question = trial.question()
+            inputs = self._named(question.data)
+            ours = inputs[name]
+            self._note_randomness(name, ours, other)
+            if self._matters.setdefault(name, False):
+                continue
+            # Inputs may be tied to each other, so a mixture that the reference refuses shows that it looked.
+            try:
+                inputs[name] = tree_map(_varied, ours, other)
+                changed = dataclasses.replace(question, data=_rebuilt(question.data, inputs))
+                if any(map(_is_known_change, tree_leaves(ours), tree_leaves(inputs[name]))):
+                    self._changed.add(name)
+                self._matters[name] = trial.mark(trial.right_answer(), changed) is not None
+            except (ProblemError, ValueError):
+                self._matters[name] = True
+
+    def conclude(self) -> tuple[Proof, list[str]]:
+        """The proof, and warnings."""
+        unproved = [name for name, matters in self._matters.items() if not matters]
+        # Where inputs may be written, one that is not read is probably the buffer for the output.
+        ignored = [
+            name for name in unproved if name in self._changed and not self._problem.rules.inputs_writable
+        ]
+        warnings = [
+            f"No change to {name} was seen to change the answer." for name in unproved if name not in ignored
+        ]
+        warnings += [
+            f"The values of {name} are the same on every call, so an entry can build them in."
+            for name in self._matters
+            if name in self._tensors - self._random
+        ]
+        if ignored:
+            message = (
+                f"An entry could ignore {', '.join(ignored)}: on no case does a change move the answer "
+                "beyond the tolerance. Use it in the reference, or make it larger."
+            )
+        else:
+            proved = [name for name, matters in self._matters.items() if matters]
+            message = f"The answer depends on {', '.join(proved) or 'no input that could be changed'}."
+        return Proof("depends-on-inputs", not ignored, message), warnings
+
+    def _named(self, data: Any) -> dict[str, Any]:
+        if isinstance(data, dict):
+            return {str(key): item for key, item in data.items()}
+        items = data if isinstance(data, tuple | list) else [data]
+        names = self._problem.inputs
+        if len(set(names)) != len(items):
+            names = tuple(f"input {index}" for index in range(len(items)))
+        return dict(zip(names, items, strict=True))
+
+    def _note_randomness(self, name: str, ours: Any, other: Any) -> None:
+        if tensors_in(ours):
+            self._tensors.add(name)
+        if not all(map(is_same, tensors_in(ours), tensors_in(other))):
+            self._random.add(name)
+
+
+def _rebuilt(data: Any, inputs: dict[str, Any]) -> Any:
+    items = list(inputs.values())
+    if isinstance(data, dict):
+        return dict(zip(data, items, strict=True))
+    if isinstance(data, tuple | list):
+        return getattr(data, "_make", type(data))(items)
+    return items[0]
+
+
+def _varied(ours: Any, other: Any) -> Any:
+    """The other draw's value, or a nudged one where the generator always gives the same."""
+    if isinstance(ours, torch.Tensor):
+        # A nudged index could point outside its tensor.
+        is_fixed = ours.is_floating_point() and is_same(ours, other)
+        return (computable(ours) * 2 + 1).to(ours.dtype) if is_fixed else other
+    if isinstance(ours, bool):
+        return not ours
+    if isinstance(ours, int | float) and ours == other:
+        return ours + 1
+    return other
+
+
+def _is_known_change(before: Any, after: Any) -> bool:
+    if isinstance(before, torch.Tensor):
+        return not is_same(before, after)
+    return isinstance(before, int | float | str) and before != after

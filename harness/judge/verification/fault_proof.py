@@ -1,0 +1,69 @@
+"""Planting one fault in every tensor of every case's answer."""
+
+from typing import Literal
+
+from harness.judge.verification.faults import Fault, Specimen
+from harness.judge.verification.trial import Trial, is_same, tensors_in, with_tensor
+from harness.model.verification import Proof
+
+# On a tiny case a wrong value can be right by chance, but not this many times running.
+_DRAWS = 3
+_Outcome = Literal["refused", "accepted", "is right", "does not apply"]
+
+
+class FaultProof:
+    def __init__(self, fault: Fault) -> None:
+        self._fault = fault
+        self._outcomes: dict[str, list[_Outcome]] = {}
+        self._failures: list[str] = []
+
+    def observe(self, trial: Trial) -> None:
+        for index, part in trial.parts().items():
+            outcome = self._outcome(trial, index)
+            self._outcomes.setdefault(part, []).append(outcome)
+            where = f"for the {part} on {trial.case.kind} case {trial.case.label}"
+            if outcome == "accepted":
+                own = trial.key.binding.has_own_checker
+                remedy = "Tighten the checker" if own else "Tighten the tolerance"
+                self._failures.append(
+                    f"The check accepts {self._fault.description} {where}. {remedy}, or rescale the inputs."
+                )
+            elif outcome == "is right" and self._fault.saves_work and trial.is_timed:
+                self._failures.append(self._nothing_to_compute(where))
+
+    def conclude(self) -> Proof:
+        name = self._fault.name
+        for part, outcomes in self._outcomes.items():
+            if self._fault.saves_work and "is right" in outcomes and "refused" not in outcomes:
+                self._failures.append(self._nothing_to_compute(f"for the {part} on every case"))
+        refused = sum(outcomes.count("refused") for outcomes in self._outcomes.values())
+        if self._failures:
+            return Proof(name, False, self._failures[0])
+        if refused:
+            return Proof(name, True, f"The check refuses {self._fault.description} ({refused} planted).")
+        if self._fault.saves_work:
+            message = (
+                f"No output has an element in which to plant {self._fault.description}. Add a larger case."
+            )
+            return Proof(name, False, message)
+        return Proof(name, True, f"These outputs cannot show {self._fault.description}.")
+
+    def _nothing_to_compute(self, where: str) -> str:
+        return f"It is right to return {self._fault.description} {where}. Change the inputs or the reference."
+
+    def _outcome(self, trial: Trial, index: int) -> _Outcome:
+        outcome: _Outcome = "is right"
+        for draw in range(_DRAWS):
+            answer = trial.right_answer(draw)
+            right, other = (tensors_in(trial.right_answer(each))[index] for each in (draw, int(draw == 0)))
+            if (
+                not right.numel()
+                or (wrong := self._fault.plant(Specimen(right, other, trial.seed(draw)))) is None
+            ):
+                return "does not apply"
+            if is_same(wrong, right):
+                continue
+            if trial.mark(with_tensor(answer, index, wrong), trial.question(draw)):
+                return "refused"
+            outcome = "accepted"
+        return outcome
