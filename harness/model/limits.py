@@ -8,3 +8,8 @@ OUTPUT_DEPTH = 16
 OUTPUT_NODES = 4096
 PROCESSES = 512
 FILE_BYTES = 4 << 30
+SOURCE_DEPTH = 1000
+"""Levels of the syntax tree. Each `elif`, and each `+` of a long sum, is a level."""
+SOURCE_NODES = 300_000
+FORMATTED_FIELDS = 5000
+"""Braces in one f-string."""

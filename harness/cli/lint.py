@@ -1,0 +1,48 @@
+"""kh lint"""
+
+from pathlib import Path
+
+import click
+
+from harness.cli import terminal
+from harness.cli.options import json_option, root_option
+from harness.cli.result_view import show_findings
+from harness.formats.catalog import find_problem
+from harness.model.submission import Submission
+from harness.rules.lint import lint
+
+
+@click.command("lint")
+@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("file", type=click.Path(readable=False))
+@root_option
+@json_option
+def command(problem_name: str, file: str, root: Path, as_json: bool) -> int:
+    """Check an entry against the rules, without running it."""
+    problem = find_problem(problem_name, root)
+    report = lint(problem, Submission.read(file))
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    if as_json:
+        terminal.print_json(
+            {
+                "problem": problem.name,
+                "submission": file,
+                "findings": report.findings,
+                "escape_hatch_percent": report.escape_hatch_percent,
+                "languages": report.languages,
+            }
+        )
+    else:
+        languages = f" ({', '.join(report.languages)})" if report.languages else ""
+        counts = f"{_counted(errors, 'error')}, {_counted(len(report.findings) - errors, 'warning')}"
+        summary = terminal.text(counts, "bold red" if errors else "bold green")
+        terminal.say(summary, "  ", terminal.text(file, "bold"), f"{languages} on {problem.name}")
+        show_findings(report.findings)
+        if (percent := report.escape_hatch_percent) is not None:
+            limit = problem.rules.max_escape_hatch_percent
+            terminal.say(f"  Escape hatches: {percent:g}% of the kernel code; the limit is {limit:g}%.")
+    return 1 if errors else 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
