@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -12,6 +13,9 @@ def reference(
     dilation: int = 1,
     stride: int = 1,
 ) -> Tensor:
+    if x.is_cpu and x.dtype == torch.bfloat16:
+        # On a CPU, conv1d's backward pass would round to bfloat16 after every tap.
+        return reference(x.float(), weight.float(), bias.float(), padding, dilation, stride).bfloat16()
     left, right = padding
     length = _output_length(x, weight, padding, dilation, stride)
     if length == 0:
