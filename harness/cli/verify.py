@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from harness.cli import terminal
+from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, root_option, variant_options
 from harness.evaluator.local import LocalEvaluator
 from harness.evaluator.verification import verify_problem
@@ -16,7 +17,7 @@ from harness.runtime.devices import resolve_device
 
 
 @click.command("verify")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @device_option
 @variant_options
 @root_option

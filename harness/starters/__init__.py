@@ -1,0 +1,1 @@
+"""Files to start from: an entry in each language, and a problem."""

@@ -1,0 +1,42 @@
+"""Writing where nothing is yet. What exists is never touched, and a failure leaves nothing behind."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.model.errors import UsageError
+
+
+def write_new_file(path: Path, text: str) -> None:
+    with _creating(path, "Choose another file with --out."):
+        path.touch(exist_ok=False)
+        try:
+            path.write_text(text, encoding="utf-8")
+        except BaseException:
+            path.unlink()
+            raise
+
+
+def write_new_folder(folder: Path, files: dict[str, str]) -> None:
+    with _creating(folder, "Choose another name."):
+        folder.mkdir()
+        try:
+            for name, text in files.items():
+                (folder / name).write_text(text, encoding="utf-8")
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+
+
+@contextlib.contextmanager
+def _creating(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        # If the parent is a file, the creation itself says so.
+        with contextlib.suppress(FileExistsError):
+            path.parent.mkdir(parents=True)
+        yield
+    except FileExistsError:
+        raise UsageError(f"{path} exists already, and was left as it is. {remedy}") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,21 @@
+"""A small problem that works, to be edited into a new one."""
+
+import keyword
+from pathlib import Path
+
+from harness.model.errors import UsageError
+from harness.starters.new_files import write_new_folder
+from harness.starters.rendering import render
+
+_FILES = ("README.md", "problem.toml", "task.py", "inputs.py", "reference.py")
+
+
+def write_problem(name: str, root: Path) -> Path:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise UsageError(
+            f"'{name}' cannot name a problem, since an entry may be a function of that name. "
+            "Use letters, digits and underscores, as in row_softmax."
+        )
+    folder = root / "problems" / name
+    write_new_folder(folder, {file: render(f"problem/{file}", name=name) for file in _FILES})
+    return folder
