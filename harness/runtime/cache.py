@@ -34,3 +34,8 @@ def cache_settings(folder: Path) -> dict[str, str]:
         "XDG_CACHE_HOME": "other",
     }
     return {variable: str(folder / name) for variable, name in variables.items()}
+
+
+def extensions_cache() -> Path:
+    """In a worker. Ask before the entry runs: many point the variable at a folder outside the sandbox."""
+    return Path(os.environ["TORCH_EXTENSIONS_DIR"])

@@ -15,12 +15,13 @@ from harness.worker.gradients import NoGradient
 
 _COMPILER_ERRORS = {
     "SyntaxError",
-    "CompilationError",
+    "CompilationError", "InterpreterError",
     "OutOfResources",
     "PTXASError",
     "BuildError",
     "InductorError",
 }
+_OUR_LIMITS = {"InterpreterLimit", "CannotBuildHere"}
 _NEEDS_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME environment|0 active drivers"
     r"|requires CUDA|libcuda\.so|libnvrtc|dummy base class|Cannot get CUDA generator"
@@ -44,7 +45,7 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
     if kind == "unsupported":
-        summary = text if "InterpreterLimit" in names else f"the entry needs a GPU ({summary})"
+        summary = text if _OUR_LIMITS.intersection(names) else f"the entry needs a GPU ({summary})"
     return Raised(kind, names, printable(summary)[:500], "\n".join([*lines[-_SHOWN_FRAMES:], full]))
 
 
@@ -74,7 +75,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _kind_of(error: BaseException, text: str, on_gpu: bool) -> FailureKind:
     classes = [kind for cause in _causes(error) for kind in type(cause).__mro__]
     names = {kind.__name__ for kind in classes}
-    if "InterpreterLimit" in names or (not on_gpu and _NEEDS_GPU.search(text)):
+    if names & _OUR_LIMITS or (not on_gpu and _NEEDS_GPU.search(text)):
         return "unsupported"
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
         return "memory"

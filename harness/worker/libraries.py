@@ -1,8 +1,13 @@
 """Preparing the kernel libraries for an entry, and noting what it does with them."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from harness.runtime.cache import extensions_cache
+from harness.worker import kernelbench_stand_in, nvrtc
 from harness.worker.import_hooks import after_import
 
 
@@ -17,6 +22,7 @@ class Observations:
 
 def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
     observations = Observations()
+    cache = extensions_cache()
 
     def note_loaded_kernel(module: Any, function: Any, name: str, *rest: Any) -> None:
         observations.triton_kernels.add(name)
@@ -36,6 +42,14 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
 
         helion_policy.install(strict_configs=strict_configs, on_cpu=not on_gpu, warn=observations.warn)
 
+    def prepare_extensions() -> None:
+        from harness.worker import cuda_build, torch_extensions
+
+        torch_extensions.install(functools.partial(cuda_build.load_extension, cache=cache, on_gpu=on_gpu))
+
+    kernelbench_stand_in.install(torch.device("cuda:0" if on_gpu else "cpu"))
+    nvrtc.install(on_gpu=on_gpu)
+    after_import("torch.utils.cpp_extension", prepare_extensions)
     after_import("triton", prepare_triton)
     after_import("helion", prepare_helion)
     return observations

@@ -1,0 +1,37 @@
+"""Finding the compilers that an entry's C++ needs."""
+
+import os
+import shutil
+from pathlib import Path
+
+NEEDS_GPU = "CUDA C++ runs only on a GPU. Without one, `kh compile` checks that it builds"
+
+
+class CannotBuildHere(Exception):
+    """This machine lacks something. It says nothing about the entry."""
+
+
+def find_cuda_home() -> Path | None:
+    if chosen := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        candidates = [Path(chosen)]
+    else:
+        on_path = shutil.which("nvcc")
+        candidates = [*([Path(on_path).resolve().parent.parent] if on_path else []), Path("/usr/local/cuda")]
+    toolkits = [home for home in candidates if (home / "bin/nvcc").exists()]
+    # The nvcc on the PATH may be a wrapper script, far from the headers and libraries.
+    complete = [home for home in toolkits if (home / "include/cuda_runtime.h").exists()]
+    return next(iter(complete or toolkits), None)
+
+
+def require_nvcc() -> Path:
+    if home := find_cuda_home():
+        return home / "bin/nvcc"
+    raise CannotBuildHere(
+        "nvcc was not found. Install the CUDA toolkit, and put nvcc on the PATH or set CUDA_HOME"
+    )
+
+
+def require_host_compiler() -> Path:
+    if found := shutil.which(os.environ.get("CXX", "c++").split()[-1]):
+        return Path(found)
+    raise CannotBuildHere("no C++ compiler was found. Install g++, or set CXX")
