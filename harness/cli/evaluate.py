@@ -1,20 +1,28 @@
 """kh eval"""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from harness.batch.backends import Backend, open_evaluator
+from harness.board.names import slug
 from harness.board.store import Store
-from harness.cli import judging
+from harness.cli import gpumode_form, judging, terminal, tune
+from harness.cli.cluster_options import scheduler_option
+from harness.cli.comparison_view import show_comparison
 from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
+from harness.cli.profile_view import show_profile, write_chrome_trace
+from harness.evaluator.comparing import compare_entries
 from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
-from harness.model.errors import UsageError
+from harness.model.comparison import Comparison
+from harness.model.errors import HarnessError, UsageError
 from harness.model.options import Mode, Options
 from harness.model.problem import Problem, Variant
+from harness.model.result import Result
 from harness.model.submission import Submission
-from harness.runtime.devices import resolve_device
 
 
 @click.command("eval")
@@ -22,12 +30,23 @@ from harness.runtime.devices import resolve_device
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
 @click.option(
     "--mode",
-    type=click.Choice(["test", "benchmark", "leaderboard"]),
+    type=click.Choice(["test", "benchmark", "leaderboard", "profile"]),
     default="benchmark",
     show_default=True,
-    help="test: the test shapes. benchmark: also time the benchmark shapes. leaderboard: also hidden cases.",
+    help="test: the test shapes. benchmark: also time the benchmark shapes. leaderboard: also hidden cases. "
+    "profile: benchmark, with each kernel's part.",
 )
+@click.option(
+    "--trace-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="Where profile mode writes NAME.trace.json.  [default: here]",
+)
+@click.option("--autotune", is_flag=True, help="The same as `kh tune`.")
+@tune.budget_option
+@tune.out_option
 @device_option
+@scheduler_option
 @judging_options
 @variant_options
 @root_option
@@ -36,24 +55,42 @@ def command(
     problem_name: str,
     files: tuple[str, ...],
     mode: Mode,
+    trace_dir: Path,
+    autotune: bool,
+    budget_s: float | None,
+    out: Path | None,
     device: str,
+    scheduler: str | None,
     options: Options,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
-    """Judge entries. With no file, judge every stored entry of the problem."""
+    """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared."""
+    problem_name, files, mode = gpumode_form.translate(problem_name, files, mode, root)
+    if autotune and (len(files) != 1 or scheduler):
+        raise UsageError("--autotune takes one file, and tunes it on this machine's GPU.")
+    if not autotune and (budget_s or out):
+        raise UsageError("--budget and --out go with --autotune.")
     with judging.errors_as_results(problem_name, files, as_json):
         problem = find_problem(problem_name, root, variant)
         submissions = [Submission.read(path) for path in files or _stored_files(problem, root)]
-        evaluator = LocalEvaluator(resolve_device(device), root)
-    results = []
+        evaluator = open_evaluator(device, root, scheduler)
     with evaluator:
+        if autotune and isinstance(evaluator, LocalEvaluator):
+            return tune.tune_file(evaluator, problem, files[0], options, budget_s, out, (), as_json)
+        options = dataclasses.replace(options, mode=mode)
+        results: list[Result] = []
         for submission in submissions:
-            results.append(
-                judging.judge_one(evaluator, problem, submission, dataclasses.replace(options, mode=mode))
-            )
-            judging.report(results[-1], as_json)
+            results.append(judging.judge_one(evaluator, problem, submission, options))
+            comparison = None
+            if len(files) == len(results) == 2 and all(result.score_us for result in results):
+                comparison = _compare(evaluator, problem, submissions, options)
+            judging.report(results[-1], as_json, **({"comparison": comparison} if comparison else {}))
+            if mode == "profile" and results[-1].accepted:
+                _report_profile(results, trace_dir, as_json)
+            if comparison and not as_json:
+                show_comparison(comparison)
     return judging.exit_status(results)
 
 
@@ -62,3 +99,26 @@ def _stored_files(problem: Problem, root: Path) -> list[str]:
     if not entries:
         raise UsageError(f"No entry for {problem.name} is stored in {root.resolve()}. Name a file to judge.")
     return [str(entry.path) for entry in entries]
+
+
+def _compare(
+    evaluator: Backend, problem: Problem, pair: Sequence[Submission], options: Options
+) -> Comparison | None:
+    try:
+        if not isinstance(evaluator, LocalEvaluator):
+            raise HarnessError("taking turns needs both on this machine, so drop --scheduler.")
+        with terminal.progress("both") as on_progress:
+            return compare_entries(evaluator, problem, (pair[0], pair[1]), options, (), on_progress)
+    except HarnessError as error:
+        terminal.warn(f"The two were not compared: {error}")
+        return None
+
+
+def _report_profile(results: Sequence[Result], folder: Path, as_json: bool) -> None:
+    *earlier, name = (slug(Path(result.submission).stem) for result in results)
+    # Entries in different folders are often all called submission.py.
+    path = folder / f"{name}{f'-{earlier.count(name) + 1}' if name in earlier else ''}.trace.json"
+    write_chrome_trace(results[-1], path)
+    if not as_json:
+        show_profile(results[-1])
+    terminal.say(f"Wrote {path}, a Chrome trace.", console=terminal.err if as_json else terminal.out)

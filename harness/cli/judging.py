@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
+from harness.batch.backends import Backend
 from harness.cli import terminal
 from harness.cli.result_view import show_result
-from harness.evaluator.local import LocalEvaluator, unjudged
+from harness.evaluator.local import unjudged
+from harness.model.codec import encode
 from harness.model.errors import HarnessError, ProblemError, UnsupportedError
 from harness.model.options import Options
 from harness.model.problem import Problem
@@ -16,16 +18,14 @@ from harness.model.result import Result, Verdict
 from harness.model.submission import Submission
 
 
-def judge_one(
-    evaluator: LocalEvaluator, problem: Problem, submission: Submission, options: Options
-) -> Result:
+def judge_one(evaluator: Backend, problem: Problem, submission: Submission, options: Options) -> Result:
     with terminal.progress(Path(submission.path).name) as on_progress:
         return evaluator.evaluate(problem, submission, options, on_progress)
 
 
-def report(result: Result, as_json: bool) -> None:
+def report(result: Result, as_json: bool, **further_keys: object) -> None:
     if as_json:
-        click.echo(result.to_json())
+        terminal.print_json(encode(result) | further_keys)
     else:
         show_result(result)
 

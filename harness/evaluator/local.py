@@ -74,7 +74,7 @@ class LocalEvaluator:
         words += ["--strict-configs"] * options.strict_configs + ["--no-static-checks"] * (
             not options.static_checks
         )
-        return shlex.join(words)
+        return shlex.join([*words, *job.problem.variant.flags()])
 
     def close(self) -> None:
         self.judges.close()

@@ -1,6 +1,7 @@
 """Timing one entry on one benchmark case. The caller holds the GPU's lock and keeps the trace running."""
 
 import collections
+import dataclasses
 import statistics
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from harness.judge.examiner import CallRecord, Examiner
 from harness.judge.timing_audit import Sample, audit_clocks
 from harness.judge.trace_audit import Window
 from harness.model.problem import Case
-from harness.model.result import KernelTime, Timing
+from harness.model.result import KernelTime, Profile, Timing
 from harness.model.statistics import median_interval
 from harness.model.text import printable
 from harness.runtime.timer_protocol import GATE_CAP_US
@@ -65,12 +66,18 @@ class CaseTiming:
         gated = self._gated and 2 * sum(_gate_expired(records[call]) for call in self._calls) < len(samples)
         spin_sample = _sample(spin, windows[self._spin_call])
         audit_clocks(samples, spin_sample, spin.spin_us or 0.0, gated=gated, label=self._case.label)
-        return _timing(
+        timed_windows = [windows[call] for call in self._calls]
+        timing = _timing(
             [sample.event_us for sample in samples],
             [sample.span_us for sample in samples],
-            _kernel_times([windows[call] for call in self._calls]),
+            _kernel_times(timed_windows),
             includes_host_time=not gated,
         )
+        if self._examiner.contestant.job.options.mode != "profile":
+            return timing
+        typical = sorted(timed_windows, key=lambda window: window.span_us)[len(timed_windows) // 2]
+        launches = (dataclasses.replace(launch, name=printable(launch.name)[:200]) for launch in typical.work)
+        return dataclasses.replace(timing, profile=Profile(tuple(launches)))
 
 
 def _gate_expired(record: CallRecord) -> bool:
@@ -106,8 +113,8 @@ def _timing(
 def _kernel_times(windows: Sequence[Window]) -> tuple[KernelTime, ...]:
     durations = collections.defaultdict(list)
     for window in windows:
-        for name, time_us in window.work:
-            durations[name].append(time_us)
+        for launch in window.work:
+            durations[launch.name].append(launch.time_us)
     longest = sorted(durations, key=lambda name: -sum(durations[name]))[:_MOST_KERNELS]
     return tuple(
         KernelTime(printable(name)[:200], len(times) / len(windows), round(sum(times) / len(windows), 3))

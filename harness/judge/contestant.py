@@ -46,7 +46,7 @@ def libraries_to_preload(job: Job, on_gpu: bool) -> tuple[str, ...]:
 
 class Contestant:
     def __init__(self, context: Context, job: Job, module: str = WORKER_MODULE) -> None:
-        self._context, self._job = context, job
+        self._context, self.job = context, job
         self.timeout_s = job.options.timeout_s or job.problem.limits.timeout_s
         self._memory_gb = job.options.memory_gb or job.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class Contestant:
                 f"The worker {ending.describe()} before it was ready.\n{ending.log[-2000:]}"
             ) from None
         self.protections_off, self.keeper_pid = ready.protections_off, ready.keeper_pid
-        if self._job.options.require_sandbox and ready.protections_off:
+        if self.job.options.require_sandbox and ready.protections_off:
             raise UnsupportedError(
                 f"The entry was not run: this machine cannot protect {', '.join(ready.protections_off)}. "
                 "Allow unprivileged user namespaces, or drop --require-sandbox."
@@ -101,9 +101,9 @@ class Contestant:
         )
 
     def load(self, setup: ModelSetup) -> None:
-        problem = self._job.problem
+        problem = self.job.problem
         files = {name: problem.files[name] for name in problem.visible_files}
-        request = Load(self._job.submission.source, problem.name, files, self._job.options.strict_configs)
+        request = Load(self.job.submission.source, problem.name, files, self.job.options.strict_configs)
         self.ask(request, Done, "on import", pickle.dumps(setup))
 
     def ask(

@@ -36,9 +36,9 @@ class Evidence:
         self._triton_kernels.update(trace.triton_kernels)
         self._warnings.update(dict.fromkeys(trace.warnings[:_MOST_WARNINGS]))
         for window in windows:
-            for name, time_us in window.work:
-                if name != SPIN:
-                    self._kernel_us[name] += time_us
+            for launch in window.work:
+                if launch.name != SPIN:
+                    self._kernel_us[launch.name] += launch.time_us
 
     def refuse_banned(self, trace: Trace) -> None:
         own_kernels = set(trace.triton_kernels)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from harness.judge.rejection import violation
 from harness.model.messages import Activity, Trace
+from harness.model.result import Launch
 from harness.model.text import printable
 from harness.runtime.timer_protocol import EVICT, FENCE, GATE
 
@@ -17,8 +18,7 @@ _REMEDY = "Make a side stream wait for the current one before it starts, and joi
 class Window:
     """The entry's GPU work in one call."""
 
-    work: tuple[tuple[str, float], ...]
-    """Each kernel's name and microseconds."""
+    work: tuple[Launch, ...]
     span_us: float
     uses_side_stream: bool
 
@@ -86,11 +86,17 @@ def _spend_allowance(
 
 
 def _window(work: list[Activity], names: Sequence[str], main_stream: int) -> Window:
-    span_ns = max(activity.end_ns for activity in work) - work[0].start_ns if work else 0
-    return Window(
-        tuple(
-            (names[activity.name_index], (activity.end_ns - activity.start_ns) / 1000) for activity in work
-        ),
-        span_ns / 1000,
-        any(activity.stream != main_stream for activity in work),
+    if not work:
+        return Window((), 0.0, uses_side_stream=False)
+    origin_ns = work[0].start_ns
+    launches = tuple(
+        Launch(
+            names[it.name_index],
+            it.stream,
+            (it.start_ns - origin_ns) / 1000,
+            (it.end_ns - it.start_ns) / 1000,
+        )
+        for it in work
     )
+    span_ns = max(activity.end_ns for activity in work) - origin_ns
+    return Window(launches, span_ns / 1000, any(activity.stream != main_stream for activity in work))

@@ -19,10 +19,13 @@ from harness.runtime.tracer import Tracer
 
 T = TypeVar("T")
 
-_MOST_SAMPLES, _FEWEST_SAMPLES = 100, 3
+_MOST_SAMPLES, _FEWEST_SAMPLES = 40, 3
 _BUDGET_S = 0.1
 # Entries of one command share the figures, but a card's speed drifts over a long batch.
 _KEPT_S = 120.0
+_LARGE_COPY_BYTES = 1 << 30
+# Up to here arithmetic cannot bind on any device, so the matrix product need not be timed.
+_FEW_FLOPS_PER_BYTE = 1
 _MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
 
 
@@ -58,6 +61,13 @@ def time_copy(context: Context, size_bytes: int) -> Measured:
     target = torch.empty_like(source)
     copies = (lambda: target.copy_(source), lambda: torch.mul(source, 1.0, out=target))
     return min((time_callable(context, copy) for copy in copies), key=lambda measured: measured.event_us)
+
+
+def copy_gb_per_s(context: Context) -> float:
+    """Bytes read plus bytes written, at a size far beyond L2."""
+    return _recent(
+        context, "copy", lambda: 2 * _LARGE_COPY_BYTES / time_copy(context, _LARGE_COPY_BYTES).event_us / 1e3
+    )
 
 
 def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
@@ -98,7 +108,9 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
 
 def _floor(context: Context, work: Work) -> Measured:
     copy = time_copy(context, work.bytes_moved // 2)
-    arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype) if work.flops else 0.0
+    if work.flops <= _FEW_FLOPS_PER_BYTE * work.bytes_moved:
+        return copy
+    arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype)
     return Measured(arithmetic_us, arithmetic_us) if arithmetic_us > copy.event_us else copy
 
 

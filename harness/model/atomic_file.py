@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 from harness.model.errors import HarnessError
@@ -16,6 +17,8 @@ def write_atomically(path: Path, contents: str | bytes) -> None:
                 file.write(contents.encode() if isinstance(contents, str) else contents)
                 file.flush()
                 os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, partial)
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)

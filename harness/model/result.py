@@ -60,6 +60,23 @@ class KernelTime:
 
 
 @dataclass(frozen=True)
+class Launch:
+    name: str
+    stream: int
+    start_us: float
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """In profile mode: the median call, and the ceilings to hold it against."""
+
+    launches: tuple[Launch, ...]
+    copy_gb_per_s: float | None = None
+    matmul_tflops: float | None = None
+
+
+@dataclass(frozen=True)
 class Timing:
     samples_us: tuple[float, ...]
     median_us: float
@@ -73,6 +90,7 @@ class Timing:
     flops: int | None = None
     includes_host_time: bool = False
     kernels: tuple[KernelTime, ...] = ()
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True)

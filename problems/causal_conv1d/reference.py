@@ -9,3 +9,7 @@ def reference(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torc
 
 def bytes_moved(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> int:
     return 2 * x.nbytes + weight.nbytes + bias.nbytes
+
+
+def flops(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> int:
+    return 2 * x.numel() * weight.shape[1]

@@ -5,10 +5,8 @@ import torch
 from harness.judge.compare import dtype_name
 from harness.judge.context import Context
 from harness.judge.environment import observe_environment
-from harness.judge.yardsticks import matmul_flops_per_us, time_copy
+from harness.judge.yardsticks import copy_gb_per_s, matmul_flops_per_us
 from harness.model.tasks import DeviceSurvey, Progress, SurveyRequest
-
-_COPY_BYTES = 1 << 30
 
 
 def run(context: Context, request: SurveyRequest) -> DeviceSurvey:
@@ -18,7 +16,7 @@ def run(context: Context, request: SurveyRequest) -> DeviceSurvey:
         return DeviceSurvey(environment)
     context.report(Progress("measuring the ceilings"))
     with context.lock.exclusive():
-        copy_gb_per_s = 2 * _COPY_BYTES / time_copy(context, _COPY_BYTES).event_us / 1e3
+        bandwidth = copy_gb_per_s(context)
         dtypes = (torch.bfloat16, torch.float32)
         tflops = {dtype_name(dtype): matmul_flops_per_us(context, dtype) / 1e6 for dtype in dtypes}
-    return DeviceSurvey(environment, copy_gb_per_s, tflops)
+    return DeviceSurvey(environment, bandwidth, tflops)

@@ -1,0 +1,98 @@
+"""A profile, for a person and for a trace viewer."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from harness.cli import terminal
+from harness.model.atomic_file import write_atomically
+from harness.model.result import Result, Timing
+
+_BAR_CELLS = 20
+# A kernel much shorter than the floor cannot have done the problem's work, so it has no rate to show.
+_LEAST_SHARE_OF_FLOOR = 0.5
+_GAP_BETWEEN_SHAPES_US = 10.0
+
+
+def show_profile(result: Result) -> None:
+    for case in result.cases:
+        if case.timing and case.timing.profile:
+            terminal.out.print(_kernel_table(case.label, case.timing))
+            terminal.say(f"  {_verdict(case.timing)}\n")
+
+
+def _kernel_table(label: str, timing: Timing) -> Table:
+    columns = ("kernel", ">launches", ">us", "share", ">GB/s (of ceiling)", ">TFLOP/s (of ceiling)")
+    table = terminal.table(*columns, title=label)
+    busy_us = sum(kernel.time_us for kernel in timing.kernels)
+    for kernel in timing.kernels:
+        share = kernel.time_us / busy_us if busy_us else 0.0
+        bar = f"{'█' * round(share * _BAR_CELLS):<{_BAR_CELLS}} {share:4.0%}"
+        figures = (f"{kernel.launches:g}", terminal.microseconds(kernel.time_us), bar)
+        table.add_row(terminal.text(short_name(kernel.name)), *figures, *_rates(timing, kernel.time_us))
+    launches = f"{sum(kernel.launches for kernel in timing.kernels):g}"
+    span = terminal.microseconds(timing.kernel_us)
+    table.add_row("whole call", launches, span, "", *_rates(timing, timing.kernel_us or 0.0), style="bold")
+    return table
+
+
+def _rates(timing: Timing, time_us: float) -> tuple[str, str]:
+    """The problem's necessary bytes and FLOPs over this time."""
+    assert timing.profile
+    if time_us <= _LEAST_SHARE_OF_FLOOR * (timing.floor_kernel_us or 0.0):
+        return "-", "-"
+
+    def against(amount: int | None, unit: float, ceiling: float | None, digits: int) -> str:
+        rate = (amount or 0) / time_us / unit
+        return f"{rate:,.{digits}f} ({rate / ceiling:.0%})" if amount and ceiling else "-"
+
+    return (
+        against(timing.bytes_moved, 1e3, timing.profile.copy_gb_per_s, 0),
+        against(timing.flops, 1e6, timing.profile.matmul_tflops, 1),
+    )
+
+
+def _verdict(timing: Timing) -> str:
+    profile = timing.profile
+    if not (profile and profile.copy_gb_per_s and timing.floor_us):
+        return "The problem declares no bytes or FLOPs, so there is no ceiling to compare with."
+    memory_us = (timing.bytes_moved or 0) / profile.copy_gb_per_s / 1e3
+    arithmetic_us = (timing.flops or 0) / profile.matmul_tflops / 1e6 if profile.matmul_tflops else 0.0
+    ceilings = f"{memory_us:.2f} us at {profile.copy_gb_per_s:,.0f} GB/s"
+    if profile.matmul_tflops:
+        ceilings += f", {arithmetic_us:.2f} us at {profile.matmul_tflops:,.0f} TFLOP/s"
+    binds = "Arithmetic" if arithmetic_us > memory_us else "Memory"
+    over_floor = terminal.ratio(timing.median_us, timing.floor_us)
+    return f"{binds} binds ({ceilings}). The call takes {over_floor} the floor."
+
+
+def short_name(name: str) -> str:
+    """A C++ kernel's name without its template arguments, but with the functor that says what it does."""
+    plain = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)::", ""))[0].strip()
+    functor = re.search(r"\w*Functor\w*|\w+_kernel_cuda", name)
+    return f"{plain} [{functor[0]}]" if functor and functor[0] not in plain else plain or name
+
+
+def write_chrome_trace(result: Result, path: Path) -> None:
+    """Each shape is a process and each stream a thread. Open it in ui.perfetto.dev or chrome://tracing."""
+    events: list[dict[str, Any]] = []
+    origin_us = 0.0
+    for number, case in enumerate(result.cases, 1):
+        if not (case.timing and case.timing.profile):
+            continue
+        events.append({"ph": "M", "pid": number, "name": "process_name", "args": {"name": case.label}})
+        for launch in case.timing.profile.launches:
+            place = {
+                "pid": number,
+                "tid": launch.stream,
+                "ts": origin_us + launch.start_us,
+                "dur": launch.time_us,
+            }
+            events.append(
+                {"ph": "X", "name": short_name(launch.name), "args": {"kernel": launch.name}, **place}
+            )
+        origin_us += case.timing.median_us + _GAP_BETWEEN_SHAPES_US
+    write_atomically(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))

@@ -1,0 +1,57 @@
+"""Time two entries in turns, call by call, through the usual loop."""
+
+import contextlib
+import time
+
+from harness.judge.case_timing import CaseTiming, Effort
+from harness.judge.context import Context
+from harness.judge.evaluation import Evaluation
+from harness.model.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
+from harness.model.problem import Case
+from harness.model.tasks import Progress
+
+_EFFORT = Effort(most_samples=60, budget_s=1.5, fewest_samples=7)
+
+
+def run(context: Context, request: ComparisonRequest) -> Comparison:
+    benchmarks = request.first.problem.cases_of("benchmark")
+    cases = [case for case in benchmarks if not request.labels or case.label in request.labels]
+    with contextlib.ExitStack() as stack:
+        pair = [
+            stack.enter_context(contextlib.closing(Evaluation(context, job)))
+            for job in (request.first, request.second)
+        ]
+        for evaluation in pair:
+            evaluation.load()
+            with evaluation.surveillance.watching(), context.lock.shared():
+                for case in cases:
+                    evaluation.examiner.call(case)
+        with context.lock.exclusive(), pair[0].surveillance.watching(), pair[1].surveillance.watching():
+            timings = []
+            for done, case in enumerate(cases):
+                context.report(Progress(f"comparing {case.label}", done, len(cases)))
+                timings.append(_take_turns(pair, case))
+        shapes = []
+        for case, both in zip(cases, timings, strict=True):
+            first, second = (
+                it.finish(side.surveillance.windows) for it, side in zip(both, pair, strict=True)
+            )
+            shapes.append(
+                paired_ratio(case.label, first.samples_us, second.samples_us, on_gpu=context.on_gpu)
+            )
+    return Comparison(
+        request.first.submission.path, request.second.submission.path, tuple(shapes), overall_ratio(shapes)
+    )
+
+
+def _take_turns(pair: list[Evaluation], case: Case) -> list[CaseTiming]:
+    timings = [CaseTiming(evaluation.examiner, case) for evaluation in pair]
+    for timing in timings:
+        timing.warm_up()
+    rounds, started = 0, time.monotonic()
+    while _EFFORT.wants_more(rounds, started):
+        # Neither always goes first.
+        for timing in timings[:: -1 if rounds % 2 else 1]:
+            timing.take_sample()
+        rounds += 1
+    return timings

@@ -1,0 +1,1 @@
+"""Tuning a Helion entry: its table of configs, and the search from shape to shape."""
