@@ -32,6 +32,8 @@ TOO_MUCH = {
     "attributes": ("x" + ".a" * (limits.SOURCE_DEPTH + 1), "too-complex"),
     "finally": (nested_finally(19), "too-complex"),
     "keywords": ("f(" + "".join(f"a{n}=1," for n in range(10_000)) + ")", "too-complex"),
+    "patterns": ("match x:\n case [" + "".join(f"a{n}," for n in range(5000)) + "]: pass", "too-complex"),
+    "collisions": ("x, " + "".join(f"{n * (2**61 - 1)}," for n in range(10_000)), "too-complex"),
     "fields": ("f'" + "{a}" * 300_000 + "'", "too-complex"),
     "digits": ("x = " + "9" * 100_000, "syntax"),
 }

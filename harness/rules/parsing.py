@@ -4,6 +4,7 @@ import ast
 import re
 import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -27,7 +28,7 @@ _SCOPES = (
     ast.DictComp,
     ast.GeneratorExp,
 )
-_KEYWORD_PAIRS_A_NODE = 200
+_PAIRS_A_NODE = 200
 _SCOPES_A_NODE = 8
 
 
@@ -79,24 +80,18 @@ def _limit_formatted_fields(source: str) -> None:
 
 
 def _limit_tree(tree: ast.Module) -> None:
-    """Nodes are weighed by what they cost to compile.
-
-    A `finally` block is copied for each way out of its `try`, keywords are compared in pairs, and a name
-    is sought in every scope around it.
-    """
-    size = 0
+    size, cost = 0.0, _CompileCost()
     pending: list[tuple[ast.AST, int, int, int]] = [(tree, 0, 0, 1)]
     while pending:
         node, depth, scopes, copies = pending.pop()
         if depth > limits.SOURCE_DEPTH:
             raise _too_deep(getattr(node, "lineno", None))
         scopes += isinstance(node, _SCOPES)
-        size += copies * (1 + scopes // _SCOPES_A_NODE)
+        size += copies * (1 + scopes // _SCOPES_A_NODE + cost.pairs_added_by(node) / _PAIRS_A_NODE)
         final: set[ast.AST] = set()
         ways_out = 1
-        if isinstance(node, ast.Call | ast.ClassDef):
-            size += copies * len(node.keywords) ** 2 // _KEYWORD_PAIRS_A_NODE
-        elif isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
+        # The compiler copies a `finally` block for each way out of its `try`.
+        if isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
             final = set(node.finalbody)
             inside = [each for part in (*node.body, *node.handlers, *node.orelse) for each in ast.walk(part)]
             ways_out = 2 + sum(isinstance(each, _EXITS) for each in inside)
@@ -108,3 +103,27 @@ def _limit_tree(tree: ast.Module) -> None:
             (child, depth + 1, scopes, copies * ways_out if child in final else copies)
             for child in children(node)
         ]
+
+
+class _CompileCost:
+    """Where Python's compiler takes quadratic time, nodes are charged by the pair."""
+
+    def __init__(self) -> None:
+        self._scopes = self._names = self._patterns = 0
+        self._integers_by_hash: defaultdict[int, set[int]] = defaultdict(set)
+
+    def pairs_added_by(self, node: ast.AST) -> int:
+        if isinstance(node, ast.Constant):
+            if isinstance(node.value, int) and node.value != hash(node.value):
+                (colliding := self._integers_by_hash[hash(node.value)]).add(node.value)
+                return 2 * len(colliding)
+        elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
+            self._names += 1
+            return self._scopes
+        elif isinstance(node, _SCOPES):
+            self._scopes += 1
+            return self._names + self._scopes
+        elif isinstance(node, ast.MatchAs):
+            self._patterns += 1
+            return 20 * self._patterns
+        return len(node.keywords) ** 2 if isinstance(node, ast.Call | ast.ClassDef) else 0

@@ -9,7 +9,9 @@ from harness.rules.program import Program, shown
 from harness.rules.values import MODULE, within
 
 _PROTECTED = ("torch", "time", "timeit", "datetime", "triton.testing", "harness", "__main__", "reference")
-_SETTING = re.compile(r"torch\.backends\.|triton\.knobs\.|sys\.(path|argv)|os\.environ|.*\._?config\.")
+_SETTING = re.compile(
+    r"(torch\.backends|torch\.utils\.deterministic|triton\.knobs|.*\._?config)\.|sys\.(path|argv)|os\.environ"
+)
 # Entries patch these to work round a compiler's faults. No time or answer passes through them.
 _TOOLCHAIN = ("torch.utils.cpp_extension", "torch._inductor", "torch._dynamo", "torch.version", "torch.hub")
 _WATCHED = ("triton", "helion", "builtins", "numpy", "task", "utils", "sys.modules")
@@ -28,7 +30,7 @@ def check(program: Program) -> Iterator[Finding]:
         if (
             within(target, *_PROTECTED)
             and not within(target, *_TOOLCHAIN)
-            and not _fills_a_gap(program, node)
+            and not _looks_harmless(program, node)
         ):
             yield program.error("patching", node, message, _REMEDY)
         elif within(target, *_PROTECTED, *_WATCHED):
@@ -57,9 +59,12 @@ def _replacements(program: Program) -> Iterator[tuple[ast.AST, str]]:
             yield call, target
 
 
-def _fills_a_gap(program: Program, node: ast.AST) -> bool:
-    """As in `if not hasattr(torch, "new_name"): torch.new_name = ...`, for an older release."""
-    match program.scopes.parent.get(program.scopes.parent[node]):
-        case ast.If(test=ast.UnaryOp(ast.Not(), ast.Call(function)), orelse=[]):
+def _looks_harmless(program: Program, node: ast.AST) -> bool:
+    """A flag that is set, or a name that is added under `if not hasattr(...)` for an older release."""
+    statement = program.scopes.parent[node]
+    match statement, program.scopes.parent.get(statement):
+        case ast.Assign(value=ast.Constant(bool() | int() | float() | str())), _:
+            return True
+        case _, ast.If(test=ast.UnaryOp(ast.Not(), ast.Call(function)), orelse=[]):
             return program.values.name(function) == "builtins.hasattr"
     return False
