@@ -1,0 +1,128 @@
+"""Judge every stored entry, time each problem's peers on the same GPU, and print one Markdown table."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from benchmarks.kernels_table import Judged, Section, markdown
+from benchmarks.peers_runner import PeerRunner, PeerTimes
+from harness.board.store import Store
+from harness.cli import terminal
+from harness.cli.options import device_option, root_option
+from harness.evaluator.local import LocalEvaluator
+from harness.formats.catalog import find_problem, problem_paths
+from harness.model.errors import HarnessError, UsageError
+from harness.model.options import Options
+from harness.model.problem import Problem
+from harness.model.submission import Submission
+from harness.runtime.devices import Device, resolve_device
+
+# Threads let compilations overlap, and the GPU's lock keeps timings apart. A CPU has no such lock.
+_THREADS_ON_GPU = 16
+_DETAIL_CHARACTERS = 1500
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    submission: Submission
+    author: str | None = None
+    """None for an outside entry, which is a peer and is never recorded."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    problem: Problem
+    entries: Sequence[Entry]
+
+
+def plan(store: Store, names: Sequence[str], outside: Sequence[str]) -> list[Contest]:
+    """Reads every file first, so that a slip costs no GPU time."""
+    chosen = names or [name for name in problem_paths(store.root) if store.entries(name)]
+    problems = {it.name: it for it in (find_problem(name, store.root) for name in chosen)}
+    if not problems:
+        raise UsageError(f"There are no entries under '{store.root / 'submissions'}'.")
+    entries = {
+        name: [Entry(it.name, Submission.read(it.path), it.author) for it in store.entries(name)]
+        for name in problems
+    }
+    for text in outside:
+        name, _, file = text.partition("=")
+        if name not in entries or not file:
+            raise UsageError(f"--peer takes PROBLEM=FILE, not '{text}'. PROBLEM is {' or '.join(entries)}.")
+        entries[name].append(Entry(Path(file).stem, Submission.read(file)))
+    return [Contest(problem, entries[name]) for name, problem in problems.items()]
+
+
+def judge(evaluator: LocalEvaluator, problem: Problem, entry: Entry, records: Store | None) -> Judged:
+    result = evaluator.evaluate(problem, entry.submission, Options(mode="leaderboard"))
+    title = f"{problem.name} {entry.name}"
+    terminal.say(f"{title}: {result.verdict} after {result.duration_s:.0f} s", console=terminal.err)
+    if not result.accepted:
+        terminal.warn(f"{title}: {result.message}\n{result.detail[-_DETAIL_CHARACTERS:]}".rstrip())
+    for finding in result.findings:
+        terminal.warn(f"{title}: {finding.message}")
+    if records and entry.author and result.score_us is not None:
+        try:
+            records.save_record(result, entry.author, entry.name, entry.submission)
+        except (HarnessError, OSError) as error:
+            terminal.warn(f"{title} was not recorded: {error}")
+    name = entry.name if entry.author in (None, "maintainers") else f"{entry.author}/{entry.name}"
+    return Judged(name, result, is_peer=entry.author is None)
+
+
+def time_peers(runner: PeerRunner, problem: Problem) -> list[PeerTimes]:
+    peers = runner.time_peers(problem)
+    for peer in peers:
+        if peer.failure:
+            terminal.warn(f"{problem.name} {peer.name}: {peer.failure[-_DETAIL_CHARACTERS:]}")
+    return peers
+
+
+def measure(contests: Sequence[Contest], device: Device, store: Store, *, record: bool) -> list[Section]:
+    with contextlib.ExitStack() as stack:
+        threads = ThreadPoolExecutor(_THREADS_ON_GPU if device.is_gpu else 1)
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        runner = stack.enter_context(contextlib.closing(PeerRunner(device)))
+        pending = []
+        for contest in contests:
+            # One for each problem, so that loading Helion for an entry does not hold up all the rest.
+            evaluator = stack.enter_context(LocalEvaluator(device, store.root))
+            entries = [
+                threads.submit(judge, evaluator, contest.problem, entry, store if record else None)
+                for entry in contest.entries
+            ]
+            pending.append(
+                (contest.problem.name, entries, threads.submit(time_peers, runner, contest.problem))
+            )
+        return [
+            Section(name, [it.result() for it in entries], peers.result()) for name, entries, peers in pending
+        ]
+
+
+@click.command(help=__doc__ + " PROBLEMS narrows the run. The exit status is 1 if any row failed.")
+@click.argument("problems", nargs=-1)
+@click.option("--peer", "outside", multiple=True, metavar="PROBLEM=FILE", help="Compare with this entry too.")
+@click.option("--record", is_flag=True, help="Save each stored entry's result on the leaderboard.")
+@device_option
+@root_option
+def main(problems: tuple[str, ...], outside: tuple[str, ...], record: bool, device: str, root: Path) -> None:
+    started, store = time.monotonic(), Store(root)
+    try:
+        sections = measure(plan(store, problems, outside), resolve_device(device), store, record=record)
+    except HarnessError as error:
+        terminal.complain(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 3)
+    click.echo(markdown(sections))
+    terminal.say(f"Measured in {time.monotonic() - started:.0f} s.", console=terminal.err)
+    sys.exit(0 if all(section.complete for section in sections) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Timing peers in processes that start as judges do, so that no record counts them as strangers."""
+
+import os
+from dataclasses import dataclass
+
+from benchmarks.running import REPO
+from harness.model.errors import HarnessError
+from harness.model.problem import Problem
+from harness.process.channel import ChannelClosed
+from harness.process.requests import SpawnRequest
+from harness.process.spawner import ForkServer, new_directory
+from harness.runtime.cache import cache_root, cache_settings
+from harness.runtime.devices import Device
+
+# Most of it is spent waiting while entries are timed.
+_TIMEOUT_S = 600.0
+
+
+@dataclass(frozen=True)
+class PeerTimes:
+    name: str
+    spans_us: tuple[float, ...] = ()
+    """One for each benchmark shape."""
+    as_speedup: bool = False
+    """Entries are to be told as so many times faster, rather than as a share of its time."""
+    failure: str | None = None
+
+
+class PeerRunner:
+    """Safe to call from several threads."""
+
+    def __init__(self, device: Device) -> None:
+        inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        path = os.pathsep.join([str(REPO), *map(os.path.abspath, inherited)])
+        self._server = ForkServer(device.settings() | {"PYTHONPATH": path})
+
+    def time_peers(self, problem: Problem) -> list[PeerTimes]:
+        """A failure is a row like any other."""
+        caches = cache_settings(cache_root() / "peers")
+        request = SpawnRequest("benchmarks.peers_process", new_directory(), environment=caches)
+        try:
+            child = self._server.spawn(request, may_spawn=True)
+        except HarnessError as error:
+            return [PeerTimes("peers", failure=str(error))]
+        found: list[PeerTimes] = []
+        try:
+            child.channel.send(problem, timeout_s=_TIMEOUT_S)
+            while True:
+                found.append(child.channel.receive(PeerTimes, timeout_s=_TIMEOUT_S))
+        except (ChannelClosed, TimeoutError):
+            ending = child.stop(grace_s=10.0)
+        if ending.status or ending.cause != "ended":
+            found.append(PeerTimes("peers", failure=f"Their process {ending.describe()}.\n{ending.log}"))
+        return found
+
+    def close(self) -> None:
+        self._server.close()
