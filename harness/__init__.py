@@ -1,1 +1,37 @@
 """A judge and leaderboard for GPU kernels. Only the names in `__all__` are a stable API."""
+
+import importlib
+
+# Every process of the harness runs this file, so it loads nothing until a name is asked for.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from harness.api import Evaluator, evaluate
+    from harness.model.errors import HarnessError, ProblemError, UnsupportedError, UsageError
+    from harness.model.result import Result, Verdict
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'harness' has no attribute '{name}'")
+        return getattr(importlib.import_module(_HOMES.get(name, "harness.model.errors")), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+__all__ = [
+    "Evaluator",
+    "HarnessError",
+    "ProblemError",
+    "Result",
+    "UnsupportedError",
+    "UsageError",
+    "Verdict",
+    "evaluate",
+]
+_HOMES = {
+    "Evaluator": "harness.api",
+    "evaluate": "harness.api",
+    "Result": "harness.model.result",
+    "Verdict": "harness.model.result",
+}

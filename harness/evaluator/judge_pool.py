@@ -62,7 +62,20 @@ class JudgePool:
                 if reusable and not self._closed:
                     self._idle.append((problem, judge))
                 else:
-                    judge.abandon()
+                    _dismiss(judge)
+
+    @property
+    def idle_count(self) -> int:
+        return len(self._idle)
+
+    def retire_idle(self) -> None:
+        """Ends the judges that have no task. When it returns, their memory is free."""
+        with self._lock:
+            retired, self._idle = self._idle, []
+        for _, judge in retired:
+            judge.ask_to_stop()
+        for _, judge in retired:
+            judge.stop()
 
     def close(self) -> None:
         """Ends every process. Tasks under way in other threads fail with a HarnessError."""
@@ -71,7 +84,7 @@ class JudgePool:
             for judge in self._busy:
                 judge.ask_to_stop()
             for _, judge in self._idle:
-                judge.abandon()
+                _dismiss(judge)
             self._idle = []
             server, self._server = self._server, None
         if server:
@@ -83,7 +96,7 @@ class JudgePool:
                 raise HarnessError("This evaluator has been closed.")
             if self._server is None or not self._server.alive:
                 for _, stranded in self._idle:
-                    stranded.abandon()
+                    _dismiss(stranded)
                 self._idle, self._server = [], ForkServer(self._settings)
             judge = self._take_idle(problem) or self._server.spawn(
                 SpawnRequest("harness.judge.main", new_directory()), may_spawn=True
@@ -98,8 +111,14 @@ class JudgePool:
                 return judge
         # Each holds a CUDA context, so a new judge takes the place of the one unused for longest.
         with contextlib.suppress(IndexError):
-            self._idle.pop(0)[1].abandon()
+            _dismiss(self._idle.pop(0)[1])
         return None
+
+
+def _dismiss(judge: Child) -> None:
+    # Closing the lifeline is not enough: a process that the user forked, such as a data loader, holds a copy.
+    judge.ask_to_stop()
+    judge.abandon()
 
 
 def _error_for(ending: Exit) -> HarnessError:

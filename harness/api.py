@@ -1,0 +1,145 @@
+"""The Python API (docs/batches.md). Later releases may add to it, but not change it."""
+
+import numbers
+import os
+import weakref
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from harness.evaluator.failure import failure_result
+from harness.evaluator.shared_device import SharedDevice
+from harness.formats.catalog import find_problem
+from harness.model.codec import DecodeError, decode
+from harness.model.errors import ProblemError, UnsupportedError, UsageError
+from harness.model.options import Options
+from harness.model.problem import Variant
+from harness.model.result import Result
+from harness.model.submission import Submission
+from harness.model.text import did_you_mean
+from harness.runtime.devices import resolve_device
+
+_StrPath = str | os.PathLike[str]
+_MODES = ("test", "benchmark", "leaderboard")
+
+
+class _Keywords(TypedDict, total=False):
+    """Each means what the option of `kh eval` with that name means, and has the same default."""
+
+    mode: Literal["test", "benchmark", "leaderboard"]
+    seed: int | None
+    timeout_s: float | None
+    memory_gb: float | None
+    strict_configs: bool
+    static_checks: bool
+    require_sandbox: bool
+    precision: Literal["fp32", "fp16", "bf16"] | None
+    tf32: bool | None
+    baseline: Literal["eager", "compile"]
+
+
+class Evaluator:
+    """Judges entries on one device, and keeps its processes warm between them.
+
+    Any number of threads may share one. Its processes end at `close`, at the end of a `with` block,
+    when it is garbage-collected, and when the interpreter exits.
+    """
+
+    def __init__(self, *, device: str = "auto", root: _StrPath = ".") -> None:
+        """`device` is auto, cpu, cuda or cuda:N. Problems are looked up by name in `root`/problems."""
+        self._root = Path(root).absolute()
+        self._device = SharedDevice(resolve_device(str(device)), self._root)
+        self._owner_pid = os.getpid()
+        self._finalizer = weakref.finalize(self, _close, self._device, self._owner_pid)
+
+    def evaluate(
+        self,
+        problem: _StrPath,
+        submission: _StrPath | None = None,
+        *,
+        source: str | None = None,
+        **options: Unpack[_Keywords],
+    ) -> Result:
+        """Judge the file at the path `submission`, or else the text `source`.
+
+        `problem` is a name or a path. The options are mode, seed, timeout_s, memory_gb, strict_configs,
+        static_checks, require_sandbox, precision, tf32 and baseline. Whatever the entry holds or does,
+        the answer is a Result. A mistake in the call, such as an unknown problem, raises UsageError.
+        """
+        if os.getpid() != self._owner_pid:
+            raise UsageError("This Evaluator was made before a fork. Make one in each process.")
+        if not self._finalizer.alive:
+            raise UsageError("This Evaluator has been closed.")
+        settings, variant = _read_options(dict(options))
+        entry = _read_entry(submission, source)
+        try:
+            found = find_problem(os.fspath(problem), self._root, variant)
+        except (ProblemError, UnsupportedError) as error:
+            return failure_result(error, os.fspath(problem), entry, settings)
+        return self._device.evaluate(found, entry, settings)
+
+    def close(self) -> None:
+        """End its processes. A call under way in another thread gives `harness_error`."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def evaluate(
+    problem: _StrPath,
+    submission: _StrPath | None = None,
+    *,
+    source: str | None = None,
+    device: str = "auto",
+    root: _StrPath = ".",
+    **options: Unpack[_Keywords],
+) -> Result:
+    """`Evaluator.evaluate`, once. Each call starts torch afresh, so keep an Evaluator for a loop."""
+    with Evaluator(device=device, root=root) as evaluator:
+        return evaluator.evaluate(problem, submission, source=source, **options)
+
+
+def _close(device: SharedDevice, owner_pid: int) -> None:
+    # A forked child that exits must leave its parent's judges alone.
+    if os.getpid() == owner_pid:
+        device.close()
+
+
+def _read_entry(submission: _StrPath | None, source: str | None) -> Submission:
+    """Text is never taken for a path: a model's answer could name any file."""
+    if submission is None and source is not None:
+        if not isinstance(source, str):
+            raise UsageError(f"source must be a str, not {type(source).__name__}.")
+        return Submission.from_text(source)
+    if submission is None or source is not None:
+        raise UsageError("Give either the path of an entry, or its text as source=.")
+    if "\n" in (path := os.fsdecode(submission)) and not os.path.exists(path):
+        raise UsageError("The second argument is the path of an entry. Pass its text as source=.")
+    return Submission.read(path)
+
+
+def _read_options(given: dict[str, Any]) -> tuple[Options, Variant]:
+    known = _Keywords.__annotations__
+    for name in given.keys() - known.keys():
+        raise UsageError(f"There is no option '{name}'.{did_you_mean(name, known)}")
+    if given.get("mode", "benchmark") not in _MODES:
+        raise UsageError(f"Bad option mode: expected one of {', '.join(_MODES)}.")
+    plain = {name: _plain(value) for name, value in given.items()}
+    try:
+        options, variant = decode(Options, plain), decode(Variant, plain)
+    except DecodeError as error:
+        raise UsageError(f"Bad option {error}.") from None
+    for name in ("timeout_s", "memory_gb"):
+        if (limit := getattr(options, name)) is not None and not 0 < limit <= 1e6:
+            raise UsageError(f"Bad option {name}: expected a number above 0, and at most a million.")
+    return options, variant
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers as Python's."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return value
+    return int(value) if isinstance(value, numbers.Integral) else float(value)

@@ -1,0 +1,75 @@
+"""Connecting to a Dask scheduler, and finding out at once whether its cluster can judge."""
+
+import logging
+import re
+import warnings
+from typing import Any
+
+from distributed import Client
+from distributed.versions import VersionMismatchWarning
+
+from harness.batch import cluster_worker
+from harness.model.errors import HarnessError, UsageError
+
+RESOURCE = "GPU"
+CONNECT_TIMEOUT_S = 10.0
+# Given no host, or inproc://, Dask looks for this machine's address by opening a socket to a public one.
+_ADDRESS = re.compile(r"(?:(tcp|tls)://)?(\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?/?", re.ASCII)
+
+
+def full_address(address: str) -> str:
+    parts = _ADDRESS.fullmatch(address.strip())
+    if not parts or not 0 < (port := int(parts[3] or 8786)) < 1 << 16:
+        raise UsageError(f"'{address}' is not a scheduler's address. Use tcp://HOST:PORT or tls://HOST:PORT.")
+    return f"{parts[1] or 'tcp'}://{parts[2]}:{port}"
+
+
+def connect(address: str) -> Client:
+    # Each failure is reported once, by us. Of the versions that Dask compares, only its own matters here.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", category=VersionMismatchWarning)
+    try:
+        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except Exception as error:
+        tls = ", and that the TLS files are set" if address.startswith("tls") else ""
+        raise HarnessError(
+            f"Cannot reach a Dask scheduler at {address}: {describe(error.__cause__ or error)}. "
+            f"Check that it is running there{tls}."
+        ) from None
+
+
+def slots_by_worker(client: Client) -> dict[str, int]:
+    """How many jobs each worker that has the resource takes at once."""
+    # Client.scheduler_info lists only five workers in some releases, and the way to ask for all differs.
+    workers = client.sync(client.scheduler.identity, callback_timeout=CONNECT_TIMEOUT_S)["workers"]  # type: ignore[union-attr]
+    slots = {address: int(worker["resources"].get(RESOURCE, 0)) for address, worker in workers.items()}
+    return {address: count for address, count in slots.items() if count}
+
+
+def check_machines(client: Client, workers: list[str], device: str) -> None:
+    try:
+        on_scheduler = client.run_on_scheduler(cluster_worker.release)
+    except Exception as error:
+        on_scheduler = error
+    check_release("The scheduler", on_scheduler)
+    # A worker that has just gone is no reason to stop.
+    for address, answer in client.run(cluster_worker.release, workers=workers, on_error="return").items():
+        if not isinstance(answer, OSError):
+            check_release(f"The worker {address}", answer)
+    answers = client.run(cluster_worker.check_device, device, workers=workers, on_error="return")
+    for address, answer in answers.items():
+        if isinstance(answer, HarnessError):
+            raise type(answer)(f"On the worker {address}: {answer}")
+
+
+def check_release(machine: str, theirs: Any) -> None:
+    if theirs != (ours := cluster_worker.release()):
+        has = f"cannot load kernel-harness ({describe(theirs)})" if isinstance(theirs, Exception) else None
+        raise HarnessError(
+            f"{machine} {has or f'runs {theirs}'}, but this machine runs {ours}. "
+            "Install the same versions everywhere."
+        )
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".: ")

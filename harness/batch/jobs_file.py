@@ -1,0 +1,94 @@
+"""A JSON Lines file of jobs, read as people really save it."""
+
+import codecs
+import io
+import json
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.batch.job import Job, JobId, is_id
+from harness.model.errors import UsageError
+from harness.model.text import did_you_mean
+
+_KEYS = ("id", "problem", "submission")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class JobsFile:
+    """Works from a copy on disk: the jobs may come from a pipe, be edited meanwhile, or be millions."""
+
+    problems_without_entry = 0
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = _copy_of(path)
+        weakref.finalize(self, self._text.close)
+        self._skipped: set[int] = set()
+        self.complaints: list[str] = []
+        first_seen: dict[JobId, int] = {}
+        for number, line in self._lines():
+            try:
+                job = _parse(line)
+                if (first := first_seen.setdefault(job.id, number)) != number:
+                    raise ValueError(f"the id {job.id!r} is already used on line {first}")
+            except ValueError as error:
+                self._skipped.add(number)
+                self.complaints.append(f"{path}, line {number}: {error}.")
+        if not first_seen:
+            first_complaint = f" {self.complaints[0]}" if self.complaints else ""
+            raise UsageError(
+                f"'{path}' holds no job. Each line must be one object, such as "
+                f'{{"id": "a", "problem": "causal_conv1d", "submission": "a.py"}}.{first_complaint}'
+            )
+
+    def __iter__(self) -> Iterator[Job]:
+        return (_parse(line) for number, line in self._lines() if number not in self._skipped)
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        self._text.seek(0)
+        for number, line in enumerate(self._text, start=1):
+            # Files that were joined have a byte-order mark in the middle too.
+            if stripped := line.lstrip("\ufeff").strip():
+                yield number, stripped
+
+
+def _copy_of(path: Path) -> io.TextIOWrapper:
+    try:
+        with open(path, "rb") as original:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the JobsFile)
+            shutil.copyfileobj(original, copy)
+    except OSError as error:
+        raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
+    copy.seek(0)
+    if copy.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return io.TextIOWrapper(copy, "utf-16", "replace")
+    return io.TextIOWrapper(copy, "utf-8", "surrogateescape")
+
+
+def _parse(line: str) -> Job:
+    if _UNDECODED.search(line):
+        raise ValueError("it is not UTF-8")
+    try:
+        fields = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        ) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    for key in _KEYS:
+        if key not in fields:
+            misspelt = [other for other in fields if other not in _KEYS and did_you_mean(other, [key])]
+            raise ValueError(f"it has no '{key}'" + (f", only {misspelt[0]!r}" if misspelt else ""))
+    if not is_id(fields["id"]):
+        raise ValueError("'id' must be a string or a whole number")
+    for key in _KEYS[1:]:
+        if not isinstance(fields[key], str) or not fields[key]:
+            raise ValueError(f"'{key}' must be a string that is not empty")
+    return Job(*(fields[key] for key in _KEYS))

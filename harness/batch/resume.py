@@ -1,0 +1,82 @@
+"""Picking a batch up from its results file."""
+
+import contextlib
+from dataclasses import dataclass
+
+from harness.batch.job import Job, JobId, JobList, Loader
+from harness.batch.results_file import ResultsFile
+from harness.batch.summary import Tally
+from harness.model.errors import HarnessError, UsageError
+from harness.model.options import Options
+from harness.model.result import Result, Verdict
+
+
+@dataclass(frozen=True)
+class Resumption:
+    pending: set[JobId]
+    outdated: list[JobId]
+    """Jobs whose entry or problem has changed since their result, which is kept all the same."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Judged:
+    problem: str
+    baseline: str | None
+    problem_sha256: str
+    source_sha256: str
+
+
+def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options, tally: Tally) -> Resumption:
+    """Adds the results that stand to the tally, and leaves the file ready for the others."""
+    pending = {job.id for job in jobs}
+    judged: dict[JobId, _Judged] = {}
+    dropped_lines = set()
+    for number, job_id, result in results.read():
+        if job_id not in pending:
+            continue
+        if _is_provisional(result):
+            dropped_lines.add(number)
+            continue
+        _require_same(results, job_id, f"with --mode {result.mode}", f"with --mode {options.mode}")
+        pending.remove(job_id)
+        baseline = result.environment.settings.get("baseline")
+        judged[job_id] = _Judged(result.problem, baseline, result.problem_sha256, result.source_sha256)
+        tally.add(result)
+    outdated = [
+        job.id for job in jobs if job.id in judged and _has_changed(job, judged[job.id], loader, results)
+    ]
+    results.mend(dropped_lines)
+    return Resumption(pending, outdated)
+
+
+def _is_provisional(result: Result) -> bool:
+    """The harness failed, or the problem could not even be read: the entry has not been judged yet."""
+    return result.verdict is Verdict.HARNESS_ERROR or (
+        result.verdict.exit_status == 3 and not result.problem_sha256
+    )
+
+
+def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile) -> bool:
+    # Files that have been cleared away since are no cause for alarm.
+    try:
+        problem = loader.problem(job.problem)
+    except HarnessError:
+        return False
+    # The name holds the precision too.
+    _require_same(results, job.id, f"on {judged.problem}", f"on {problem.name}")
+    if judged.baseline:
+        now = f"with --baseline {problem.variant.baseline}"
+        _require_same(results, job.id, f"with --baseline {judged.baseline}", now)
+    with contextlib.suppress(HarnessError):
+        if loader.submission(job.submission).sha256 != judged.source_sha256:
+            return True
+    return problem.sha256 != judged.problem_sha256
+
+
+def _require_same(results: ResultsFile, job_id: JobId, then: str, now: str) -> None:
+    """Otherwise one summary would mix two experiments."""
+    if then != now:
+        raise UsageError(
+            f"In '{results.path}', job {job_id!r} was judged {then}, and this batch would judge it {now}. "
+            "Resume with the same jobs and options, or give another --out."
+        )

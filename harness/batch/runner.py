@@ -1,0 +1,68 @@
+"""Keeping a pool busy. Jobs are read only as they are started, so a batch of any length costs the same."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from harness.batch.backends import Pool
+from harness.batch.job import Job, Loader
+from harness.evaluator.failure import failure_result
+from harness.model.options import Options
+from harness.model.problem import Problem
+from harness.model.result import Result
+
+_WIND_DOWN_S = 3.0
+
+
+def run_jobs(
+    jobs: Iterable[Job],
+    loader: Loader,
+    options: Options,
+    pool: Pool,
+    at_once: int | None,
+    record: Callable[[Job, Result], None],
+) -> None:
+    """Closes the pool. Only the calling thread records, so a job that an interruption cuts short is not."""
+    finished: queue.SimpleQueue[tuple[Job, Result | Exception]] = queue.SimpleQueue()
+    running: dict[Job, threading.Thread] = {}
+
+    def work(job: Job) -> None:
+        try:
+            finished.put((job, _evaluate(job, loader, options, pool)))
+        except Exception as error:
+            finished.put((job, error))
+
+    waiting = iter(jobs)
+    try:
+        while True:
+            while len(running) < (at_once or pool.capacity()) and (job := next(waiting, None)):
+                thread = threading.Thread(target=work, args=(job,), daemon=True)
+                thread.start()
+                running[job] = thread
+            if not running:
+                return
+            try:
+                # It wakes to use workers that have joined, and for a signal that another thread received.
+                job, outcome = finished.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            del running[job]
+            if isinstance(outcome, Exception):
+                raise outcome
+            record(job, outcome)
+    finally:
+        pool.close()
+        deadline = time.monotonic() + _WIND_DOWN_S
+        for thread in running.values():
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _evaluate(job: Job, loader: Loader, options: Options, pool: Pool) -> Result:
+    problem: Problem | None = None
+    try:
+        problem = loader.problem(job.problem)
+        submission = loader.submission(job.submission)
+    except Exception as error:
+        return failure_result(error, problem or job.problem, job.submission, options)
+    return pool.evaluate(problem, submission, options)

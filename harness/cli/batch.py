@@ -1,0 +1,133 @@
+"""kh batch"""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import click
+
+from harness.batch.backends import open_pool
+from harness.batch.job import Job, JobId, JobList, Loader
+from harness.batch.jobs_file import JobsFile
+from harness.batch.results_file import ResultsFile
+from harness.batch.resume import resume
+from harness.batch.run_directory import SETTINGS_FILE, RunDirectory
+from harness.batch.runner import run_jobs
+from harness.batch.summary import Tally
+from harness.cli import batch_view, terminal
+from harness.cli.cluster_options import scheduler_option
+from harness.cli.options import json_option, judging_options, root_option, variant_options
+from harness.model.errors import UsageError
+from harness.model.options import Mode, Options
+from harness.model.problem import Variant
+from harness.model.result import Result
+
+
+@click.command("batch")
+@click.argument("source", metavar="JOBS", type=click.Path(readable=False, path_type=Path))
+@click.option(
+    "--out",
+    required=True,
+    metavar="RESULTS.jsonl",
+    type=click.Path(readable=False, path_type=Path),
+    help="Gets one line a job. If it exists, the batch is resumed.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["test", "benchmark", "leaderboard"]),
+    default="benchmark",
+    show_default=True,
+    help="As in `kh eval`.",
+)
+@click.option("--device", default="auto", show_default=True, help="auto or cuda (every GPU), cuda:N, or cpu.")
+@click.option(
+    "--jobs",
+    "-j",
+    "at_once",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="How many jobs run at once.  [default: one a core, up to 8 a device]",
+)
+@click.option(
+    "--problems",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The KernelBench clone, for a run directory that lies outside it.",
+)
+@scheduler_option
+@judging_options
+@variant_options
+@root_option
+@json_option
+def command(
+    source: Path,
+    out: Path,
+    mode: Mode,
+    device: str,
+    at_once: int | None,
+    problems: Path | None,
+    scheduler: str | None,
+    options: Options,
+    variant: Variant,
+    root: Path,
+    as_json: bool,
+) -> int:
+    """Judge many entries. Run it again to resume.
+
+    JOBS is a KernelBench run directory, or a file with one {"id", "problem", "submission"} a line.
+    """
+    options = dataclasses.replace(options, mode=mode)
+    jobs = _read_jobs(source, out, problems, root)
+    loader = Loader(source if source.is_dir() else source.parent, root, _variant_for(jobs, variant))
+    tally = Tally()
+    with ResultsFile(out) as results:
+        resumption = resume(jobs, results, loader, options, tally)
+        resumed = tally.verdicts.total()
+        _warn_of_outdated(resumption.outdated, out)
+        if resumption.pending:
+            pool = open_pool(device, root, scheduler)
+            with batch_view.progress(tally, resumed + len(resumption.pending), out) as show:
+
+                def record(job: Job, result: Result) -> None:
+                    results.append(job.id, result)
+                    tally.add(result)
+                    show(job, result)
+
+                pending = (job for job in jobs if job.id in resumption.pending)
+                run_jobs(pending, loader, options, pool, at_once, record)
+    summary = tally.summary(resumed, tuple(jobs.complaints), jobs.problems_without_entry)
+    if as_json:
+        terminal.print_json(summary)
+    else:
+        batch_view.show_summary(summary, out)
+    return summary.exit_status
+
+
+def _read_jobs(source: Path, out: Path, problems: Path | None, root: Path) -> JobList:
+    jobs: JobList
+    if os.path.isdir(source):
+        jobs = RunDirectory(source, problems, root)
+    elif problems:
+        raise UsageError("--problems is for a run directory. In a jobs file, each job names its problem.")
+    else:
+        jobs = JobsFile(source)
+        if os.path.exists(out) and out.samefile(source):
+            raise UsageError(f"'{out}' is the jobs file itself. Give another --out.")
+    for complaint in jobs.complaints:
+        terminal.warn(f"{complaint} It is skipped.")
+    return jobs
+
+
+def _variant_for(jobs: JobList, variant: Variant) -> Variant:
+    if variant.precision or not isinstance(jobs, RunDirectory) or not (precision := jobs.half_precision()):
+        return variant
+    terminal.say(f"Judging in {precision}, as the run's {SETTINGS_FILE} says.", console=terminal.err)
+    return dataclasses.replace(variant, precision=precision)
+
+
+def _warn_of_outdated(ids: list[JobId], out: Path) -> None:
+    if ids:
+        named = ", ".join(map(repr, ids[:5])) + (f" and {len(ids) - 5:,} more" if ids[5:] else "")
+        terminal.warn(
+            f"The entry or the problem has changed since these jobs were judged: {named}. Their results "
+            f"are kept. To judge them again, delete their lines from {out}, or give another --out."
+        )

@@ -1,0 +1,89 @@
+"""A batch's progress and summary, for a person."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich import progress as bars
+
+from harness.batch.job import Job
+from harness.batch.summary import Summary, Tally
+from harness.cli import terminal
+from harness.cli.terminal import say
+from harness.model.result import Result, Verdict
+
+_LOG_PERIOD_S = 10.0
+_MOST_WARNINGS = 20
+
+
+@contextlib.contextmanager
+def progress(tally: Tally, total: int, out: Path) -> Iterator[Callable[[Job, Result], None]]:
+    """A bar on a terminal; elsewhere, a line on stderr now and then."""
+    bar = bars.Progress(
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.description}"),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        console=terminal.err,
+        transient=True,
+        speed_estimate_period=600,
+    )
+    task = bar.add_task("", total=total, completed=tally.verdicts.total())
+    logged_at, warnings = -_LOG_PERIOD_S, 0
+
+    def refresh() -> None:
+        nonlocal logged_at
+        done, accepted = tally.verdicts.total(), f"{tally.verdicts[Verdict.ACCEPTED]:,} accepted"
+        bar.update(task, completed=done, description=accepted)
+        if not terminal.err.is_terminal and (time.monotonic() - logged_at >= _LOG_PERIOD_S or done == total):
+            say(f"{done}/{total} jobs, {accepted}", console=terminal.err)
+            logged_at = time.monotonic()
+
+    def show(job: Job, result: Result) -> None:
+        nonlocal warnings
+        # What is not the entry's fault is often a mistake in the batch, and worth stopping it for.
+        if result.verdict.exit_status == 3 and (warnings := warnings + 1) <= _MOST_WARNINGS:
+            terminal.warn(f"job {job.id!r}: {result.verdict}: {result.message}")
+        refresh()
+
+    refresh()
+    try:
+        with bar if terminal.err.is_terminal else contextlib.nullcontext():
+            yield show
+    finally:
+        if (done := tally.verdicts.total()) < total:
+            say(f"{done} of {total} results are in {out}. The same command resumes.", console=terminal.err)
+
+
+def show_summary(summary: Summary, out: Path) -> None:
+    resumed = f", {summary.resumed:,} of them from an earlier run" if summary.resumed else ""
+    say(f"{_count(summary.jobs, 'result')} in {out}{resumed}.", style="bold")
+    if summary.skipped:
+        say(f"{len(summary.skipped):,} skipped. The first: {summary.skipped[0]}", style="yellow")
+    verdicts = terminal.table("verdict", ">jobs", ">share")
+    for verdict, count in summary.verdicts.items():
+        verdicts.add_row(verdict, f"{count:,}", _percent(count / summary.jobs))
+    terminal.out.print(verdicts)
+
+    absent = f", {summary.problems_without_entry:,} with no entry" if summary.problems_without_entry else ""
+    say(f"Correct, with a speed-up above p, over {_count(summary.problems, 'problem')}{absent}:")
+    shares = terminal.table("p", *(f">{p}" for p in summary.fast_p))
+    shares.add_row("fast_p", *map(_percent, summary.fast_p.values()))
+    if summary.jobs > summary.problems - summary.problems_without_entry:
+        shares.add_row("best of each problem's jobs", *map(_percent, summary.best_fast_p.values()))
+    terminal.out.print(shares)
+
+    if (speedup := summary.geometric_mean_speedup) is not None:
+        say(f"Geometric-mean speed-up: {speedup:.2f}x, over {_count(summary.timed, 'timed result')}.")
+    if untimed := summary.verdicts.get(Verdict.ACCEPTED, 0) - summary.timed:
+        say(f"Accepted but not timed, so counted only at p = 0: {untimed:,}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
