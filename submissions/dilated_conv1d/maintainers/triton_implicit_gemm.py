@@ -40,7 +40,7 @@ class Tiling(NamedTuple):
 TILINGS = {
     # 256 tiles: two nearly full rounds on 132 SMs.
     (3, 256, 256): Tiling(128, 256, 0, 64, 8, 4, 1, 2, False),
-    # 128 tiles of 192 channels are one round. Tiles of 128 channels would leave the second half empty.
+    # 128 tiles of 192 channels are one round. Tiles of 128 channels would need a second, half empty.
     (3, 768, 384): Tiling(128, 128, 64, 64, 8, 5, 0, 1, False),
     # 256 tiles again, with too few channels to fill the instruction's long side.
     (9, 128, 128): Tiling(256, 128, 0, 64, 8, 4, 1, 2, True),
@@ -50,10 +50,10 @@ TILINGS = {
 UNTUNED = Tiling(128, 128, 0, 64, 4, 3, 0)  # small enough that two programs share an SM
 
 # The general kernels take every size at run time, so each compiles once for a dtype. With these blocks
-# and no pipelining, none spills registers, even in float64.
+# and no pipelining, float64 needs about 150 registers; left to itself, ptxas would spill to reach 128.
 BLOCK = tl.constexpr(64)
 BLOCK_DEPTH = tl.constexpr(16)
-GENERAL_OPTIONS = {"num_warps": 8, "num_stages": 1}
+GENERAL_OPTIONS = {"num_warps": 8, "num_stages": 1, "maxnreg": 168}
 # The weights' gradient sums over every position. Long sums are split until there are programs for two
 # rounds, which also bounds the workspace.
 GRADIENT_PROGRAMS = 256
@@ -164,30 +164,14 @@ def conv_deep(
     # Neighbouring programs share rows of x. Each keeps its columns, and so fetches its bias once, early.
     first, column = tl.program_id(0) // across, tl.program_id(0) % across * (wide + narrow)
     biases = load_bias(bias, column, wide, c_out), load_bias(bias, column + wide, narrow or 1, c_out)
-    weights, outs = (wide_weight, narrow_weight), (wide_out, narrow_out)
+    operands = x, (wide_weight, narrow_weight), biases, (wide_out, narrow_out)
     if persistent:
         for tile in tl.range(first, tiles, tl.num_programs(0) // across, flatten=True):
             sequence, row = tile // tiles_per_sequence, tile % tiles_per_sequence * rows
-            deep_tile(
-                x,
-                weights,
-                biases,
-                outs,
-                sequence,
-                row,
-                column,
-                left,
-                dilation,
-                taps,
-                c_in,
-                narrow,
-                transposed,
-            )
+            deep_tile(*operands, sequence, row, column, left, dilation, taps, c_in, narrow, transposed)
     else:  # Outside a loop, the output can reuse the operands' shared memory.
         sequence, row = first // tiles_per_sequence, first % tiles_per_sequence * rows
-        deep_tile(
-            x, weights, biases, outs, sequence, row, column, left, dilation, taps, c_in, narrow, transposed
-        )
+        deep_tile(*operands, sequence, row, column, left, dilation, taps, c_in, narrow, transposed)
 
 
 @triton.jit
@@ -202,8 +186,8 @@ def load_weight_and_bias(
 ) -> tl.tensor:
     """Columns of the weights as a matrix, with the bias as its next row and zeros below."""
     lanes, columns = tl.arange(0, depth)[:, None], column + tl.arange(0, count)[None, :]
-    matrix = tl.load(weight + lanes * c_out + columns, mask=(lanes < window) & (columns < c_out), other=0.0)
-    return tl.where(lanes == window, load_bias(bias, column, count, c_out), matrix)
+    row_starts = tl.where(lanes < window, weight + lanes * c_out, bias)
+    return tl.load(row_starts + columns, mask=(lanes <= window) & (columns < c_out), other=0.0)
 
 
 @triton.jit(do_not_specialize=["tiles", "tiles_per_sequence", "length", "left"])
@@ -241,9 +225,8 @@ def conv_shallow(
         # A one in the first spare lane makes the product add the bias, which then needs no registers.
         inputs = tl.where(lanes == window, 1.0, inputs).to(inputs.dtype)
         if narrow:
-            store_tile(
-                narrow_out, sequence, row, column + wide, tl.dot(inputs, narrow_weight).to(inputs.dtype)
-            )
+            narrow_tile = tl.dot(inputs, narrow_weight).to(inputs.dtype)
+            store_tile(narrow_out, sequence, row, column + wide, narrow_tile)
         store_tile(wide_out, sequence, row, column, tl.dot(inputs, wide_weight).to(inputs.dtype))
 
 
