@@ -1,6 +1,7 @@
 """kh list"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,35 +9,54 @@ from harness.board.store import Store
 from harness.cli import terminal
 from harness.cli.options import json_option, root_option
 from harness.formats import catalog
-from harness.model.errors import HarnessError
+from harness.formats.needs import why_unsupported
+from harness.model.errors import HarnessError, UsageError
+from harness.model.problem import Problem
+from harness.runtime.devices import resolve_device
 
 
 @click.command("list")
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True, path_type=Path))
 @root_option
 @json_option
-def command(root: Path, as_json: bool) -> None:
-    """List the problems."""
+def command(folder: Path | None, root: Path, as_json: bool) -> None:
+    """List the problems, or those under DIR, such as a clone of GPU MODE's or KernelBench's."""
+    if folder is None:
+        paths = [*catalog.problem_paths(root).values(), *catalog.outside_paths(root)]
+    elif not (paths := list(catalog.paths_under(folder))):
+        raise UsageError(f"'{folder}' holds no problem: no problem.toml, task.yml or KernelBench file.")
     rows, broken = [], []
-    for name, path in catalog.problem_paths(root).items():
+    for path in paths:
         try:
-            problem = catalog.describe(path)
+            rows.append(_row(catalog.describe(path), path, root))
         except HarnessError as error:
-            broken.append({"name": name, "error": str(error)})
+            broken.append({"name": path.name, "error": str(error)})
             terminal.warn(str(error))
-            continue
-        rows.append(
-            {
-                "name": name,
-                "title": problem.title,
-                "tests": len(problem.cases_of("test")),
-                "benchmarks": len(problem.cases_of("benchmark")),
-                "entries": len(Store(root).entries(name)),
-            }
-        )
     if as_json:
         terminal.print_json({"problems": rows, "broken": broken})
         return
-    table = terminal.table("problem", "title", ">tests", ">benchmarks", ">entries")
+    # Under DIR, the path is what one types to name a problem.
+    keys = ("path", "name") if folder else ("name", "title")
+    headings = ("path", "problem") if folder else ("problem", "title")
+    table = terminal.table(*headings, ">tests", ">benchmarks", ">entries")
     for row in rows:
-        table.add_row(*map(terminal.text, row.values()))
+        table.add_row(*(terminal.text(row[key]) for key in (*keys, "tests", "benchmarks", "entries")))
     terminal.out.print(table)
+    unsupported = [row for row in rows if row["unsupported"]]
+    for row in unsupported:
+        terminal.say(terminal.text("unsupported: ", "yellow"), f"{row['name']} {row['unsupported']}.")
+    if folder:
+        terminal.say(f"{len(rows)} problem(s), {len(unsupported)} of them unsupported on this machine.")
+
+
+def _row(problem: Problem, path: Path, root: Path) -> dict[str, Any]:
+    return {
+        "name": problem.name,
+        "title": problem.title,
+        "format": problem.format,
+        "path": str(path),
+        "tests": len(problem.cases_of("test")),
+        "benchmarks": len(problem.cases_of("benchmark")),
+        "entries": len(Store(root).entries(problem.name)),
+        "unsupported": why_unsupported(problem, resolve_device("auto")),
+    }

@@ -6,20 +6,24 @@ import click
 from rich.markdown import Markdown
 
 from harness.cli import terminal
-from harness.cli.options import json_option, root_option
+from harness.cli.options import json_option, root_option, variant_options
 from harness.formats.catalog import find_problem
+from harness.formats.needs import why_unsupported
 from harness.model.codec import encode
-from harness.model.problem import Problem
+from harness.model.problem import Problem, Variant
 from harness.model.text import printable
+from harness.runtime.devices import resolve_device
 
 
 @click.command("show")
 @click.argument("problem_name", metavar="PROBLEM")
+@variant_options
 @root_option
 @json_option
-def command(problem_name: str, root: Path, as_json: bool) -> None:
+def command(problem_name: str, variant: Variant, root: Path, as_json: bool) -> None:
     """Show a problem's statement, shapes and rules."""
-    problem = find_problem(problem_name, root)
+    problem = find_problem(problem_name, root, variant)
+    unsupported = why_unsupported(problem, resolve_device("auto"))
     if as_json:
         shown = (
             "name",
@@ -33,7 +37,9 @@ def command(problem_name: str, root: Path, as_json: bool) -> None:
             "rules",
             "limits",
         )
-        terminal.print_json({key: encode(getattr(problem, key)) for key in shown})
+        terminal.print_json(
+            {key: encode(getattr(problem, key)) for key in shown} | {"unsupported": unsupported}
+        )
         return
     terminal.out.print(
         Markdown(printable(problem.statement or f"# {problem.title}"), hyperlinks=False), width=100
@@ -48,12 +54,15 @@ def command(problem_name: str, root: Path, as_json: bool) -> None:
     terminal.out.print(table)
     for heading, value in _facts(problem).items():
         terminal.say(terminal.text(f"{heading}: ", "bold"), value)
+    if unsupported:
+        terminal.say(terminal.text("Unsupported here: ", "bold"), f"it {unsupported}.")
 
 
 def _facts(problem: Problem) -> dict[str, str]:
     tolerances = problem.check.tolerances.items()
     facts = {
         "Tolerance": "; ".join(f"{dtype}: {value}".removeprefix("default: ") for dtype, value in tolerances),
+        "Checker": "the problem's check_implementation" if problem.format == "gpumode" else "",
         "Gradients": ", ".join(problem.check.gradients),
         "Languages": ", ".join(problem.rules.languages),
         "Banned": ", ".join(problem.rules.banned),

@@ -1,6 +1,7 @@
 """A problem with its code loaded: all that the judge needs from any format."""
 
 import abc
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ from typing import Any
 
 import torch
 
+from harness.formats.needs import why_unsupported
+from harness.model.errors import UnsupportedError
 from harness.model.messages import ModelSetup
 from harness.model.problem import Case, Problem
-from harness.runtime.torch_internals import tree_map
+from harness.runtime.devices import Device
+from harness.runtime.torch_internals import compiled_for_each_shape, tree_map
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,12 @@ class Binding(abc.ABC):
     """The problem's files lie in the working directory, first on sys.path. A judge binds one problem."""
 
     has_own_checker = False
+    has_rough_reference = False
+    """The reference runs at the entry's precision, and `accurate_reference` settles close calls."""
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
         self.problem, self.device = problem, device
+        self._baseline_function = functools.cache(self._make_baseline_function)
 
     @abc.abstractmethod
     def generate(self, case: Case, seed: int) -> Any:
@@ -45,7 +52,31 @@ class Binding(abc.ABC):
 
     def baseline(self, data: Any) -> Callable[[], Any]:
         """The call whose time an entry's speed-up is measured against."""
-        return lambda: self.reference(data)
+        return functools.partial(self._baseline_function(), data)
+
+    def plain_reference(self) -> Callable[[Any], Any]:
+        """Without any bookkeeping of the judge's, for timing."""
+        return self.reference
+
+    def _make_baseline_function(self) -> Callable[[Any], Any]:
+        function = self.plain_reference()
+        return compiled_for_each_shape(function) if self.problem.variant.baseline == "compile" else function
+
+    def accurate_reference(self, data: Any) -> Any:
+        """With `has_rough_reference`, right after `reference`: the same, as accurately as memory allows."""
+        raise NotImplementedError
+
+    def for_entry(self) -> "Binding":
+        """A binding whose reference is in the state of a newly built entry, and follows that entry alone."""
+        return self
+
+    def note_right_answer(self) -> None:
+        """The latest run of the reference matched a call of the entry, so its state now counts."""
+        return None
+
+    def random_seed(self) -> int | None:
+        """For the random numbers that the entry's next call draws. The worker is told it."""
+        return None
 
     def widened(self, data: Any) -> Any:
         if not self.problem.check.widen:
@@ -64,7 +95,7 @@ class Binding(abc.ABC):
 
     def settings(self) -> dict[str, Any]:
         """Choices that shaped the verdict or the times, for the record."""
-        return {}
+        return {"baseline": self.problem.variant.baseline}
 
     def model_setup(self) -> ModelSetup:
         return ModelSetup()
@@ -76,6 +107,8 @@ def is_floating(value: Any) -> bool:
 
 def bind(problem: Problem, device: torch.device) -> Binding:
     """Format `x` is bound by `bind(problem, device)` in the module `x_binding`."""
+    if reason := why_unsupported(problem, Device.of_this_process()):
+        raise UnsupportedError(f"The problem {reason}.")
     for name, text in problem.files.items():
         Path(name).write_text(text, encoding="utf-8")
     importlib.invalidate_caches()

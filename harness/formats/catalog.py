@@ -1,17 +1,21 @@
 """Finding a problem: by path, then in the workspace, then among the bundled ones."""
 
+import contextlib
 import dataclasses
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness.formats import native
-from harness.model.errors import UsageError
+from harness.formats import gpumode, kernelbench, native
+from harness.model.errors import ProblemError, UsageError
 from harness.model.problem import AS_WRITTEN, Problem, Variant
 from harness.model.text import did_you_mean
 
 # Each module has recognises(path) and describe(path).
-FORMATS = (native,)
+FORMATS = (native, gpumode, kernelbench)
 _PACKAGE = Path(__file__).resolve().parent.parent
+_SEARCH_DEPTH = 5
 
 
 def bundled_folder() -> Path:
@@ -20,12 +24,29 @@ def bundled_folder() -> Path:
 
 
 def problem_paths(root: Path) -> dict[str, Path]:
-    """By name. A workspace's problem hides a bundled one of the same name."""
+    """Those in our own format, by name. A workspace's problem hides a bundled one of the same name."""
     found: dict[str, Path] = {}
     for folder in (bundled_folder(), root / "problems"):
         if folder.is_dir():
-            found |= {path.name: path for path in folder.iterdir() if _recognised(path)}
+            found |= {path.name: path for path in folder.iterdir() if native.recognises(path)}
     return dict(sorted(found.items()))
+
+
+def paths_under(path: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
+    """Every problem in a tree, in any format."""
+    if _recognised(path):
+        yield path
+    elif depth and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
+        # The rest of a KernelBench clone holds the examples for its prompts, which look like problems.
+        is_clone = os.path.isdir(path / "KernelBench" / "level1") and os.path.isdir(path / "src")
+        for child in [path / "KernelBench"] if is_clone else sorted(path.iterdir(), key=_natural_order):
+            if not child.name.startswith("."):
+                yield from paths_under(child, depth - 1)
+
+
+def outside_paths(root: Path) -> Iterator[Path]:
+    """The GPU MODE and KernelBench problems that lie, or are linked, in the workspace."""
+    return (path for path in paths_under(root / "problems") if not native.recognises(path))
 
 
 def describe(path: Path) -> Problem:
@@ -33,25 +54,66 @@ def describe(path: Path) -> Problem:
         if problem_format.recognises(path):
             problem: Problem = problem_format.describe(path)
             return problem
-    raise UsageError(f"'{path}' is not a problem: it has no {native.SETTINGS_FILE}.")
+    if path.is_dir():
+        raise UsageError(
+            f"'{path}' is not a problem: it has no {native.SETTINGS_FILE} or {gpumode.SETTINGS_FILE}."
+        )
+    raise UsageError(
+        f"'{path}' is not a problem: a KernelBench one is a .py file with a class Model. "
+        "Name the problem first, then the entry."
+    )
 
 
 def find_problem(name_or_path: str | Path, root: Path, variant: Variant = AS_WRITTEN) -> Problem:
-    return dataclasses.replace(_find(name_or_path, root), variant=variant)
+    name = str(name_or_path)
+    if not os.path.exists(name):
+        name, variant = kernelbench.split_name(name, variant)
+    problem = _find(name, root)
+    if problem.format == "kernelbench":
+        return kernelbench.posed(problem, variant)
+    if flags := dataclasses.replace(variant, baseline="eager").flags():
+        raise UsageError(
+            f"{' '.join(flags)} applies only to a KernelBench problem, and {problem.name} sets its own "
+            "precision. Leave it out."
+        )
+    return dataclasses.replace(problem, variant=variant)
 
 
-def _find(name_or_path: str | Path, root: Path) -> Problem:
-    path, name = Path(name_or_path), str(name_or_path)
+def _find(name: str, root: Path) -> Problem:
+    path = Path(name)
     if _recognised(path):
         return describe(path)
     known = problem_paths(root)
     if name in known:
         return dataclasses.replace(describe(known[name]), origin=name)
+    outside = list(_outside_problems(root))
+    matches = [problem for problem in outside if name == problem.name]
+    matches = matches or [problem for problem in outside if name in problem.aliases[:1]]
+    if len(matches) > 1:
+        places = ", ".join(problem.origin for problem in matches)
+        raise UsageError(f"Several problems are called '{name}': {places}. Name one by its path.")
+    if matches:
+        return matches[0]
     for candidate in (path, root / "problems" / name):
         if name and os.path.exists(candidate):
             return describe(candidate)
-    raise UsageError(f"There is no problem '{name}'.{did_you_mean(name, known)} `kh list` shows them all.")
+    suggestion = did_you_mean(name, [*known, *(problem.name for problem in outside)])
+    raise UsageError(f"There is no problem '{name}'.{suggestion} `kh list` shows them all.")
+
+
+def _outside_problems(root: Path) -> Iterator[Problem]:
+    for path in outside_paths(root):
+        # One broken problem must not hide the rest. `kh list` reports it.
+        with contextlib.suppress(ProblemError):
+            yield describe(path)
 
 
 def _recognised(path: Path) -> bool:
-    return os.path.exists(path) and any(problem_format.recognises(path) for problem_format in FORMATS)
+    try:
+        return os.path.exists(path) and any(problem_format.recognises(path) for problem_format in FORMATS)
+    except PermissionError:
+        return False
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]

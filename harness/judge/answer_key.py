@@ -1,18 +1,23 @@
 """The problem's side of a call: its inputs, and whether an output is right for them."""
 
+import copy
 import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from harness.formats.binding import Binding, Work
-from harness.judge.compare import Expected, Mismatch, compare
+from harness.formats.binding import Binding, Work, is_floating
+from harness.judge.compare import Expected, Mismatch, compare, peak
 from harness.judge.context import Context
+from harness.judge.rough_reference import compare_with_rough
 from harness.model.errors import ProblemError
 from harness.model.problem import Case
 from harness.model.text import printable
 from harness.runtime.torch_internals import tree_leaves, tree_map
+
+# An output whose largest value is below this share of the reference's counts as zeros.
+_VANISHING_SHARE = 0.01
 
 
 def derive_seed(secret: int, *purpose: object) -> int:
@@ -28,6 +33,10 @@ class Outline:
     template: Any = None
     """The reference's output, with tensors on the meta device."""
     work: Work | None = None
+    peaks: tuple[float, ...] = ()
+    """With a problem's own checker: the largest value of each floating tensor in the reference's output."""
+    memory_share: float = 0.0
+    """How much of the GPU's memory the reference needs."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -43,7 +52,7 @@ class Question:
 
 class AnswerKey:
     def __init__(self, context: Context, binding: Binding) -> None:
-        self._context, self.binding = context, binding
+        self._context, self.binding = context, binding.for_entry()
         problem = binding.problem
         self.gradient_inputs = tuple(problem.inputs.index(name) for name in problem.check.gradients)
 
@@ -57,12 +66,22 @@ class AnswerKey:
         return outline
 
     def _draw_outline(self, case: Case) -> Outline:
+        on_gpu = self._context.on_gpu
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
         data = self.binding.generate(case, 0)
         if case.raises:
             self._confirm_raises(case, data)
             return Outline()
         work = self.binding.work(data)
-        return Outline(tree_map(_without_values, self.binding.reference(data)), work)
+        output = self.binding.reference(data)
+        peaks = _peaks(output) if self.binding.has_own_checker else ()
+        share = (
+            torch.cuda.max_memory_allocated() / torch.cuda.get_device_properties(0).total_memory
+            if on_gpu
+            else 0.0
+        )
+        return Outline(tree_map(_without_values, output), work, peaks, share)
 
     def _confirm_raises(self, case: Case, data: Any) -> None:
         try:
@@ -89,14 +108,60 @@ class AnswerKey:
 
     def mark(self, question: Question, output: Any) -> Mismatch | None:
         """May change `question.data`, as a reference may write to its inputs."""
-        problem = self.binding.problem
+        mismatch = self._find_mismatch(question, output)
+        if mismatch and self.binding.has_own_checker:
+            self._confirm_checker(question.case)
+        return mismatch
+
+    def accepts(self, question: Question, output: Any) -> bool:
+        """Like `mark`, where no entry stands to be blamed."""
+        return self._find_mismatch(question, output) is None
+
+    def _find_mismatch(self, question: Question, output: Any) -> Mismatch | None:
+        binding, data, problem = self.binding, question.data, self.binding.problem
+        outline = self.outline(question.case)
         with self._context.problem_code(f"answering {question.case.label}"), torch.no_grad():
-            if self.binding.has_own_checker:
-                complaint = self.binding.own_check(question.data, output)
-                return None if complaint is None else Mismatch(printable(complaint, 1000))
+            if binding.has_own_checker:
+                return self._find_zeros(data, output, outline) or self._ask_checker(data, output)
+            if binding.has_rough_reference:
+                return compare_with_rough(
+                    output, binding.reference(data), lambda: binding.accurate_reference(data), problem.check
+                )
             if question.cotangent is not None:
                 return self._mark_gradients(question, output)
             return compare(output, self.expected(question), problem.check, problem.output_axes)
+
+    def _ask_checker(self, data: Any, output: Any) -> Mismatch | None:
+        try:
+            complaint = self.binding.own_check(data, output)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            # Most checkers take the output's type and shape on trust.
+            complaint = f"the problem's checker could not read it ({type(error).__name__}: {error})"
+        return None if complaint is None else Mismatch(printable(complaint, 1000))
+
+    def _find_zeros(self, data: Any, output: Any, outline: Outline) -> Mismatch | None:
+        """A checker's atol lets zeros through wherever the true values are small."""
+        peaks = _peaks(output)
+        if not _vanishing(output, peaks, outline.peaks):
+            return None
+        if not _vanishing(output, peaks, _peaks(self.binding.reference(copy.deepcopy(data)))):
+            return None
+        return Mismatch("an output is zero, or nearly, and the reference's is not")
+
+    def _confirm_checker(self, case: Case) -> None:
+        """Before an entry is blamed, the checker must be seen to accept the reference."""
+        key = ("checker", case.label)
+        if key not in self._context.memo:
+            data = self.question(case, 0).data
+            with self._context.problem_code(f"checking its own answer to {case.label}"), torch.no_grad():
+                output = self.binding.reference(copy.deepcopy(data))
+                self._context.memo[key] = self.binding.own_check(data, output)
+        if complaint := self._context.memo[key]:
+            raise ProblemError(
+                f"The problem's checker refuses its reference on {case.label}: {printable(complaint, 500)}."
+            )
 
     def expected(self, question: Question) -> Any:
         return tree_map(_expect, self.binding.expected(question.data), self.outline(question.case).template)
@@ -126,6 +191,19 @@ class AnswerKey:
             if mismatch := compare(got, wanted, problem.check, axes, name):
                 return mismatch
         return None
+
+
+def _peaks(output: Any) -> tuple[float, ...]:
+    return tuple(peak(leaf) for leaf in tree_leaves(output) if is_floating(leaf))
+
+
+def _vanishing(output: Any, peaks: tuple[float, ...], wanted: tuple[float, ...]) -> bool:
+    """A tensor of NaNs has no peak either, but the checker has better words for it."""
+    tensors = filter(is_floating, tree_leaves(output))
+    return len(peaks) == len(wanted) and any(
+        ours < _VANISHING_SHARE * theirs and not tensor.isnan().any()
+        for tensor, ours, theirs in zip(tensors, peaks, wanted, strict=True)
+    )
 
 
 def _without_values(leaf: Any) -> Any:

@@ -21,6 +21,8 @@ class Expected:
     values: torch.Tensor
     """Possibly in a higher precision than the entry must return."""
     dtype: torch.dtype
+    tolerance: Tolerance | None = None
+    """In place of the problem's."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ def compare(
     if isinstance(expected, Expected):
         if not isinstance(got, torch.Tensor):
             return Mismatch(f"the {name} is {_kind(got)}, not a tensor")
-        return _compare_tensor(got, expected, tolerance_of(expected.dtype, check), axes, name)
+        tolerance = expected.tolerance or tolerance_of(expected.dtype, check)
+        return _compare_tensor(got, expected, tolerance, axes, name)
     if isinstance(expected, tuple | list):
         if not isinstance(got, tuple | list) or len(got) != len(expected):
             return Mismatch(f"the {name} is {_kind(got)}, not a tuple of {len(expected)}")
@@ -90,6 +93,24 @@ def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Toleran
             yield ~right
         else:
             yield right.zero_()
+
+
+def peak(tensor: torch.Tensor) -> float:
+    """The largest finite magnitude."""
+    return _largest(map(_wide, _chunks(tensor)))
+
+
+def largest_difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The largest finite one."""
+    return _largest(_wide(a) - _wide(b) for a, b in zip(_chunks(ours), _chunks(theirs), strict=True))
+
+
+def _chunks(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(tensor.reshape(-1).split(_CHUNK_ELEMENTS[tensor.device.type]))
+
+
+def _largest(chunks: Iterator[torch.Tensor]) -> float:
+    return max((part.abs().nan_to_num_(0, 0).max().item() for part in chunks if part.numel()), default=0.0)
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -67,6 +67,9 @@ class Context:
                 torch.cuda.synchronize()
         except HarnessError:
             raise
+        except torch.OutOfMemoryError as error:
+            cause = ". ".join(str(error).split(". ")[:3])
+            raise UnsupportedError(f"The GPU has too little free memory for {doing}: {cause}.") from None
         except (Exception, SystemExit) as error:
             raise ProblemError(_describe(error, doing)) from error
         finally:

@@ -1,7 +1,9 @@
 """One entry on one problem, from a new worker to a result."""
 
+import contextlib
 import dataclasses
 import secrets
+import time
 
 import torch
 
@@ -17,21 +19,24 @@ from harness.judge.rejection import Rejection, violation
 from harness.judge.scoring import accepted_message, scored, standing_warnings
 from harness.judge.surveillance import Surveillance
 from harness.judge.timing_audit import audit_against_floor
+from harness.judge.weakness import weakness_warnings
 from harness.judge.yardsticks import measure_yardsticks
 from harness.model.errors import HarnessError
+from harness.model.messages import WEIGHTS_COPIED
 from harness.model.problem import Case
-from harness.model.result import CaseResult, Result, Timing, Verdict
+from harness.model.result import CaseResult, Finding, Result, Timing, Verdict
 from harness.model.tasks import Job, Progress
 from harness.runtime.timer_protocol import GATE_CAP_US
 
 _QUICK, _THOROUGH, _ON_CPU = Effort(40, 1.0), Effort(200, 3.0), Effort(20, 0.5)
+_EXTRA_TRIALS_S = 1.0
 
 
 class Evaluation:
     """The steps are separate so that two evaluations can be interleaved. Always `close` it."""
 
-    def __init__(self, context: Context, job: Job) -> None:
-        self._context, self.job = context, job
+    def __init__(self, context: Context, job: Job, *, copy_weights: bool = True) -> None:
+        self._context, self.job, self._copy_weights = context, job, copy_weights
         self.secret = secrets.randbits(63) if job.options.seed is None else job.options.seed
         context.spawner.preload(WORKER_MODULE, libraries_to_preload(job, context.on_gpu))
         context.start_device()
@@ -44,6 +49,7 @@ class Evaluation:
         self._started: list[Case] = []
         self._current: Case | None = None
         self._other_processes = 0
+        self._weaknesses: list[Finding] = []
 
     @property
     def interpreted(self) -> bool:
@@ -69,14 +75,27 @@ class Evaluation:
                     self.time()
                     self.add_yardsticks()
             self.evidence.refuse_language()
+            self.probe_problem()
         except (Rejection, HarnessError) as failure:
-            return self.result(failure)
+            return self._with_own_weights(self.result(failure))
         return self.result()
+
+    def _with_own_weights(self, failed: Result) -> Result:
+        """A second run, as copying spoils an entry that has folded a scale into weights of the same name."""
+        copied = self._copy_weights and any(finding.rule == WEIGHTS_COPIED for finding in failed.findings)
+        if not (copied and failed.verdict is Verdict.WRONG_ANSWER):
+            return failed
+        self.close()
+        with contextlib.closing(Evaluation(self._context, self.job, copy_weights=False)) as second:
+            result = second.run()
+        return result if result.accepted else failed
 
     def load(self) -> None:
         self._context.report(Progress("loading"))
         with self._context.problem_code("building its model"):
             setup = self.key.binding.model_setup()
+        if setup.recipe and not self._copy_weights:
+            setup = dataclasses.replace(setup, recipe=dataclasses.replace(setup.recipe, weights={}))
         self.contestant.wait_until_ready()
         if self._context.on_gpu:
             self.contestant.start_device()
@@ -93,7 +112,11 @@ class Evaluation:
                 with self._context.lock.shared():
                     # The first call compiles. The second finds anything kept from the first.
                     self.examiner.call(case)
-                    self.examiner.call(case, gate_cap_us=GATE_CAP_US // 5)
+                    deadline = time.monotonic() + _EXTRA_TRIALS_S
+                    for _ in range(1, self.job.problem.check.trials):
+                        self.examiner.call(case, gate_cap_us=GATE_CAP_US // 5)
+                        if time.monotonic() > deadline:
+                            break
                     if self.key.gradient_inputs and not case.raises:
                         self.examiner.call(case, gradients=True)
             # Compiling now keeps it out of the time for which the GPU is held alone.
@@ -104,6 +127,16 @@ class Evaluation:
             with self.surveillance.watching():
                 self._call_each_benchmark_once()
                 self._current = None
+        if self.job.problem.variant.baseline == "compile":
+            self._compile_baseline()
+
+    def _compile_baseline(self) -> None:
+        for done, case in enumerate(self.cases_to_time):
+            self._context.report(Progress("compiling the reference", done, len(self.cases_to_time)))
+            with self._context.lock.shared():
+                data = self.key.question(case, 0).data
+                with self._context.problem_code(f"compiling {case.label}"), torch.no_grad():
+                    self.key.binding.baseline(data)()
 
     def _call_each_benchmark_once(self) -> None:
         for done, case in enumerate(self.cases_to_time):
@@ -149,6 +182,12 @@ class Evaluation:
             )
             audit_against_floor(timing.median_us, timing.floor_us, case.label)
 
+    def probe_problem(self) -> None:
+        """Ends the entry, to make room, and tries wrong answers of the judge's own."""
+        self.close()
+        tests = self.job.problem.cases_of("test")
+        self._weaknesses = list(weakness_warnings(self._context, self.key, tests, self.cases_to_time))
+
     def close(self) -> None:
         self.contestant.stop()
         self.examiner.close()
@@ -175,7 +214,12 @@ class Evaluation:
             message=failure.message if failure else accepted_message(cases, environment),
             detail=failure.detail if failure else "",
             language=self.evidence.language,
-            findings=(*broken_rule, *self.evidence.warnings, *standing_warnings(cases, environment)),
+            findings=(
+                *broken_rule,
+                *self.evidence.warnings,
+                *self._weaknesses,
+                *standing_warnings(cases, environment),
+            ),
             seed=self.secret,
             environment=environment,
             cases=cases,

@@ -22,6 +22,9 @@ from harness.runtime.timer_protocol import FENCE_WORD, GATE_WORD, SPIN_WORD
 
 _LARGE_BYTES = 1 << 30
 _SPIN_RANGE_US = (100, 600)
+# Above these shares of the GPU's memory, judge and worker take turns with it. That costs a timed call
+# its cached blocks, so a benchmark does it only when the two would not fit together.
+_TURN_TAKING_SHARE = {"test": 0.05, "hidden": 0.05, "benchmark": 0.25}
 
 
 @dataclass
@@ -64,17 +67,23 @@ class Examiner:
         question = self.key.question(case, seed, gradients=gradients)
         with self.context.problem_code(f"sending the inputs of {case.label}"):
             packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
-        sizes = self.key.outline(case).sizes
+        outline = self.key.outline(case)
+        sizes, take_turns = outline.sizes, outline.memory_share > _TURN_TAKING_SHARE[case.kind]
+        if take_turns:
+            torch.cuda.empty_cache()
         gradient_inputs = self.key.gradient_inputs if gradients else ()
         sizes += tuple(question.data[index].nbytes for index in gradient_inputs)
         buffer = self._stage(packed, sizes, where)
 
         record = CallRecord(poison_fills=len(sizes))
-        request = Call(packed.end, sizes, gate_cap_us, timed, gradient_inputs)
+        request = Call(
+            packed.end, sizes, gate_cap_us, timed, gradient_inputs, self.key.binding.random_seed(), take_turns
+        )
         reply = self._exchange(request, record, where, packed.blob)
         if isinstance(reply, Raised):
             if case.raises not in reply.type_names:
-                raise self.contestant.rejection_for(reply, where)
+                wanted = f", which must raise {case.raises}" if case.raises else ""
+                raise self.contestant.rejection_for(reply, where + wanted)
             return record
         reader = OutputReader(buffer, packed.end)
         output = reader.read(reply.output)
@@ -93,6 +102,7 @@ class Examiner:
             raise Rejection(
                 Verdict.WRONG_ANSWER, f"Wrong answer {where}: {mismatch.summary}.", mismatch.detail
             )
+        self.key.binding.note_right_answer()
         return record
 
     def spin(self) -> CallRecord:

@@ -1,7 +1,10 @@
 """What the judge and the worker say to each other. No reply can state a verdict or hold a pickle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+WEIGHTS_COPIED = "weights-copied"
+"""The rule of the worker's warning that it replaced some of a ModelNew's weights."""
 
 # From the judge
 
@@ -22,10 +25,33 @@ class Load:
 
 
 @dataclass(frozen=True)
+class WeightSample:
+    """Enough of a tensor to tell whether another has the same values."""
+
+    shape: tuple[int, ...]
+    values: str
+
+
+@dataclass(frozen=True)
+class ModelRecipe:
+    """How a KernelBench problem's Model was built. None of it depends on the inputs' seed."""
+
+    module: str
+    seed: int
+    dtype: str
+    tf32: bool | None
+    weights: dict[str, WeightSample] = field(default_factory=dict)
+    """The worker copies those that the seed did not reproduce."""
+
+
+@dataclass(frozen=True)
 class ModelSetup:
-    """How to build a ModelNew."""
+    """How to load an entry, and build its ModelNew."""
 
     arguments: tuple[Any, ...] = ()
+    recipe: ModelRecipe | None = None
+    cuda_on_cpu: bool = False
+    """Without a GPU, take "cuda" to mean the CPU."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,10 @@ class Call:
     gate_cap_us: int
     timed: bool = False
     gradient_inputs: tuple[int, ...] = ()
+    random_seed: int | None = None
+    """For the random numbers that the entry itself draws. Unrelated to the inputs' seed."""
+    release_memory: bool = False
+    """Afterwards, as the judge needs the room for the reference."""
 
 
 @dataclass(frozen=True)

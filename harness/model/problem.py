@@ -39,6 +39,8 @@ class Check:
     widen: bool = True
     """Run the reference on float64 copies of the inputs."""
     gradients: tuple[str, ...] = ()
+    trials: int = 2
+    """Calls of each test case. Those after the second are made only while time remains."""
 
     def tolerance_for(self, dtype: str) -> Tolerance | None:
         return self.tolerances.get(dtype, self.tolerances.get("default"))
@@ -66,8 +68,25 @@ class Variant:
     tf32: bool | None = None
     baseline: Literal["eager", "compile"] = "eager"
 
+    def flags(self) -> list[str]:
+        """The command-line words that pose a problem this way again."""
+        words = ["--precision", self.precision] if self.precision else []
+        words += {None: [], True: ["--tf32"], False: ["--no-tf32"]}[self.tf32]
+        return words + (["--baseline", self.baseline] if self.baseline != "eager" else [])
+
 
 AS_WRITTEN = Variant()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a machine must have to run a problem."""
+
+    packages: tuple[str, ...] = ()
+    compute_capability: int | None = None
+    """The least major version."""
+    obstacle: str | None = None
+    """Why no machine will do. Completes the sentence "The problem ..."."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +108,9 @@ class Problem:
     rules: Rules = Rules()
     limits: Limits = Limits()
     variant: Variant = AS_WRITTEN
+    aliases: tuple[str, ...] = ()
+    """What the problem is called where it comes from."""
+    needs: Needs = Needs()
 
     def cases_of(self, kind: CaseKind) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.kind == kind)

@@ -67,6 +67,25 @@ class _Unpacker(pickle.Unpickler):
         )
 
 
+class _Collector(pickle.Pickler):
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.tensors: list[torch.Tensor] = []
+
+    def persistent_id(self, obj: Any) -> Any:
+        if not isinstance(obj, torch.Tensor):
+            return None
+        self.tensors.append(obj)
+        return len(self.tensors)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Those inside dataclasses and modules too."""
+    collector = _Collector()
+    collector.dump(value)
+    return collector.tensors
+
+
 def pack(value: Any, device: torch.device) -> PackedInputs:
     file = io.BytesIO()
     packer = _Packer(file, device)

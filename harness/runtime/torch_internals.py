@@ -1,7 +1,8 @@
 """Every use of torch's private API by the judging loop."""
 
 import contextlib
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -31,6 +32,16 @@ def without_modes() -> Iterator[None]:
     """Bypass any function or dispatch mode that an entry has left active."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
         yield
+
+
+def times_written(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(tensor._version for tensor in tensors)
+
+
+def compiled_for_each_shape(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Past its limit of recompilations, Dynamo would quietly run the function as it is."""
+    importlib.import_module("torch._dynamo").config.recompile_limit = 256
+    return torch.compile(function, dynamic=False)
 
 
 def copy_into(destination: torch.Tensor, source: torch.Tensor) -> None:

@@ -15,6 +15,7 @@ from harness.process.requests import Startup
 from harness.runtime import input_transfer
 from harness.runtime.devices import Device
 from harness.runtime.gpu_timer import GpuTimer
+from harness.runtime.models import seed_torch
 from harness.runtime.shared_buffer import SharedBuffer
 from harness.runtime.timer_protocol import GATE_CAP_US
 from harness.runtime.tracer import Tracer
@@ -54,7 +55,9 @@ class Worker:
         self.observations = prepare_libraries(
             on_gpu=self.on_gpu, strict_configs=parcel.message.strict_configs
         )
-        self.entry = load_entry(parcel.message, pickle.loads(parcel.blob), self.device)
+        self.entry = load_entry(
+            parcel.message, pickle.loads(parcel.blob), self.device, self.observations.warn
+        )
         if self.on_gpu:
             torch.cuda.synchronize()
         return Done()
@@ -77,13 +80,19 @@ class Worker:
                 call_with_gradients, self.entry, data, request.gradient_inputs, cotangent
             )
         writer = OutputWriter(self.buffer, request.output_offset)
+        if request.random_seed is not None:
+            seed_torch(request.random_seed, self.device)
         with torch.no_grad():
             if self.timer is None:
                 with contextlib.nullcontext() if request.timed else poison.poisoned_heap():
                     return Returned(writer.write(call()), None)
             poison.poison_gpu_blocks(request.output_sizes)
             output = self.timer.run(call, request.gate_cap_us)
-            return Returned(writer.write(output), self.timer.read())
+            returned = Returned(writer.write(output), self.timer.read())
+        if request.release_memory:
+            del output
+            torch.cuda.empty_cache()
+        return returned
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer
@@ -102,8 +111,8 @@ class Worker:
         )
 
 
-def serve(startup: Startup) -> None:
-    worker = Worker()
+def serve(startup: Startup, worker_class: type[Worker] = Worker) -> None:
+    worker = worker_class()
     startup.channel.send(Ready(startup.protections_off, startup.keeper_pid))
     while True:
         parcel = startup.channel.receive_parcel(*worker.handlers)

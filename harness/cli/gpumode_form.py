@@ -1,0 +1,43 @@
+"""GPU MODE's own ways to ask for an evaluation, put into ours."""
+
+import os
+from pathlib import Path
+
+from harness.formats import catalog, gpumode
+from harness.model.errors import UsageError
+from harness.model.options import Mode
+from harness.model.submission import Submission
+from harness.rules.header import header_problem
+
+# Our benchmark mode runs the tests first.
+_MODES: dict[str, Mode] = {"test": "test", "benchmark": "benchmark", "both": "benchmark"}
+
+
+def translate(
+    problem_name: str, files: tuple[str, ...], mode: Mode, root: Path
+) -> tuple[str, tuple[str, ...], Mode]:
+    """`test|benchmark|both DIR`, or a lone entry whose header names its problem. The rest is unchanged."""
+    if problem_name in _MODES and len(files) == 1 and os.path.isdir(files[0]):
+        return files[0], (os.path.join(files[0], "submission.py"),), _MODES[problem_name]
+    if files or not os.path.isfile(problem_name):
+        return problem_name, files, mode
+    if (name := header_problem(Submission.read(problem_name).source)) is None:
+        return problem_name, files, mode
+    return _problem_named(name, Path(problem_name), root), (problem_name,), mode
+
+
+def _problem_named(name: str, entry: Path, root: Path) -> str:
+    """The problem in whose folder the entry lies goes before the workspace's of the same name."""
+    for folder in entry.resolve().parents:
+        if gpumode.recognises(folder):
+            problem = gpumode.describe(folder)
+            if name in (problem.name, *problem.aliases):
+                return str(folder)
+    try:
+        catalog.find_problem(name, root)
+    except UsageError as error:
+        raise UsageError(
+            f"The header of '{entry}' names the problem. {error} "
+            "Link a GPU MODE clone into problems/, or give the problem's folder before the entry."
+        ) from None
+    return name

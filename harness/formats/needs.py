@@ -1,0 +1,76 @@
+"""What a problem from an outside format needs of a machine, found without running any of it."""
+
+import ast
+import importlib.util
+import sys
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.model.errors import ProblemError
+from harness.model.problem import Problem
+from harness.runtime.devices import Device, nvml
+
+
+def parse(path: Path, source: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except SyntaxError as error:
+        raise ProblemError(f"{path}, line {error.lineno}: {error.msg}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ProblemError(f"{path} is not Python source: {error}.") from None
+
+
+def bound_names(tree: ast.Module) -> set[str]:
+    """Every name that the file defines, assigns or imports. A star import gives "*"."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
+
+
+def mentions(tree: ast.Module, attribute: str) -> bool:
+    return any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(tree))
+
+
+def imported_packages(main: str, modules: Mapping[str, ast.Module]) -> tuple[str, ...]:
+    """What importing `main` always imports, beyond the standard library and the problem's own modules."""
+    found, pending = {main}, [main]
+    while pending:
+        for node in modules[pending.pop()].body:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names = [node.module]
+            new = {name.partition(".")[0] for name in names} - found
+            found |= new
+            pending += new & modules.keys()
+    return tuple(sorted(found - modules.keys() - sys.stdlib_module_names))
+
+
+def why_unsupported(problem: Problem, device: Device) -> str | None:
+    """Completes the sentence "The problem ..."."""
+    needs = problem.needs
+    if needs.obstacle:
+        return needs.obstacle
+    if missing := [name for name in needs.packages if importlib.util.find_spec(name) is None]:
+        return f"needs the Python package {' and '.join(missing)}, which is not installed"
+    if needs.compute_capability and _compute_capability(device) < needs.compute_capability:
+        return f"needs an NVIDIA GPU of compute capability {needs.compute_capability}.0 or later"
+    return None
+
+
+def _compute_capability(device: Device) -> int:
+    library = nvml() if device.is_gpu else None
+    if library is None:
+        return 0
+    handle = library.nvmlDeviceGetHandleByUUID(device.gpu_uuid)
+    if library.nvmlDeviceIsMigDeviceHandle(handle):
+        handle = library.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+    return int(library.nvmlDeviceGetCudaComputeCapability(handle)[0])
