@@ -22,11 +22,14 @@ def recognises(path: Path) -> bool:
 def describe(folder: Path) -> Problem:
     settings = SettingsTable.read(folder / SETTINGS_FILE)
     native_settings.check_top_level(settings)
-    inputs = settings.names("inputs")
+    inputs = native_settings.read_inputs(settings)
     cases = native_settings.read_cases(settings)
     files = {name: read_text(folder / name) for name in _CODE_FILES}
-    _find_function(folder / "reference.py", files["reference.py"], "reference")
-    _check_shapes(settings, _find_function(folder / "inputs.py", files["inputs.py"], "generate"))
+    trees = {name: _parse(folder / name, source) for name, source in files.items()}
+    _check_inputs(
+        settings, inputs, _find_function(folder / "reference.py", trees["reference.py"], "reference")
+    )
+    _check_shapes(settings, _find_function(folder / "inputs.py", trees["inputs.py"], "generate"))
     name = folder.resolve().name
     readme = folder / "README.md"
     return Problem(
@@ -53,15 +56,21 @@ def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps([decisive, files], sort_keys=True).encode()).hexdigest()
 
 
-def _find_function(path: Path, source: str, name: str) -> ast.FunctionDef | None:
-    """None if the name is bound in some other way, which only running the file can show."""
+def _parse(path: Path, source: str) -> ast.Module:
     try:
-        tree = ast.parse(source)
+        return ast.parse(source)
     except SyntaxError as error:
-        raise ProblemError(f"{path}, line {error.lineno}: {error.msg}.") from None
+        line = f", line {error.lineno}" if error.lineno else ""
+        raise ProblemError(f"{path}{line}: {error.msg}.") from None
+    except ValueError as error:
+        raise ProblemError(f"{path}: {error}.") from None
+
+
+def _find_function(path: Path, tree: ast.Module, name: str) -> ast.FunctionDef | None:
+    """None if the name is bound in some other way, which only running the file can show."""
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == name:
-            return node
+            return None if node.decorator_list else node
         if isinstance(node, ast.alias) and (node.asname or node.name) == name:
             return None
         if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
@@ -69,11 +78,27 @@ def _find_function(path: Path, source: str, name: str) -> ast.FunctionDef | None
     raise ProblemError(f"{path} must define a function named {name}.")
 
 
+def _check_inputs(
+    settings: SettingsTable, inputs: tuple[str, ...], reference: ast.FunctionDef | None
+) -> None:
+    if reference is None:
+        return
+    arguments = reference.args
+    taken = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    too_many = len(inputs) > len(taken) and arguments.vararg is None
+    if too_many or len(inputs) < len(taken) - len(arguments.defaults):
+        settings.fail(
+            "inputs",
+            f"names {len(inputs)}, but reference() in reference.py takes {', '.join(taken) or 'none'}. "
+            "List one name for each.",
+        )
+
+
 def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> None:
-    if generate is None or generate.decorator_list:
+    if generate is None:
         return
     arguments = generate.args
-    positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)][1:]
+    first, *positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)] or [""]
     keywords = dict(
         zip((argument.arg for argument in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
     )
@@ -82,6 +107,12 @@ def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> 
     required += [name for name, default in keywords.items() if default is None]
     for key in native_settings.CASE_LISTS:
         for index, shape in enumerate(settings.values[key]):
+            if first in shape:
+                settings.fail(
+                    f"{key}[{index}].{first}",
+                    "cannot be passed: generate() in inputs.py must take the random generator first, "
+                    f"as in generate(rng, {first}).",
+                )
             for name in shape:
                 if name not in (*taken, "raises") and arguments.kwarg is None:
                     remedy = f"{did_you_mean(name, taken)} It takes {', '.join(taken)}."

@@ -3,6 +3,8 @@
 import importlib
 import json
 import random
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from harness.model.errors import ProblemError
 from harness.model.operators import FAMILIES
 from harness.model.problem import Case, Problem
 from harness.model.text import did_you_mean
+from harness.runtime.torch_internals import tree_leaves
 
 
 class NativeBinding(Binding):
@@ -46,7 +49,27 @@ class NativeBinding(Binding):
         output = self._reference.reference(*data)
         if output is None:
             raise ProblemError("reference() in reference.py returned None. Is a `return` missing?")
+        for leaf in tree_leaves(output):
+            if not isinstance(leaf, torch.Tensor | int | float | None):
+                raise ProblemError(
+                    f"reference() in reference.py returned {type(leaf).__name__}. "
+                    "Return a tensor, or a tuple or dict of tensors and numbers."
+                )
         return output
+
+    def plain_reference(self) -> Callable[[Any], Any]:
+        return lambda data: self._reference.reference(*data)
+
+    def expected(self, data: Any) -> Any:
+        try:
+            return super().expected(data)
+        except RuntimeError as error:
+            if self.problem.check.widen and re.search(r"double|float64", str(error), re.IGNORECASE):
+                raise RuntimeError(
+                    f"{error}. The reference is also run on float64 inputs: take its dtypes from them, "
+                    "or set check.widen = false in problem.toml."
+                ).with_traceback(error.__traceback__) from None
+            raise
 
     def work(self, data: Any) -> Work | None:
         counters = [getattr(self._reference, name, None) for name in ("bytes_moved", "flops")]

@@ -13,10 +13,23 @@ _TOLERANCE_DTYPES = ("float64", "float32", "float16", "bfloat16", "complex64", "
 
 
 def check_top_level(settings: SettingsTable) -> None:
-    schema = settings.get("schema", (int,), str(SCHEMA))
+    schema = settings.get("schema", (int,), f"the number {SCHEMA}")
     if schema != SCHEMA:
         settings.fail("schema", f"is {schema}, and this version reads {SCHEMA}. Upgrade kernel-harness.")
     settings.allow_only("schema", "title", "inputs", "output_axes", *CASE_LISTS, "check", "rules", "limits")
+
+
+def read_inputs(settings: SettingsTable) -> tuple[str, ...]:
+    if not (inputs := _distinct(settings, "inputs", settings.names("inputs"))):
+        settings.fail("inputs", 'is empty. Name each item that generate() returns, as in ["x", "weight"].')
+    return inputs
+
+
+def _distinct(table: SettingsTable, key: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            table.fail(key, f"holds '{name}' twice. Name each input once.")
+    return names
 
 
 def case_from_table(kind: CaseKind, table: dict[str, Any]) -> Case:
@@ -24,7 +37,7 @@ def case_from_table(kind: CaseKind, table: dict[str, Any]) -> Case:
 
 
 def read_cases(settings: SettingsTable) -> tuple[Case, ...]:
-    cases = []
+    cases: list[Case] = []
     for key, kind in CASE_LISTS.items():
         wanted = "a list of one or more shapes, such as [{ N = 1024 }]"
         tables = settings.get(key, (list,), wanted)
@@ -39,9 +52,12 @@ def read_cases(settings: SettingsTable) -> tuple[Case, ...]:
                 settings.fail(
                     f"{key}[{index}].raises", 'must name an exception, such as "ValueError", in a test.'
                 )
-            if table in tables[:index]:
+            case = case_from_table(kind, table)
+            if any((earlier.kind, earlier.shape) == (kind, case.shape) for earlier in cases):
                 settings.fail(f"{key}[{index}]", "repeats an earlier shape. Remove it.")
-            cases.append(case_from_table(kind, table))
+            cases.append(case)
+        if all("raises" in table for table in tables):
+            settings.fail(key, "holds only cases that must raise. Add one that has an answer.")
     return tuple(cases)
 
 
@@ -61,7 +77,8 @@ def read_check(settings: SettingsTable, inputs: tuple[str, ...]) -> Check:
     }
     if exact or tolerance.values.keys() & set(_TOLERANCE_TERMS):
         tolerances["default"] = _read_tolerance(tolerance)
-    return Check(tolerances, table.flag("widen", not exact), table.names("gradients", (), among=inputs))
+    gradients = _distinct(table, "gradients", table.names("gradients", (), among=inputs))
+    return Check(tolerances, table.flag("widen", not exact), gradients)
 
 
 def _read_tolerance(table: SettingsTable) -> Tolerance:

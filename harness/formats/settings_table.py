@@ -63,7 +63,8 @@ class SettingsTable:
 
     def number(self, key: str, default: float, low: float = 0.0, high: float = math.inf) -> float:
         wanted = f"a number from {low:g} to {high:g}" if high < math.inf else f"a number of at least {low:g}"
-        value = float(self.get(key, (int, float), wanted, default))
+        # Through text, so that an integer too large for a float becomes infinity.
+        value = float(str(self.get(key, (int, float), wanted, default)))
         if not (math.isfinite(value) and low <= value <= high):
             self.fail(key, f"is {value:g}. Set it to {wanted}.")
         return value

@@ -1,5 +1,7 @@
 """Prove that a problem's check tells right from wrong."""
 
+from typing import Protocol
+
 from harness.judge.answer_key import AnswerKey
 from harness.judge.context import Context
 from harness.judge.verification.dependence_proof import DependenceProof
@@ -20,12 +22,16 @@ _NOTHING_RAGGED = (
 )
 
 
+class _Observer(Protocol):
+    def observe(self, trial: Trial) -> None: ...
+
+
 def run(context: Context, request: VerifyRequest) -> VerifyReport:
     context.start_device()
     problem = request.problem
     key = AnswerKey(context, context.bind(problem))
     cases = _cases(context, key)
-    reference, dependence = ReferenceProof(), DependenceProof(problem)
+    reference, dependence = ReferenceProof(), DependenceProof(key.binding)
     faults, headroom, shortcuts = [FaultProof(fault) for fault in FAULTS], HeadroomSurvey(), ShortcutSurvey()
     any_ragged = False
     for done, case in enumerate(cases):
@@ -36,13 +42,11 @@ def run(context: Context, request: VerifyRequest) -> VerifyReport:
             if case.raises:
                 continue
             trial = Trial(context, key, case)
-            for observer in (reference, dependence, *faults, headroom, shortcuts):
-                observer.observe(trial)
+            _show(trial, reference, dependence, *faults, headroom, shortcuts)
             any_ragged = any_ragged or (case.kind != "benchmark" and _is_ragged(trial))
             if key.gradient_inputs and case.kind != "benchmark":
                 trial = Trial(context, key, case, gradients=True)
-                for observer in (reference, *faults, headroom):
-                    observer.observe(trial)
+                _show(trial, reference, *faults, headroom)
     depends, input_warnings = dependence.conclude()
     rows, tolerance_warnings = headroom.conclude()
     covered = {case.label for case in cases}
@@ -56,6 +60,11 @@ def run(context: Context, request: VerifyRequest) -> VerifyReport:
         shortcuts=shortcuts.conclude(),
         warnings=(*input_warnings, *tolerance_warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
     )
+
+
+def _show(trial: Trial, *observers: _Observer) -> None:
+    for observer in observers:
+        observer.observe(trial)
 
 
 def _cases(context: Context, key: AnswerKey) -> list[Case]:

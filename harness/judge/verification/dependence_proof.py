@@ -5,17 +5,19 @@ from typing import Any
 
 import torch
 
+from harness.formats.binding import Binding
 from harness.judge.verification.faults import computable
 from harness.judge.verification.trial import Trial, is_same, tensors_in
 from harness.model.errors import ProblemError
-from harness.model.problem import Problem
 from harness.model.verification import Proof
 from harness.runtime.torch_internals import tree_leaves, tree_map
 
 
 class DependenceProof:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, binding: Binding) -> None:
+        self._problem = binding.problem
+        # A model's forward may write to its inputs too, but it is never handed a buffer for its output.
+        self._may_take_buffers = self._problem.rules.inputs_writable and not binding.has_rough_reference
         self._matters: dict[str, bool] = {}
         self._changed: set[str] = set()
         self._tensors: set[str] = set()
@@ -38,17 +40,14 @@ class DependenceProof:
                 changed = dataclasses.replace(question, data=_rebuilt(question.data, inputs))
                 if any(map(_is_known_change, tree_leaves(ours), tree_leaves(inputs[name]))):
                     self._changed.add(name)
-                self._matters[name] = trial.mark(trial.right_answer(), changed) is not None
+                self._matters[name] = not trial.accepts(trial.right_answer(), changed)
             except (ProblemError, ValueError):
                 self._matters[name] = True
 
     def conclude(self) -> tuple[Proof, list[str]]:
         """The proof, and warnings."""
         unproved = [name for name, matters in self._matters.items() if not matters]
-        # Where inputs may be written, one that is not read is probably the buffer for the output.
-        ignored = [
-            name for name in unproved if name in self._changed and not self._problem.rules.inputs_writable
-        ]
+        ignored = [name for name in unproved if name in self._changed and not self._may_take_buffers]
         warnings = [
             f"No change to {name} was seen to change the answer." for name in unproved if name not in ignored
         ]

@@ -63,7 +63,7 @@ class FaultProof:
                 return "does not apply"
             if is_same(wrong, right):
                 continue
-            if trial.mark(with_tensor(answer, index, wrong), trial.question(draw)):
+            if not trial.accepts(with_tensor(answer, index, wrong), trial.question(draw)):
                 return "refused"
             outcome = "accepted"
         return outcome

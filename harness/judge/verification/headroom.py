@@ -24,15 +24,15 @@ class HeadroomSurvey:
 
     def observe(self, trial: Trial) -> None:
         try:
-            precise_answer = tensors_in(trial.answer_with(torch.Tensor.double))
+            precise_answer = tensors_in(trial.precise_answer())
         except ProblemError:
             # An imported reference need not run in float64.
             return
         for index in trial.parts():
             ours, precise = tensors_in(trial.right_answer())[index], precise_answer[index]
-            is_comparable = precise.dtype == torch.float64 != ours.dtype and precise.shape == ours.shape
+            is_comparable = precise.itemsize > ours.itemsize and precise.shape == ours.shape
             if is_comparable and ours.is_floating_point() and ours.numel():
-                self._keep_worst(ours.dtype, trial, index, precise)
+                self._keep_worst(ours.dtype, trial, index, precise.double())
 
     def conclude(self) -> tuple[tuple[Headroom, ...], list[str]]:
         """A row for each dtype, and warnings."""
@@ -52,7 +52,7 @@ class HeadroomSurvey:
             # One rounding of the true result is the same in every entry.
             precise = precise.to(dtype).double()
         error, factors = _share_used(ours, precise, _RELATIVE), []
-        if error and tolerance:
+        if error and tolerance and not trial.key.binding.has_rough_reference:
             factors.append(1 / _share_used(ours, precise, tolerance))
         elif error:
             factors.append(_largest_factor_accepted(trial, index, precise))
@@ -75,12 +75,12 @@ def _share_used(ours: torch.Tensor, precise: torch.Tensor, tolerance: Tolerance)
 
 
 def _largest_factor_accepted(trial: Trial, index: int, precise: torch.Tensor) -> float:
-    """A checker that is code can only be asked: magnify the rounding error until it refuses."""
+    """A check that is no plain formula can only be asked: magnify the rounding error until it refuses."""
     ours = tensors_in(trial.right_answer())[index]
 
     def is_refused(factor: float) -> bool:
         magnified = (precise + factor * (ours.double() - precise)).to(ours.dtype)
-        return trial.mark(with_tensor(trial.right_answer(), index, magnified)) is not None
+        return not trial.accepts(with_tensor(trial.right_answer(), index, magnified))
 
     return 2.0 ** bisect.bisect_left(_FACTORS_TRIED, True, key=is_refused)
 

@@ -14,10 +14,8 @@ class ReferenceProof:
         where = f"on {trial.case.kind} case {trial.case.label}"
         for draw in range(2):
             answer = trial.right_answer(draw)
-            if not self._refusal and (mismatch := trial.mark(answer, trial.question(draw))):
-                self._refusal = (
-                    f"The reference fails its own check {where}: {mismatch.summary}. {_remedy(trial, draw)}"
-                )
+            if not self._refusal and (reason := trial.why_refused(draw)):
+                self._refusal = f"The reference fails its own check {where}: {reason}. {_remedy(trial, draw)}"
             for index, part in trial.parts().items():
                 if not self._not_finite and not computable(tensors_in(answer)[index]).isfinite().all():
                     self._not_finite = (

@@ -48,7 +48,7 @@ class ShortcutSurvey:
 def _passes(trial: Trial, precision: str) -> bool:
     round_input, round_result = _ROUNDINGS[precision]
     try:
-        return trial.mark(map_tensors(round_result, trial.answer_with(round_input))) is None
+        return trial.accepts(map_tensors(round_result, trial.answer_with(round_input)))
     except ProblemError:
         # Rounding can spoil a property that the reference needs, such as a positive definite matrix.
         return False

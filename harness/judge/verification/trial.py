@@ -8,9 +8,9 @@ import torch
 
 from harness.formats.binding import is_floating
 from harness.judge.answer_key import AnswerKey, Question, derive_seed
-from harness.judge.compare import Mismatch
 from harness.judge.context import Context
 from harness.model.problem import Case
+from harness.model.text import printable
 from harness.runtime.torch_internals import tree_leaves, tree_map
 
 TensorMap = Callable[[torch.Tensor], torch.Tensor]
@@ -87,7 +87,31 @@ class Trial:
         )
         return self.answer(dataclasses.replace(question, data=data, cotangent=cotangent))
 
-    def mark(self, answer: Any, question: Question | None = None) -> Mismatch | None:
+    def precise_answer(self) -> Any:
+        """To the first draw, in the widest dtype that the reference can take."""
+        if not self.key.binding.has_rough_reference:
+            return self.answer_with(torch.Tensor.double)
+        data = self.question().data
+        with self._context.problem_code(f"answering {self.case.label}"), torch.no_grad():
+            self.key.binding.reference(data)
+            return self.key.binding.accurate_reference(data)
+
+    def accepts(self, answer: Any, question: Question | None = None) -> bool:
+        return self.key.accepts(question or self.question(), self._lent(answer))
+
+    def why_refused(self, draw: int) -> str | None:
+        """Of the right answer."""
+        if self.accepts(self.right_answer(draw), self.question(draw)):
+            return None
+        question, answer = self.question(draw), self._lent(self.right_answer(draw))
         if self.key.binding.has_own_checker:
-            answer = map_tensors(torch.clone, answer)
-        return self.key.mark(question or self.question(), answer)
+            with self._context.problem_code(f"checking its own answer to {self.case.label}"), torch.no_grad():
+                complaint = self.key.binding.own_check(question.data, answer)
+        else:
+            mismatch = self.key.mark(question, answer)
+            complaint = mismatch.summary if mismatch else None
+        return printable(complaint or "it was refused once, and then accepted", 500)
+
+    def _lent(self, answer: Any) -> Any:
+        """A problem's own checker may write to what it is given."""
+        return map_tensors(torch.clone, answer) if self.key.binding.has_own_checker else answer
