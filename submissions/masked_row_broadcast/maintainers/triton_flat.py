@@ -5,8 +5,8 @@ What bounds it. With a million rows, memory: every 32-byte sector of x holds a c
 all of x is fetched, and a plain copy is the time to aim for. With 18 rows, the launch and one trip to
 memory.
 
-What the design does about it. A tile of whole rows would be padded from 44 columns to 64, and a third
-of its threads would idle. But a row is exactly 11 quads of 16 bytes, so a flat block of quads wastes none.
+What the design does about it. A tile of whole rows would be padded from 44 columns to 64, and 5 of
+every 16 threads would idle. But a row is exactly 11 quads of 16 bytes, so a flat block of quads wastes none.
 A thread loads its quad and the same quad of row 0, which stays in L1. Choosing between two loaded values,
 rather than between two addresses, keeps both loads whole vectors. The mask is a 44-bit constant, so it
 costs no load at all.

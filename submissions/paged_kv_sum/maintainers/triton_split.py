@@ -1,8 +1,8 @@
 #!POPCORN leaderboard paged_kv_sum
 """Sums over a paged cache in Triton: every sequence is split across the chip, in one launch.
 
-What bounds it. One addition for each value read, so memory. But the whole read takes only some twenty
-trips to memory end to end, so every trip that nothing overlaps, before the stream or after it, shows.
+What bounds it. One addition for each value read, so memory. But the whole read is so short that every
+trip to memory that nothing overlaps, before the stream or after it, shows in the time.
 
 Filling the chip. One program a sequence would leave half of the SMs idle, and the longest would finish
 alone. So a sequence's tiles are dealt in turn to several programs, and neighbouring programs belong to
