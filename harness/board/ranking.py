@@ -1,52 +1,39 @@
-"""Records into boards: one for each problem and observed device."""
+"""Ordering a board's rows, and choosing those that are shown by default."""
 
-import collections
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
 
-from harness.model.record import Record
+from harness.board.rows import Row
 
-
-@dataclass(frozen=True)
-class Row:
-    rank: int
-    author: str
-    name: str
-    language: str | None
-    score_us: float
-    kernel_us: float | None
-    baseline_us: float | None
-    floor_us: float | None
-    stale: bool = False
+_SECTIONS = {"ranked": 0, "outdone": 0, "late": 1, "stale": 2, "failed": 3}
 
 
-@dataclass(frozen=True)
-class Board:
-    problem: str
-    device: str
-    entries: tuple[Row, ...]
+def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
+    """Each author's best entry gets a rank, and shares it with a faster one that it cannot be told from.
+
+    Overlap is tested against the fastest entry of the rank, not the neighbour above: otherwise a chain
+    of small steps would tie the whole board.
+    """
+    ordered = sorted(rows, key=lambda row: (_SECTIONS[row.status], _time(row), row.submitted_at, row[1:3]))
+    authors: set[str] = set()
+    rank, leader_high_us = 0, 0.0
+    for index, row in enumerate(ordered):
+        if row.status == "outdone" and row.interval_us and row.author not in authors:
+            authors.add(row.author)
+            if row.interval_us[0] > leader_high_us:
+                rank, leader_high_us = len(authors), row.interval_us[1]
+            ordered[index] = row._replace(rank=rank, status="ranked", reason="")
+    return tuple(ordered)
 
 
-def build_boards(records: Iterable[Record]) -> list[Board]:
-    latest: dict[tuple[str, str], dict[tuple[str, str], Record]] = collections.defaultdict(dict)
-    for record in sorted(records, key=lambda record: record.created_at):
-        if record.score_us is not None:
-            latest[record.problem, record.environment.device][record.author, record.name] = record
-    boards = []
-    for (problem, device), entries in sorted(latest.items()):
-        ordered = sorted(entries.values(), key=lambda record: record.score_us or 0.0)
-        rows = tuple(
-            Row(
-                rank,
-                it.author,
-                it.name,
-                it.language,
-                it.score_us or 0.0,
-                it.kernel_us,
-                it.baseline_us,
-                it.floor_us,
-            )
-            for rank, it in enumerate(ordered, 1)
-        )
-        boards.append(Board(problem, device, rows))
-    return boards
+def headline_rows(rows: Sequence[Row]) -> list[Row]:
+    """For each author, the entry that counts, and the fastest if that is another, such as a stale one."""
+    fastest: dict[str, Row] = {}
+    for row in rows:
+        if row.author not in fastest or _time(row) < _time(fastest[row.author]):
+            fastest[row.author] = row
+    return [row for row in rows if row.rank or row is fastest[row.author]]
+
+
+def _time(row: Row) -> float:
+    return row.score_us or math.inf

@@ -1,33 +1,65 @@
 """kh gpu"""
 
 import contextlib
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 
 from harness.cli import terminal
 from harness.cli.options import device_option, json_option
 from harness.evaluator.judge_pool import JudgePool
+from harness.model.codec import encode
+from harness.model.errors import HarnessError
+from harness.model.result import Environment
 from harness.model.tasks import DeviceSurvey, SurveyRequest
+from harness.runtime import compatibility
 from harness.runtime.devices import resolve_device
 
 
 @click.command("gpu")
 @device_option
 @json_option
-def command(device: str, as_json: bool) -> None:
-    """Show this GPU's specifications, its measured ceilings and the library versions."""
-    judges = JudgePool(resolve_device(device).settings())
-    with contextlib.closing(judges), terminal.progress("gpu") as on_progress:
-        survey = judges.run("survey", SurveyRequest(measure_ceilings=True), DeviceSurvey, None, on_progress)
+def command(device: str, as_json: bool) -> int:
+    """Show this GPU's specifications and measured ceilings, and check that the libraries work together."""
+    settings, versions = resolve_device(device).settings(), compatibility.installed_versions()
+    conflicts = list(compatibility.version_conflicts(versions, compatibility.triton_wanted_by_torch()))
+    survey = DeviceSurvey(Environment(versions=versions))
+    judges = JudgePool(settings)
+    with ThreadPoolExecutor() as threads, contextlib.closing(judges), terminal.progress("gpu") as on_progress:
+        imports = threads.submit(compatibility.import_conflicts, settings)
+        try:
+            survey = judges.run(
+                "survey", SurveyRequest(measure_ceilings=True), DeviceSurvey, None, on_progress
+            )
+        except HarnessError:
+            # A library that cannot work is the better explanation.
+            if not _any_error([*conflicts, *imports.result()]):
+                raise
+        conflicts += imports.result()
+    environment = dataclasses.replace(survey.environment, versions=versions | survey.environment.versions)
+    survey = dataclasses.replace(survey, environment=environment)
     if as_json:
-        terminal.print_json(survey)
-        return
+        terminal.print_json(encode(survey) | {"conflicts": conflicts})
+    else:
+        _show(survey)
+    for conflict in conflicts:
+        tell = terminal.complain if conflict.severity == "error" else terminal.warn
+        tell(f"{conflict.message} Remedy: {conflict.remedy}")
+    return 3 if _any_error(conflicts) else 0
+
+
+def _any_error(conflicts: list[compatibility.Conflict]) -> bool:
+    return any(conflict.severity == "error" for conflict in conflicts)
+
+
+def _show(survey: DeviceSurvey) -> None:
     environment = survey.environment
     if environment.device_type == "cpu":
         terminal.say(
             "No GPU is in use. Triton and Helion entries are checked in the interpreter, and not timed."
         )
-    facts = {"device": environment.device, **environment.hardware, **environment.versions}
+    facts = {"device": environment.device or "not reached", **environment.hardware, **environment.versions}
     if survey.copy_gb_per_s:
         facts["copy, read plus written"] = f"{survey.copy_gb_per_s:,.0f} GB/s"
     for dtype, tflops in (survey.matmul_tflops or {}).items():

@@ -18,12 +18,16 @@ COMMANDS = {
     "gpu": "gpu",
     "new": "new",
     "lint": "lint",
+    "compile": "compile",
     "eval": "evaluate",
     "tune": "tune",
     "submit": "submit",
     "leaderboard": "leaderboard",
+    "rejudge": "rejudge",
     "verify": "verify",
     "batch": "batch",
+    "init": "init",
+    "completion": "completion",
 }
 
 

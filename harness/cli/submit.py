@@ -1,25 +1,33 @@
 """kh submit"""
 
 import dataclasses
+import datetime
 from pathlib import Path
 
 import click
 
+from harness.batch.backends import open_evaluator
+from harness.board import figures
+from harness.board.boards import read_leaderboard
+from harness.board.competition import Competition, read_competition
 from harness.board.names import checked_name
+from harness.board.origins import Origins
 from harness.board.store import Store
 from harness.cli import judging, terminal
+from harness.cli.cluster_options import scheduler_option
+from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
-from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
+from harness.model.errors import UsageError
 from harness.model.options import Options
 from harness.model.problem import Variant
+from harness.model.record import timestamp
 from harness.model.result import Result
 from harness.model.submission import Submission
-from harness.runtime.devices import resolve_device
 
 
 @click.command("submit")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--author", required=True, help="Whose entry it is.")
 @click.option("--name", help="The entry's name.  [default: the file's]")
@@ -27,6 +35,7 @@ from harness.runtime.devices import resolve_device
     "--record/--no-record", default=True, help="--no-record stores the source alone, for a pull request."
 )
 @device_option
+@scheduler_option
 @judging_options
 @variant_options
 @root_option
@@ -38,34 +47,51 @@ def command(
     name: str | None,
     record: bool,
     device: str,
+    scheduler: str | None,
     options: Options,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Judge an entry with hidden cases. If it passes, store its source and record its time."""
+    now, store = timestamp(datetime.datetime.now(datetime.UTC)), Store(root)
     with judging.errors_as_results(problem_name, [file], as_json):
         problem = find_problem(problem_name, root, variant)
         submission = Submission.read(file)
         author = checked_name(author, "author")
         name = checked_name(Path(file).stem if name is None else name, "entry's name")
-        evaluator = LocalEvaluator(resolve_device(device), root)
+        _check_deadline(read_competition(root), now, store.place_for(problem.name, author, name), submission)
+        evaluator = open_evaluator(device, root, scheduler)
     with evaluator:
         result = judging.judge_one(
             evaluator, problem, submission, dataclasses.replace(options, mode="leaderboard")
         )
+    # Stored before anything is printed, so that a closed pipe loses nothing.
+    lines = ["Nothing was stored."]
+    if result.accepted:
+        path, kept = store.replace_source(problem.name, author, name, submission)
+        lines = [f"Stored {path}", *([f"The source that it replaced is kept as {kept}"] if kept else [])]
+        if reason := _why_not_recorded(result, options, record):
+            lines.append(f"Not recorded: {reason}.")
+        else:
+            origin = Origins(root).origin_to_record(problem)
+            path = store.save_record(
+                result, author, name, submission, submitted_at=now, origin=origin, variant=problem.variant
+            )
+            lines += [f"Recorded {path}", *_standing(root, problem.name, path)]
     judging.report(result, as_json)
-    console = terminal.err if as_json else terminal.out
-    if not result.accepted:
-        terminal.say("Nothing was stored.", console=console)
-        return result.verdict.exit_status
-    store = Store(root)
-    terminal.say(f"Stored {store.save_source(problem.name, author, name, submission)}", console=console)
-    if reason := _why_not_recorded(result, options, record):
-        terminal.say(f"Not recorded: {reason}.", console=console)
-    else:
-        terminal.say(f"Recorded {store.save_record(result, author, name, submission)}", console=console)
-    return 0
+    for line in lines:
+        terminal.say(line, console=terminal.err if as_json else terminal.out)
+    return result.verdict.exit_status
+
+
+def _check_deadline(competition: Competition, now: str, place: Path, submission: Submission) -> None:
+    if not competition.is_late(now):
+        return
+    passed = f"The deadline, {figures.moment(competition.deadline or now)}, has passed"
+    if place.is_file() and Submission.read(place).source != submission.source:
+        raise UsageError(f"{passed}, and a late entry cannot replace {place}. Give it another --name.")
+    terminal.warn(f"{passed}. A new entry is shown, but not ranked.")
 
 
 def _why_not_recorded(result: Result, options: Options, record: bool) -> str | None:
@@ -76,3 +102,13 @@ def _why_not_recorded(result: Result, options: Options, record: bool) -> str | N
     if not options.static_checks:
         return "the static checks were off"
     return "it was not timed, which needs a GPU" if result.score_us is None else None
+
+
+def _standing(root: Path, problem_name: str, record: Path) -> list[str]:
+    for board in read_leaderboard(root, problem_name).boards:
+        for row in board.rows:
+            if row.latest.path == str(record):
+                place = f"Rank {row.rank}" if row.rank else f"Not ranked, as {row.reason}"
+                runs = figures.counted(len(row.pool), "run")
+                return [f"{place}: {figures.microseconds(row.score_us)} us over {runs} on {board.setting}."]
+    return []

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
+RUN_SPREAD = 0.005
+"""The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -25,3 +27,19 @@ def geometric_interval(intervals: Sequence[tuple[float, float]]) -> tuple[float,
     """The interval of a geometric mean. Shapes of one run drift together, so errors add in full."""
     lows, highs = zip(*intervals, strict=True)
     return statistics.geometric_mean(lows), statistics.geometric_mean(highs)
+
+
+def pooled_score(runs: Sequence[tuple[float, float, float]]) -> tuple[float, float, float]:
+    """The score and its 95% interval, as (score, low, high), from those of several runs of one source.
+
+    A run counts once however many samples it has, because its samples share that run's luck.
+    """
+    count = len(runs)
+    logs = [math.log(score) for score, _, _ in runs]
+    centre = sum(logs) / count
+    within = sum((math.log(high / low) / (2 * _Z_95)) ** 2 for _, low, high in runs) / count
+    observed = sum((value - centre) ** 2 for value in logs) / max(count - 1, 1)
+    # A few runs can agree by chance, so the spread is never taken to be less than the known one.
+    margin = math.exp(_Z_95 * math.sqrt(max(observed, RUN_SPREAD**2 + within) / count))
+    score = runs[0][0] if count == 1 else math.exp(centre)
+    return score, score / margin, score * margin

@@ -1,0 +1,81 @@
+"""Which stored entries a device has yet to judge as they are today."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.board.arrival import arrival_time
+from harness.board.boards import Leaderboard
+from harness.board.names import checked_name
+from harness.board.origins import Origins
+from harness.board.rows import Row, first_submissions
+from harness.board.store import Store, StoredEntry
+from harness.formats.catalog import find_problem
+from harness.model.errors import HarnessError, UsageError
+from harness.model.problem import Problem
+from harness.model.submission import Submission
+
+
+@dataclass(frozen=True)
+class Candidate:
+    problem: Problem
+    origin: str | None
+    entry: StoredEntry
+
+    def row(self, leaderboard: Leaderboard, device: str) -> Row | None:
+        key = (self.entry.author, self.entry.name)
+        for board in leaderboard.boards:
+            if board.device == device and board.current and _posed(board.current) == _posed(self.problem):
+                return next((row for row in board.rows if (row.author, row.name) == key), None)
+        return None
+
+    def read(self, root: Path) -> Submission:
+        """Raises a UsageError for a file, added by hand, that `kh submit` would not have stored."""
+        checked_name(self.entry.author, "author")
+        checked_name(self.entry.name, "entry's name")
+        # A record is published with its source, so a link could publish any file on the judge's machine.
+        if not Path(os.path.realpath(self.entry.path)).is_relative_to((root / "submissions").resolve()):
+            raise UsageError("It is a link to a file outside submissions/.")
+        return Submission.read(self.entry.path)
+
+    def submitted_at(self, leaderboard: Leaderboard, submission: Submission, received: str | None) -> str:
+        """Judging a source again never changes when it came in."""
+        runs = (
+            run for board in leaderboard.boards if board.problem == self.entry.problem for run in board.runs
+        )
+        first = first_submissions(runs).get((self.entry.author, submission.sha256))
+        return first or received or arrival_time(self.entry.path)
+
+
+def candidates(root: Path, leaderboard: Leaderboard, chosen: Problem | None) -> Iterator[Candidate | str]:
+    """Each stored entry with each way in which its problem has been posed, or why that is not known."""
+    store, origins = Store(root), Origins(root)
+    for name in [chosen.name] if chosen else store.problem_names():
+        boards = [board for board in leaderboard.boards if board.problem == name]
+        posed_for: dict[tuple[str, str], dict[object, Problem]] = {}
+        for board in boards:
+            if board.current and (chosen is None or chosen.sha256 == board.current.sha256):
+                for row in board.rows:
+                    posed_for.setdefault((row.author, row.name), {})[_posed(board.current)] = board.current
+        entries = store.entries(name)
+        loaded = [board.current for board in boards if board.current]
+        default = chosen or (_default_problem(name, root, loaded) if entries else None)
+        for entry in entries:
+            if problems := posed_for.get((entry.author, entry.name)):
+                yield from (Candidate(it, origins.origin_to_record(it), entry) for it in problems.values())
+            elif isinstance(default, Problem):
+                yield Candidate(default, origins.origin_to_record(default), entry)
+            else:
+                yield f"The entries of '{name}' cannot be judged. {default}"
+
+
+def _default_problem(name: str, root: Path, loaded: list[Problem]) -> Problem | HarnessError:
+    try:
+        return find_problem(name, root)
+    except HarnessError as error:
+        return loaded[0] if loaded else error
+
+
+def _posed(problem: Problem) -> object:
+    return problem.name, problem.sha256, problem.variant

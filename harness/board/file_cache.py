@@ -1,0 +1,63 @@
+"""What was worked out from each of many files, kept outside the workspace. It can be deleted at any time."""
+
+import contextlib
+import hashlib
+import json
+import os
+import stat
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.model.atomic_file import write_atomically
+from harness.model.errors import HarnessError
+from harness.model.result import SCHEMA
+from harness.runtime.cache import cache_root
+
+VERSION = 1
+"""Raise this when what is cached, or the checks behind it, change."""
+# A file system's clock is coarse: a file this new could change again and keep its stamp.
+SETTLED_NS = 2_000_000_000
+
+
+def cached_by_file(topic: str, paths: Iterable[str], work_out: Callable[[str], Any]) -> dict[str, Any]:
+    """`work_out(path)`, a JSON value, for each path; or the OSError that the file gave."""
+    place = cache_root() / "boards" / f"{hashlib.sha256(os.fsencode(topic)).hexdigest()[:32]}.json"
+    known, kept, changed = _load(place), {}, False
+    values: dict[str, Any] = {}
+    settled_before = time.time_ns() - SETTLED_NS
+    for path in paths:
+        try:
+            facts = os.stat(path)
+            if not stat.S_ISREG(facts.st_mode):
+                raise OSError(0, "it is not a file")
+            # Tools can restore a modification time, but not a change time.
+            stamp = hash((facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino))
+            if (item := known.get(path)) and item[0] == stamp:
+                kept[path], values[path] = item, item[1]
+                continue
+            values[path] = work_out(path)
+            if facts.st_ctime_ns < settled_before:
+                kept[path], changed = [stamp, values[path]], True
+        except OSError as error:
+            values[path] = error
+    if changed or len(kept) != len(known):
+        body = json.dumps(kept, separators=(",", ":")).encode()
+        with contextlib.suppress(HarnessError):
+            write_atomically(place, _heading(body) + b"\n" + body)
+    return values
+
+
+def _heading(body: bytes) -> bytes:
+    return f"{VERSION} {SCHEMA} {zlib.crc32(body)}".encode()
+
+
+def _load(place: Path) -> dict[str, Any]:
+    try:
+        heading, _, body = place.read_bytes().partition(b"\n")
+    except OSError:
+        return {}
+    known: dict[str, Any] = json.loads(body) if heading == _heading(body) else {}
+    return known

@@ -1,0 +1,44 @@
+"""Boards and standings as the JSON that `kh leaderboard --json` prints (docs/leaderboard.md)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from harness.board.boards import Board
+from harness.board.rows import Row
+from harness.board.shapes import shape_times
+
+_ENTRY_KEYS = (
+    "rank",
+    "author",
+    "name",
+    "language",
+    "score_us",
+    "interval_us",
+    "kernel_us",
+    "baseline_us",
+    "floor_us",
+    "speedup",
+    "floor_percent",
+    "escape_hatch_percent",
+    "stale",
+    "status",
+    "reason",
+    "submitted_at",
+)
+
+
+def board_json(board: Board, rows: Sequence[Row], *, by_shape: bool) -> dict[str, Any]:
+    return {
+        "problem": board.problem,
+        "device": board.device,
+        "variant": board.variant,
+        "origin": board.origin,
+        "entries": [entry_json(row) | ({"shapes": shape_times(row)} if by_shape else {}) for row in rows],
+    }
+
+
+def entry_json(row: Row) -> dict[str, Any]:
+    return {key: getattr(row, key) for key in _ENTRY_KEYS} | {
+        "runs": len(row.pool),
+        "record": row.latest.path,
+    }

@@ -1,0 +1,124 @@
+"""The few fields of each record that ranking needs, and the hash of each stored source."""
+
+import functools
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from harness.board.file_cache import cached_by_file
+from harness.board.record_file import read_record
+from harness.board.store import Store
+from harness.model.codec import decode, encode
+from harness.model.errors import UsageError
+from harness.model.problem import AS_WRITTEN, Variant
+from harness.model.record import read_timestamp
+from harness.model.submission import Submission
+from harness.model.text import printable
+
+
+class Run(NamedTuple):
+    """A tuple, because ten thousand dataclasses take too long to make."""
+
+    path: str
+    created_at: str
+    submitted_at: str
+    author: str
+    name: str
+    device: str
+    origin: str | None
+    variant_json: str
+    source_sha256: str
+    problem_sha256: str
+    timing_method: int
+    verdict: str
+    failure: str
+    """The message, unless it was accepted."""
+    language: str | None
+    escape_hatch_percent: float | None
+    score_us: float
+    """Zero, like its interval, unless it was accepted."""
+    low_us: float
+    high_us: float
+    kernel_us: float | None
+    baseline_us: float | None
+    floor_us: float | None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@functools.cache
+def variant_of(variant_json: str) -> Variant:
+    return decode(Variant, json.loads(variant_json)) if variant_json else AS_WRITTEN
+
+
+def read_runs(store: Store, problem: str) -> tuple[list[Run], list[Skipped]]:
+    """Oldest first. A file that cannot be read is skipped, and left where it is."""
+    summarise = functools.partial(_summarise, problem)
+    found = cached_by_file(_topic(store, "records", problem), store.record_files(problem), summarise)
+    runs, skipped = [], []
+    for path, fields in found.items():
+        if isinstance(fields, list):
+            runs.append(Run(path, *fields))
+        else:
+            skipped.append(Skipped(path, fields if isinstance(fields, str) else fields.strerror))
+    runs.sort(key=lambda run: run.created_at)
+    return runs, skipped
+
+
+def source_hashes(store: Store, problem: str) -> dict[tuple[str, str], str]:
+    """By author and name, for each stored entry that can be read."""
+    files = store.source_files(problem)
+    hashes = cached_by_file(_topic(store, "sources", problem), files.values(), _source_hash)
+    return {key: hashes[path] for key, path in files.items() if isinstance(hashes[path], str)}
+
+
+def _topic(store: Store, kind: str, problem: str) -> str:
+    return f"{kind}\n{os.path.realpath(store.root)}\n{store.root}\n{problem}"
+
+
+def _source_hash(path: str) -> str:
+    try:
+        return Submission.read(path).sha256
+    except UsageError as error:
+        raise OSError(0, str(error)) from None
+
+
+def _summarise(problem: str, path: str) -> list[Any] | str:
+    """The fields of a Run after its path, or why there is none."""
+    try:
+        record = read_record(path)
+    except ValueError as error:
+        return printable(str(error))[:300]
+    if record.problem != problem:
+        return f"it is a record of '{record.problem:.80}', in the folder of another problem"
+    timed = record.accepted
+    low_us, high_us = record.interval_us if timed and record.interval_us else (0.0, 0.0)
+    run = Run(
+        path=path,
+        created_at=read_timestamp(record.created_at),
+        submitted_at=read_timestamp(record.submitted_at or record.created_at),
+        author=record.author,
+        name=record.name,
+        device=record.environment.device,
+        origin=record.origin,
+        variant_json="" if record.variant == AS_WRITTEN else json.dumps(encode(record.variant)),
+        source_sha256=record.source_sha256,
+        problem_sha256=record.problem_sha256,
+        timing_method=record.timing_method,
+        verdict=record.verdict.value,
+        failure="" if timed else record.message[:300],
+        language=record.language,
+        escape_hatch_percent=record.escape_hatch_percent,
+        score_us=record.score_us or 0.0,
+        low_us=low_us,
+        high_us=high_us,
+        kernel_us=record.kernel_us if timed else None,
+        baseline_us=record.baseline_us if timed else None,
+        floor_us=record.floor_us if timed else None,
+    )
+    return list(run[1:])

@@ -1,0 +1,50 @@
+"""An entry's figures for each benchmark shape. These need its records in full."""
+
+import collections
+from dataclasses import dataclass
+
+from harness.board.record_file import read_record
+from harness.board.rows import Row, pooled_figure
+from harness.board.runs import Run
+from harness.model.errors import HarnessError
+from harness.model.record import Record
+from harness.model.result import Timing
+from harness.model.statistics import pooled_score
+
+
+@dataclass(frozen=True)
+class ShapeTime:
+    label: str
+    time_us: float
+    interval_us: tuple[float, float]
+    kernel_us: float | None
+    baseline_us: float | None
+    floor_us: float | None
+
+
+def full_record(run: Run) -> Record:
+    try:
+        return read_record(run.path)
+    except (OSError, ValueError) as error:
+        raise HarnessError(f"{run.path} changed while it was being read: {error}. Try again.") from None
+
+
+def shape_times(row: Row) -> list[ShapeTime]:
+    timings: dict[str, list[Timing]] = collections.defaultdict(list)
+    for run in row.pool:
+        for case in full_record(run).cases:
+            if case.timing:
+                timings[case.label].append(case.timing)
+    return [_pooled(label, runs) for label, runs in timings.items()]
+
+
+def _pooled(label: str, runs: list[Timing]) -> ShapeTime:
+    time_us, low_us, high_us = pooled_score([(run.median_us, *run.interval_us) for run in runs])
+    return ShapeTime(
+        label,
+        time_us,
+        (low_us, high_us),
+        pooled_figure([run.kernel_us for run in runs]),
+        pooled_figure([run.baseline_us for run in runs]),
+        pooled_figure([run.floor_us for run in runs]),
+    )

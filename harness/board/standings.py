@@ -1,0 +1,53 @@
+"""Points across problems. Like boards, standings never mix devices or variants."""
+
+import collections
+from dataclasses import dataclass
+
+from harness.board.boards import Board, Leaderboard
+from harness.board.competition import Competition
+
+
+@dataclass(frozen=True)
+class Standing:
+    rank: int
+    author: str
+    points: float
+    ranks: dict[str, int]
+    """By problem."""
+
+
+@dataclass(frozen=True)
+class Standings:
+    device: str
+    """With the variant, if there is one."""
+    problems: tuple[str, ...]
+    authors: tuple[Standing, ...]
+
+
+def overall_standings(leaderboard: Leaderboard) -> list[Standings]:
+    by_setting: dict[str, dict[str, Board]] = collections.defaultdict(dict)
+    for board in sorted(leaderboard.boards, key=lambda it: it.device.startswith("CPU")):
+        if leaderboard.competition.counts(board.problem) and any(row.rank for row in board.rows):
+            # Of two problems with one name, the workspace's own sorts first, and counts.
+            by_setting[board.setting].setdefault(board.problem, board)
+    return [
+        Standings(setting, tuple(boards), _authors(boards, leaderboard.competition))
+        for setting, boards in by_setting.items()
+    ]
+
+
+def _authors(boards: dict[str, Board], competition: Competition) -> tuple[Standing, ...]:
+    ranks: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for problem, board in boards.items():
+        for row in board.rows:
+            if row.rank:
+                ranks[row.author][problem] = row.rank
+    # Rounded, so that the order of addition cannot split a tie.
+    points = {author: round(sum(map(competition.points_for, ranks[author].values())), 6) for author in ranks}
+    standings: list[Standing] = []
+    for place, author in enumerate(sorted(ranks, key=lambda author: (-points[author], author)), 1):
+        tied = standings and standings[-1].points == points[author]
+        standings.append(
+            Standing(standings[-1].rank if tied else place, author, points[author], ranks[author])
+        )
+    return tuple(standings)

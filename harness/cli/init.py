@@ -1,0 +1,33 @@
+"""kh init"""
+
+import os
+from pathlib import Path
+
+import click
+
+from harness.board.new_workspace import workspace_files
+from harness.cli import terminal
+from harness.cli.options import json_option
+from harness.model.atomic_file import write_atomically
+
+
+@click.command("init")
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--name", help="The contest's name.  [default: the folder's]")
+@json_option
+def command(folder: Path, name: str | None, as_json: bool) -> None:
+    """Make a contest workspace. A file that is already there is never replaced."""
+    written, kept = [], []
+    for path, text in workspace_files(name or folder.resolve().name).items():
+        if os.path.lexists(folder / path):
+            kept.append(path)
+        else:
+            write_atomically(folder / path, text)
+            written.append(path)
+    if as_json:
+        terminal.print_json({"root": str(folder), "written": written, "kept": kept})
+        return
+    for verb, paths in (("Wrote", written), ("Kept", kept)):
+        for path in paths:
+            terminal.say(f"{verb} {folder / path}")
+    terminal.say("Set the deadline and the points in competition.toml. README.md has the next steps.")

@@ -1,0 +1,104 @@
+"""Whether the installed torch, Triton, Helion and NumPy can work together, asked without loading them here."""
+
+import contextlib
+import importlib.metadata
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.process.child_environment import child_environment
+
+# The oldest release that works, and the first that has not been tried. A test holds these to pyproject.toml.
+SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.14"), "triton": ("3.6", "3.8")}
+HELION = "1.5.0"
+_IMPORT_TIMEOUT_S = 300
+_IMPORT_EACH = """
+for name in ("numpy", "torch", "triton", "helion"):
+    print("\\ntrying", name, flush=True)
+    try:
+        __import__(name)
+    except Exception as error:
+        print("\\nfailed", name, " ".join(f"{type(error).__name__}: {error}".split())[:300], flush=True)
+"""
+
+
+@dataclass(frozen=True)
+class Conflict:
+    severity: Literal["error", "warning"]
+    message: str
+    remedy: str
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in (*SUPPORTED, "helion"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def triton_wanted_by_torch() -> str | None:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for requirement in importlib.metadata.requires("torch") or ():
+            if pinned := re.match(r"triton\s*\(?[=~]=\s*([\d.]+)", requirement):
+                return pinned[1]
+    return None
+
+
+def version_conflicts(versions: Mapping[str, str], wanted_triton: str | None = None) -> Iterator[Conflict]:
+    """Helion declares neither torch nor Triton, so pip installs such combinations without a word."""
+    release = {name: _release(version) for name, version in versions.items()}
+    for name, (oldest, untried) in SUPPORTED.items():
+        if name in release and release[name] < _release(oldest):
+            yield Conflict("error", f"{name} {versions[name]} is older than {oldest}.", _install(name))
+        elif name in release and untried and release[name] >= _release(untried):
+            yield Conflict("warning", f"{name} {versions[name]} has not been tried.", _install(name))
+    if wanted_triton and "triton" in release and release["triton"][:2] != _release(wanted_triton)[:2]:
+        message = f"torch {versions['torch']} is built for Triton {wanted_triton}, not {versions['triton']}."
+        yield Conflict("warning", message, f"pip install 'triton=={wanted_triton}'")
+    if (helion := release.get("helion")) and helion != _release(HELION):
+        severity: Literal["error", "warning"] = "error"
+        if helion >= (1, 5, 1) and release.get("torch", ())[:2] == (2, 11):
+            trouble = f"cannot be imported with torch {versions['torch']}"
+        elif helion >= (1, 6, 1) and release["python"][:2] == (3, 11):
+            trouble = "cannot be imported on Python 3.11"
+        else:
+            severity, trouble = "warning", "has not been tried"
+        yield Conflict(severity, f"Helion {versions['helion']} {trouble}.", _install("helion"))
+
+
+def import_conflicts(settings: dict[str, str]) -> list[Conflict]:
+    """Imports each library in a process of its own, with the environment that an entry has."""
+    command = [sys.executable, "-P", "-c", _IMPORT_EACH]
+    try:
+        finished = subprocess.run(
+            command, env=child_environment(settings), capture_output=True, timeout=_IMPORT_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        message = f"Importing the libraries took more than {_IMPORT_TIMEOUT_S} s."
+        return [Conflict("error", message, "run python -c 'import torch, triton, helion' to see which hangs")]
+    output = finished.stdout.decode(errors="replace")
+    failures = re.findall(r"^failed (\w+) (.*)$", output, re.MULTILINE)
+    if finished.returncode:
+        tried = re.findall(r"^trying (\w+)$", output, re.MULTILINE) or ["torch"]
+        failures.append((tried[-1], f"Python ended with status {finished.returncode}"))
+    # Each library needs those before it, so only the first failure is a cause.
+    return [
+        Conflict("error", f"{name} cannot be imported: {error.rstrip('.')}.", _install(name, again=True))
+        for name, error in failures[:1]
+    ]
+
+
+def _release(version: str) -> tuple[int, ...]:
+    numbers = re.match(r"[\d.]*", version)
+    return (*map(int, re.findall(r"\d+", numbers[0] if numbers else "")), 0, 0, 0)[:3]
+
+
+def _install(name: str, *, again: bool = False) -> str:
+    oldest, untried = SUPPORTED.get(name, (None, None))
+    wanted = f">={oldest}{f',<{untried}' if untried else ''}" if oldest else f"=={HELION}"
+    return f"pip install {'--force-reinstall ' if again else ''}'{name}{wanted}'"
