@@ -20,17 +20,19 @@ from harness.evaluator.local import LocalEvaluator
 from harness.model.codec import encode
 from harness.model.options import Options
 from harness.model.result import Result, Verdict
-from harness.runtime.devices import resolve_device
+from harness.runtime.devices import Device, nvml, resolve_device
 
-# For an 80 GB card. Large trials share one allowance and small ones another, so that neither kind starves.
+# Large trials have one share of the card's memory and small ones another, so that neither kind starves.
 _LARGE_GB = 10.0
-_ALLOWANCE_GB = {True: 46.0, False: 28.0}
+_SHARES = {True: 0.55, False: 0.35}
+_CARD_GB_IF_UNKNOWN = 80.0
 
 
 class Schedule:
     """Hands out trials from the groups in turn, as memory allows."""
 
-    def __init__(self) -> None:
+    def __init__(self, card_gb: float) -> None:
+        self._card_gb = card_gb
         self.waiting: list[Trial] = []
         self.running: list[Trial] = []
         self._started: collections.Counter[str] = collections.Counter()
@@ -53,10 +55,7 @@ class Schedule:
             )
             if self.closed or self._is_done():
                 return None
-            # The large ones run nearly in single file, so their turn is never kept waiting.
-            trial = min(
-                filter(self._fits, self.waiting), key=lambda it: (not _is_large(it), self._started[it.group])
-            )
+            trial = min(filter(self._fits, self.waiting), key=self._place_in_line)
             self.waiting.remove(trial)
             self.running.append(trial)
             self._started[trial.group] += 1
@@ -78,7 +77,12 @@ class Schedule:
 
     def _fits(self, trial: Trial) -> bool:
         used_gb = sum(other.memory_gb for other in self.running if _is_large(other) == _is_large(trial))
-        return not used_gb or used_gb + trial.memory_gb <= _ALLOWANCE_GB[_is_large(trial)]
+        return not used_gb or used_gb + trial.memory_gb <= _SHARES[_is_large(trial)] * self._card_gb
+
+    def _place_in_line(self, trial: Trial) -> tuple[bool, bool, int]:
+        """Large ones first, as they run nearly in single file. A slow one that fills the card waits."""
+        blocks_the_rest = trial.group == "reference" and trial.memory_gb > _SHARES[True] * self._card_gb
+        return not _is_large(trial), blocks_the_rest, self._started[trial.group]
 
 
 def _is_large(trial: Trial) -> bool:
@@ -144,6 +148,14 @@ def summarise(finished: list[tuple[Trial, Result]], unfinished: list[Trial]) -> 
         print("unfinished:", ",".join(trial.name for trial in unfinished))
 
 
+def card_gb(device: Device) -> float:
+    if not device.is_gpu:
+        return _CARD_GB_IF_UNKNOWN
+    return float(
+        nvml().nvmlDeviceGetMemoryInfo(nvml().nvmlDeviceGetHandleByUUID(device.gpu_uuid)).total / 1e9
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpumode", type=Path, help="a clone of gpu-mode/reference-kernels")
@@ -160,7 +172,8 @@ def main() -> None:
         if not clone.is_dir():
             parser.error(f"{clone} is not a folder")
     started, only = time.monotonic(), list(filter(None, arguments.only.split(",")))
-    device, schedule = resolve_device(arguments.device), Schedule()
+    device = resolve_device(arguments.device)
+    schedule = Schedule(card_gb(device))
     with (
         arguments.out.open("a") as file,
         tempfile.TemporaryDirectory() as root,

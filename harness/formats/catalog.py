@@ -89,6 +89,7 @@ def _find(name: str, root: Path) -> Problem:
     outside = list(_outside_problems(root))
     matches = [problem for problem in outside if name == problem.name]
     matches = matches or [problem for problem in outside if name in problem.aliases[:1]]
+    matches = matches or [problem for problem in outside if name in problem.aliases]
     if len(matches) > 1:
         places = ", ".join(problem.origin for problem in matches)
         raise UsageError(f"Several problems are called '{name}': {places}. Name one by its path.")

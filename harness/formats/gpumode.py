@@ -49,7 +49,7 @@ def describe(folder: Path) -> Problem:
         # Many of these problems pass the output's buffer among the inputs.
         rules=Rules(inputs_writable=True),
         limits=limits,
-        aliases=tuple(dict.fromkeys(filter(None, (public_name, place.name.removesuffix("_py"))))),
+        aliases=tuple(dict.fromkeys(filter(None, (public_name, place.name)))),
         needs=_read_needs(settings, files),
     )
 

@@ -108,28 +108,29 @@ class AnswerKey:
 
     def mark(self, question: Question, output: Any) -> Mismatch | None:
         """May change `question.data`, as a reference may write to its inputs."""
-        mismatch = self._find_mismatch(question, output)
+        mismatch = self._find_mismatch(question, output, explain=True)
         if mismatch and self.binding.has_own_checker:
             self._confirm_checker(question.case)
         return mismatch
 
     def accepts(self, question: Question, output: Any) -> bool:
         """Like `mark`, where no entry stands to be blamed."""
-        return self._find_mismatch(question, output) is None
+        return self._find_mismatch(question, output, explain=False) is None
 
-    def _find_mismatch(self, question: Question, output: Any) -> Mismatch | None:
+    def _find_mismatch(self, question: Question, output: Any, *, explain: bool) -> Mismatch | None:
         binding, data, problem = self.binding, question.data, self.binding.problem
         outline = self.outline(question.case)
         with self._context.problem_code(f"answering {question.case.label}"), torch.no_grad():
             if binding.has_own_checker:
                 return self._find_zeros(data, output, outline) or self._ask_checker(data, output)
             if binding.has_rough_reference:
-                return compare_with_rough(
-                    output, binding.reference(data), lambda: binding.accurate_reference(data), problem.check
-                )
+                rough, accurate = binding.reference(data), lambda: binding.accurate_reference(data)
+                return compare_with_rough(output, rough, accurate, problem.check, explain=explain)
             if question.cotangent is not None:
                 return self._mark_gradients(question, output)
-            return compare(output, self.expected(question), problem.check, problem.output_axes)
+            return compare(
+                output, self.expected(question), problem.check, problem.output_axes, explain=explain
+            )
 
     def _ask_checker(self, data: Any, output: Any) -> Mismatch | None:
         try:

@@ -36,14 +36,23 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def compare(
-    got: Any, expected: Any, check: Check, axes: Sequence[str] = (), name: str = "output"
+    got: Any,
+    expected: Any,
+    check: Check,
+    axes: Sequence[str] = (),
+    name: str = "output",
+    *,
+    explain: bool = True,
 ) -> Mismatch | None:
-    """`expected` is a tree of Expected and plain numbers. A list may stand for a tuple."""
+    """`expected` is a tree of Expected and plain numbers. A list may stand for a tuple.
+
+    Saying which elements are wrong costs far more than finding that some are, hence `explain`.
+    """
     if isinstance(expected, Expected):
         if not isinstance(got, torch.Tensor):
             return Mismatch(f"the {name} is {_kind(got)}, not a tensor")
         tolerance = expected.tolerance or tolerance_of(expected.dtype, check)
-        return _compare_tensor(got, expected, tolerance, axes, name)
+        return _compare_tensor(got, expected, tolerance, axes, name, explain)
     if isinstance(expected, tuple | list):
         if not isinstance(got, tuple | list) or len(got) != len(expected):
             return Mismatch(f"the {name} is {_kind(got)}, not a tuple of {len(expected)}")
@@ -55,7 +64,9 @@ def compare(
         parts = [(repr(key), got[str(key)], item) for key, item in expected.items()]
     else:
         return _compare_scalar(got, expected, check, name)
-    mismatches = (compare(item, wanted, check, axes, f"{name}[{key}]") for key, item, wanted in parts)
+    mismatches = (
+        compare(item, wanted, check, axes, f"{name}[{key}]", explain=explain) for key, item, wanted in parts
+    )
     return next(filter(None, mismatches), None)
 
 
@@ -118,7 +129,7 @@ def _wide(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _compare_tensor(
-    got: torch.Tensor, expected: Expected, tolerance: Tolerance, axes: Sequence[str], name: str
+    got: torch.Tensor, expected: Expected, tolerance: Tolerance, axes: Sequence[str], name: str, explain: bool
 ) -> Mismatch | None:
     values = expected.values.to(got.device)
     if got.shape != values.shape:
@@ -127,6 +138,8 @@ def _compare_tensor(
         return Mismatch(f"the {name} has dtype {dtype_name(got.dtype)}, not {dtype_name(expected.dtype)}")
     if not any(mask.any() for mask in wrong_elements(got, values, tolerance)):
         return None
+    if not explain:
+        return Mismatch(f"the {name} is wrong ({tolerance})")
     wrong = torch.cat(list(wrong_elements(got, values, tolerance))).view(got.shape)
     place = error_report.locate(wrong, axes)
     summary = f"{error_report.count(wrong)} of the {name} are wrong ({tolerance}), {place}"

@@ -64,13 +64,15 @@ class Examiner:
         number = self.calls[case.kind, case.label]
         where = f"on {case.kind} case {case.label}" + (f", call {number}" if number > 1 else "")
         seed = derive_seed(self._secret, case.kind, case.label, number)
+        outline = self.key.outline(case)
+        take_turns = outline.memory_share > _TURN_TAKING_SHARE[case.kind]
+        # Before the inputs are made, or one of them could keep a large cached block alive.
+        if take_turns:
+            torch.cuda.empty_cache()
         question = self.key.question(case, seed, gradients=gradients)
         with self.context.problem_code(f"sending the inputs of {case.label}"):
             packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
-        outline = self.key.outline(case)
-        sizes, take_turns = outline.sizes, outline.memory_share > _TURN_TAKING_SHARE[case.kind]
-        if take_turns:
-            torch.cuda.empty_cache()
+        sizes = outline.sizes
         gradient_inputs = self.key.gradient_inputs if gradients else ()
         sizes += tuple(question.data[index].nbytes for index in gradient_inputs)
         buffer = self._stage(packed, sizes, where)

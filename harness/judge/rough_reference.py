@@ -15,10 +15,12 @@ _MOST_ALLOWED, _BEYOND_ROUNDING = 0.1, 0.25
 _ERROR_FACTOR = 2.0
 
 
-def compare_with_rough(got: Any, rough: Any, accurate: Callable[[], Any], check: Check) -> Mismatch | None:
+def compare_with_rough(
+    got: Any, rough: Any, accurate: Callable[[], Any], check: Check, *, explain: bool
+) -> Mismatch | None:
     """Right if it is near the reference, or about as near to a more accurate run as the reference is."""
 
-    def against(allow: Callable[..., Expected], *trees: Any) -> Mismatch | None:
+    def against(allow: Callable[..., Expected], *trees: Any, explain: bool = False) -> Mismatch | None:
         def expect(leaf: Any, *others: Any) -> Any:
             if not isinstance(leaf, torch.Tensor):
                 return leaf
@@ -26,13 +28,14 @@ def compare_with_rough(got: Any, rough: Any, accurate: Callable[[], Any], check:
                 return Expected(leaf, leaf.dtype)
             return allow(tolerance_of(leaf.dtype, check), leaf, *others)
 
-        return compare(got, tree_map(expect, *trees), check)
+        return compare(got, tree_map(expect, *trees), check, explain=explain)
 
-    mismatch = against(_near, rough)
+    if against(_near, rough) is None:
+        return None
     # The accurate run is slow, and is spared where rounding cannot be the explanation.
-    if mismatch is None or against(_roughly_near, rough):
-        return mismatch
-    return mismatch if against(_as_accurate, rough, accurate()) else None
+    if against(_roughly_near, rough) is None and against(_as_accurate, rough, accurate()) is None:
+        return None
+    return against(_near, rough, explain=explain)
 
 
 def _near(tolerance: Tolerance, rough: torch.Tensor) -> Expected:

@@ -109,7 +109,7 @@ class Problem:
     limits: Limits = Limits()
     variant: Variant = AS_WRITTEN
     aliases: tuple[str, ...] = ()
-    """What the problem is called where it comes from."""
+    """What the problem is called where it comes from, with its public name first."""
     needs: Needs = Needs()
 
     def cases_of(self, kind: CaseKind) -> tuple[Case, ...]:

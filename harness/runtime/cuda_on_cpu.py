@@ -43,7 +43,7 @@ class _Generator(_REAL_GENERATOR):  # type: ignore[misc, valid-type]
     """Its constructor is not seen by a function mode."""
 
     def __new__(cls, device: Any = "cpu") -> "_Generator":
-        return super().__new__(cls, _rewritten(device))  # type: ignore[no-any-return]
+        return super().__new__(cls, _rewritten(device))  # type: ignore[call-arg, no-any-return]
 
 
 @contextlib.contextmanager
