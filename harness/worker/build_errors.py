@@ -1,9 +1,8 @@
 """A compiler's complaint, with its lines counted in the entry's file."""
 
 import collections
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.worker.cuda_toolkit import CannotBuildHere
@@ -13,7 +12,9 @@ from harness.worker.entry import FILE_NAME
 _PLACE = re.compile(
     r"(?:/[^:(\n]*/)?(?P<file>[^\s/:(][^/:(\n]*)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?):"
 )
-_NINJA_CHATTER = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |.*-DTORCH_EXTENSION_NAME=")
+_NINJA_CHATTER = re.compile(
+    r"\[\d+/\d+\] |FAILED: |ptxas info |\s+\d+ bytes stack|ninja: |.*-DTORCH_EXTENSION_NAME="
+)
 _ERROR = re.compile(r"\b(?:error|fatal)\b[^:\n]{0,12}:|undefined reference|cannot find -l", re.IGNORECASE)
 _MISSING_LIBRARY = re.compile(
     r"\b(Python\.h|(?:cublas|cusparse|cusolver|curand|cufft|cudnn|nvrtc)\w*\.h): No such file"
@@ -23,9 +24,7 @@ _NEIGHBOURS = 6
 
 
 class BuildError(RuntimeError):
-    def __init__(self, message: str, line: int | None) -> None:
-        super().__init__(message)
-        self.line = line
+    """A compiler refused the entry's C++."""
 
 
 def build_failure(log: str, sources: Mapping[str, str]) -> Exception:
@@ -37,30 +36,32 @@ def build_failure(log: str, sources: Mapping[str, str]) -> Exception:
             if missing[1]
             else "this nvcc does not support this gcc. Set CC and CXX to an older one"
         )
-    entry = Path(FILE_NAME).read_text(encoding="utf-8").split("\n") if os.path.exists(FILE_NAME) else []
     lines = [
-        _relocated(line, sources, entry)
+        _relocated(line, sources)
         for line in log.splitlines()
         if line.strip() and not _NINJA_CHATTER.match(line)
     ]
-    headline, number = next((pair for pair in lines if _ERROR.search(pair[0])), ("the build failed", None))
-    rest = [text for text, _ in lines]
-    return BuildError("\n".join(rest if rest[:1] == [headline] else [headline, *rest]), number)
+    headline = next(filter(_ERROR.search, lines), "the build failed")
+    return BuildError("\n".join(lines if lines[:1] == [headline] else [headline, *lines]))
 
 
-def _relocated(line: str, sources: Mapping[str, str], entry: Sequence[str]) -> tuple[str, int | None]:
+def _relocated(line: str, sources: Mapping[str, str]) -> str:
     place = _PLACE.match(line)
     if not place or place["file"] not in sources:
-        return line, None
+        return line
     compiled_line = int(place["nvcc"] or place["gcc"])
-    number = _line_in_entry(sources[place["file"]].split("\n"), compiled_line - 1, entry)
+    number = line_in_entry(sources[place["file"]], compiled_line)
     where = f"{FILE_NAME}, line {number}" if number else f"{place['file']}, line {compiled_line}"
-    return f"{where}:{line[place.end() :]}", number
+    return f"{where}:{line[place.end() :]}"
 
 
-def _line_in_entry(compiled: Sequence[str], index: int, entry: Sequence[str]) -> int | None:
+def line_in_entry(source: str, line_number: int) -> int | None:
     """The line and its neighbours vote, since the same text may stand twice, or be built by an f-string."""
-    written = [_bare(line) for line in entry]
+    compiled, index = source.split("\n"), line_number - 1
+    try:
+        written = [_bare(line) for line in Path(FILE_NAME).read_text(encoding="utf-8").split("\n")]
+    except (OSError, UnicodeError):
+        return None
     voters: dict[int, list[int]] = collections.defaultdict(list)
     for at in range(max(index - _NEIGHBOURS, 0), min(index + _NEIGHBOURS + 1, len(compiled))):
         if text := _bare(compiled[at]):

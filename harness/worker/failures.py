@@ -10,12 +10,14 @@ import torch
 from harness.model import limits
 from harness.model.messages import FailureKind, Raised
 from harness.model.text import printable
+from harness.worker.build_errors import line_in_entry
 from harness.worker.entry import FILE_NAME, NoEntryPoint
 from harness.worker.gradients import NoGradient
 
 _COMPILER_ERRORS = {
     "SyntaxError",
-    "CompilationError", "InterpreterError",
+    "CompilationError",
+    "InterpreterError",
     "OutOfResources",
     "PTXASError",
     "BuildError",
@@ -60,8 +62,18 @@ def _headline(error: BaseException, text: str) -> str:
     """Triton's compiler puts a source excerpt first, and the reason last or in the cause."""
     if type(error).__name__ == "CompilationError":
         *_, root = _causes(error)
-        return (getattr(root, "error_message", None) or _text_of(root)).strip().partition("\n")[0]
+        reason = (getattr(root, "error_message", None) or _text_of(root)).strip().partition("\n")[0]
+        return _place_in_kernel(error) + reason
     return text.strip().partition("\n")[0]
+
+
+def _place_in_kernel(error: BaseException) -> str:
+    """Triton counts lines from the start of the function. The innermost that the entry wrote is meant."""
+    for cause in reversed(list(_causes(error))):
+        source, line = getattr(cause, "src", None), getattr(getattr(cause, "node", None), "lineno", None)
+        if isinstance(source, str) and isinstance(line, int) and (number := line_in_entry(source, line)):
+            return f"{FILE_NAME}, line {number}: "
+    return ""
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

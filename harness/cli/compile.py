@@ -1,0 +1,80 @@
+"""kh compile"""
+
+import textwrap
+from pathlib import Path
+
+import click
+from rich.table import Table
+
+from harness.cli import terminal
+from harness.cli.completion import problem_names
+from harness.cli.options import json_option, positive_number, root_option, variant_options
+from harness.cli.result_view import show_findings
+from harness.evaluator.compiler import Compiler
+from harness.formats.catalog import find_problem
+from harness.model.codec import encode
+from harness.model.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
+from harness.model.options import Options
+from harness.model.problem import Variant
+from harness.model.submission import Submission
+
+_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+
+
+@click.command("compile")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
+@click.argument("file", type=click.Path(readable=False))
+@click.option("--arch", type=click.Choice(list(ARCHITECTURES)), default=DEFAULT_ARCH, show_default=True)
+@click.option(
+    "--strict-configs", is_flag=True, help="Fail on Helion config keys that this GPU cannot honour."
+)
+@positive_number("--timeout", "timeout_s", metavar="SECONDS", help="For the import, and each shape.")
+@positive_number(
+    "--memory-gb", metavar="GB", help="The most memory that the entry and its compilers may use."
+)
+@variant_options
+@root_option
+@json_option
+def command(
+    problem_name: str,
+    file: str,
+    arch: str,
+    strict_configs: bool,
+    timeout_s: float | None,
+    memory_gb: float | None,
+    variant: Variant,
+    root: Path,
+    as_json: bool,
+) -> int:
+    """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
+    problem, submission = find_problem(problem_name, root, variant), Submission.read(file)
+    options = Options(timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs)
+    with Compiler(root) as compiler, terminal.progress(Path(file).name) as on_progress:
+        report = compiler.compile(problem, submission, options, arch, on_progress)
+    if as_json:
+        fields = {name: value for name, value in encode(report).items() if name != "failure"}
+        terminal.print_json({"verdict": report.verdict} | fields)
+    else:
+        _show(report)
+    return report.exit_status
+
+
+def _show(report: CompileReport) -> None:
+    verdict = terminal.text(report.verdict, _STYLES[report.exit_status])
+    terminal.say(verdict, "  ", terminal.text(report.submission, "bold"), f" on {report.problem}")
+    terminal.say(f"  {report.message}")
+    if report.detail and report.detail.rstrip(".") not in report.message:
+        terminal.say(textwrap.indent(report.detail, "    "))
+    several = sum(finding.severity == "error" for finding in report.findings) > 1
+    show_findings(finding for finding in report.findings if several or finding.severity == "warning")
+    if report.kernels:
+        terminal.out.print(_kernel_table(report))
+
+
+def _kernel_table(report: CompileReport) -> Table:
+    table = terminal.table("kernel", ">threads", ">registers", ">spill bytes", ">shared bytes", "shapes")
+    for kernel in report.kernels:
+        figures = (kernel.threads or "-", kernel.registers, kernel.spill_bytes, f"{kernel.shared_bytes:,}")
+        cells = (kernel.name, *figures, "\n".join(kernel.cases) or "-")
+        table.add_row(*map(terminal.text, cells), style="yellow" if kernel.spill_bytes else None)
+    return table

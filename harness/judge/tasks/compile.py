@@ -1,0 +1,126 @@
+"""Compile one entry for every shape. A shape that fails does not stop the rest."""
+
+import dataclasses
+import re
+
+import torch
+
+from harness.formats.binding import Binding
+from harness.judge.contestant import Contestant, libraries_to_preload
+from harness.judge.context import Context
+from harness.judge.rejection import Rejection
+from harness.model.compilation import (
+    ARCHITECTURES,
+    CompileCall,
+    CompiledCall,
+    CompiledCase,
+    CompileReport,
+    CompileRequest,
+    Kernel,
+)
+from harness.model.messages import Done
+from harness.model.problem import Case
+from harness.model.result import Finding
+from harness.model.tasks import Progress
+from harness.model.text import printable
+from harness.runtime import shapes_only
+
+_WORKER_MODULE = "harness.worker.compiling.main"
+_ENTRY_LINE = re.compile(r'submission\.py"?, line (\d+)')
+_MOST_WARNINGS = 20
+
+
+def run(context: Context, request: CompileRequest) -> CompileReport:
+    job = request.job
+    context.spawner.preload(_WORKER_MODULE, libraries_to_preload(job, on_gpu=False))
+    binding = context.bind(job.problem, job.options.timeout_s)
+    with Contestant(context, job, _WORKER_MODULE) as contestant:
+        compilation = _Compilation(context, binding, contestant, request)
+        compilation.run()
+    return compilation.report()
+
+
+class _Compilation:
+    def __init__(
+        self, context: Context, binding: Binding, contestant: Contestant, request: CompileRequest
+    ) -> None:
+        self._context, self._binding, self._contestant, self._request = context, binding, contestant, request
+        self._problem = request.job.problem
+        self._kernels: dict[Kernel, dict[str, None]] = {}
+        self._cases: list[CompiledCase] = []
+        self._failures: list[Rejection] = []
+        self._warnings: tuple[tuple[str, str], ...] = ()
+
+    def run(self) -> None:
+        self._context.report(Progress("loading"))
+        with self._context.problem_code("building its model"):
+            setup = self._binding.model_setup()
+        self._contestant.wait_until_ready()
+        try:
+            self._contestant.ask(ARCHITECTURES[self._request.arch], Done, "on import")
+            self._contestant.load(setup)
+        except Rejection as rejection:
+            self._failures.append(rejection)
+            return
+        cases = [case for case in self._problem.cases if not case.raises]
+        for done, case in enumerate(cases):
+            self._context.report(Progress(f"compiling {case.label}", done, len(cases)))
+            try:
+                self._compile(case)
+            except Rejection as rejection:
+                self._failures.append(rejection)
+                self._cases.append(CompiledCase(case.kind, case.label, passed=False))
+                if not self._contestant.alive:
+                    return
+            else:
+                self._cases.append(CompiledCase(case.kind, case.label, passed=True))
+
+    def _compile(self, case: Case) -> None:
+        with self._context.problem_code(f"generating {case.label}"), torch.no_grad():
+            with shapes_only.ShapesOnly():
+                data = self._binding.generate(case, 0)
+            inputs = shapes_only.pack(data)
+        where = f"on {case.kind} case {case.label}"
+        self._call(CompileCall(), case, where, inputs)
+        graded = tuple(map(self._problem.inputs.index, self._problem.check.gradients))
+        if graded and case.kind == "test":
+            self._call(CompileCall(graded), case, f"{where}, with gradients", inputs)
+
+    def _call(self, request: CompileCall, case: Case, where: str, inputs: bytes) -> None:
+        reply: CompiledCall = self._contestant.ask(request, CompiledCall, where, inputs)
+        self._warnings = reply.warnings[:_MOST_WARNINGS]
+        for kernel in reply.kernels:
+            labels = self._kernels.setdefault(
+                dataclasses.replace(kernel, name=printable(kernel.name, 300)), {}
+            )
+            if kernel.threads:
+                labels[case.label] = None
+        if reply.failure:
+            raise self._contestant.rejection_for(reply.failure, where)
+
+    def report(self) -> CompileReport:
+        arch = self._request.arch
+        kernels = tuple(dataclasses.replace(it, cases=tuple(labels)) for it, labels in self._kernels.items())
+        # What is surely wrong with the entry matters more than what could not be tried.
+        worst = min(self._failures, key=lambda failure: failure.verdict.exit_status, default=None)
+        done = f"Compiled {len(kernels)} kernel(s) for {arch}" if kernels else "No kernel to compile"
+        warnings = (
+            Finding(printable(rule, 60), "warning", printable(text, 800)) for rule, text in self._warnings
+        )
+        return CompileReport(
+            problem=self._problem.name,
+            submission=self._request.job.submission.path,
+            arch=arch,
+            failure=worst.verdict if worst else None,
+            message=worst.message if worst else f"{done} on {len(self._cases)} shapes. Nothing was run.",
+            detail=worst.detail if worst else "",
+            kernels=kernels,
+            cases=tuple(self._cases),
+            findings=(*map(_as_finding, self._failures), *warnings),
+        )
+
+
+def _as_finding(failure: Rejection) -> Finding:
+    lines = _ENTRY_LINE.findall(failure.message)[:1] or _ENTRY_LINE.findall(failure.detail)[-1:]
+    rule = failure.verdict.replace("_", "-")
+    return Finding(rule, "error", failure.message, int(lines[0][:9]) if lines else None)

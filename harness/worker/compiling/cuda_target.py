@@ -1,0 +1,95 @@
+"""Compiling an extension without linking it, and handing the entry a stand-in."""
+
+import dataclasses
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from harness.model.atomic_file import write_atomically
+from harness.worker import torch_extensions
+from harness.worker.build_errors import BuildError
+from harness.worker.compiling import ptxas_log
+from harness.worker.compiling.ledger import CannotFollow, Ledger
+from harness.worker.cuda_build import build_only_for
+from harness.worker.cuda_toolkit import CannotBuildHere, require_host_compiler
+from harness.worker.extension import Extension
+
+# A CPU build of torch lacks the header that CMake generates for c10/cuda.
+_NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
+_PLAIN_FUNCTION = re.compile(r"_Z(\d+)(\w+)")
+
+
+class _Module:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def not_run(*args: Any, **kwargs: Any) -> NoReturn:
+            raise CannotFollow(f"the call of {self.__name__}.{name}, whose C++ runs only on a GPU")
+
+        return not_run
+
+
+class ExtensionCompiler:
+    def __init__(self, ledger: Ledger, cache: Path) -> None:
+        self._ledger, self._cache = ledger, cache
+        # An entry that builds on first use would otherwise fail as slowly for every shape.
+        self._failures: dict[str, Exception] = {}
+
+    def load(self, extension: Extension) -> Any:
+        build_only_for(self._ledger.target.capability)
+        extension = dataclasses.replace(
+            extension,
+            cflags=(*extension.cflags, _NO_CMAKE),
+            cuda_cflags=(*extension.cuda_cflags, _NO_CMAKE, ptxas_log.VERBOSE),
+        )
+        key = extension.key()
+        log, library = self._cache / key / "compilers.log", self._cache / key / "stand_in.so"
+        if key in self._failures:
+            raise self._failures[key]
+        if not log.exists():
+            try:
+                objects, text = torch_extensions.build_objects(extension)
+                write_atomically(library, _stand_in_library(extension, objects))
+            except (BuildError, CannotBuildHere) as error:
+                self._failures[key] = error
+                raise
+            write_atomically(log, text)
+        self._ledger.kernels |= dict.fromkeys(ptxas_log.kernels_in(log.read_text("utf-8"), self._ledger))
+        if extension.is_python_module:
+            return _Module(extension.name)
+        self._ledger.loaded_stand_in = True
+        return str(library)
+
+
+def _stand_in_library(extension: Extension, objects: Sequence[Path]) -> bytes:
+    """It exports the same functions, so that ctypes finds what it would find. Each returns 0."""
+    listing = subprocess.run(["nm", "-gPA", *objects], capture_output=True, text=True, check=True).stdout
+    symbols = re.findall(r"^.*: (\w+) (\w)(?: [\da-f ]*)?$", listing, re.MULTILINE)
+    defined = {name for name, kind in symbols if kind != "U"}
+    if not extension.ldflags:
+        _refuse_undefined({name for name, _ in symbols} - defined, extension)
+    exported = sorted({name for name, kind in symbols if kind == "T"})
+    source = "".join(f"long {name}(void) {{ return 0; }}\n" for name in exported)
+    library = objects[0].with_name("stand_in.so")
+    command: list[Any] = [require_host_compiler(), "-xc", "-", "-w", "-shared", "-nostdlib", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    return library.read_bytes()
+
+
+def _refuse_undefined(symbols: set[str], extension: Extension) -> None:
+    """A declaration that differs from its definition compiles, and then fails to load."""
+    words = set(re.findall(r"\w+", "\n".join(extension.texts().values())))
+    for symbol in sorted(symbols):
+        plain = _PLAIN_FUNCTION.match(symbol)
+        # torch's own functions outside any namespace all start with THP.
+        if plain and (name := plain[2][: int(plain[1])]) in words and not name.startswith("THP"):
+            raise BuildError(
+                f"undefined symbol: {ptxas_log.demangled(symbol)} is declared, "
+                "but no source defines it with these parameters"
+            )

@@ -1,0 +1,134 @@
+"""The compiling worker's life."""
+
+import contextlib
+import ctypes
+import dataclasses
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+
+from harness.model.compilation import Architecture, CompileCall, CompiledCall
+from harness.model.messages import Done, Load, Raised, Ready
+from harness.process.channel import Parcel
+from harness.process.requests import Startup
+from harness.runtime import shapes_only
+from harness.runtime.cache import extensions_cache
+from harness.worker import kernelbench_stand_in
+from harness.worker.compiling import nvrtc_target, pretend_gpu
+from harness.worker.compiling.ledger import CannotFollow, Ledger
+from harness.worker.entry import EntryPoint, load_entry
+from harness.worker.failures import describe_failure
+from harness.worker.gradients import call_with_gradients
+from harness.worker.import_hooks import after_import
+
+# No value in a tensor can cause these.
+_SLIPS = (NameError, TypeError, AttributeError, ctypes.ArgumentError)
+
+
+class CompilingWorker:
+    ledger: Ledger
+
+    def __init__(self) -> None:
+        self._entry: EntryPoint | None = None
+        self.handlers: dict[type, Any] = {Architecture: self._aim, Load: self._load, CompileCall: self._call}
+
+    def _aim(self, parcel: Parcel[Architecture]) -> Done:
+        self.ledger = Ledger(parcel.message)
+        return Done()
+
+    def _load(self, parcel: Parcel[Load]) -> Done | Raised:
+        _prepare_libraries(self.ledger, strict_configs=parcel.message.strict_configs)
+        setup = dataclasses.replace(pickle.loads(parcel.blob), cuda_on_cpu=False)
+        try:
+            with pretend_gpu.tensors_on_gpu():
+                self._entry = load_entry(parcel.message, setup, torch.device("cpu"))
+        except BaseException as error:
+            return self._failure(error) or Done()
+        return Done()
+
+    def _call(self, parcel: Parcel[CompileCall]) -> CompiledCall:
+        ledger, failure = self.ledger, None
+        ledger.launched = False
+        data = shapes_only.unpack(parcel.blob)
+        try:
+            if self._entry:
+                with pretend_gpu.tensors_on_gpu(), shapes_only.ShapesOnly(), torch.no_grad():
+                    _call(self._entry, data, parcel.message.gradient_inputs)
+        except BaseException as error:
+            failure = self._failure(error)
+        kernels, ledger.kernels = tuple(ledger.kernels), {}
+        return CompiledCall(kernels, tuple(ledger.warnings), failure)
+
+    def _failure(self, error: BaseException) -> Raised | None:
+        """None if the error may come of our not running the kernels."""
+        raised = describe_failure(error, on_gpu=False)
+        unregistered = self.ledger.loaded_stand_in and "_OpNamespace" in raised.summary
+        skipped = self.ledger.launched or self.ledger.loaded_stand_in
+        if isinstance(error, CannotFollow):
+            reason = str(error)
+        elif unregistered or (raised.kind == "runtime" and skipped and not isinstance(error, _SLIPS)):
+            reason = f"an error that may come of not running the kernels ({raised.summary})"
+        else:
+            return raised
+        self.ledger.warn("stopped-early", f"Anything that is built after {reason}, was not compiled.")
+        return None
+
+
+def _call(entry: EntryPoint, data: Any, gradient_inputs: Sequence[int]) -> None:
+    if not gradient_inputs:
+        entry(data)
+        return
+    cotangents = []
+
+    def forward(inputs: Any) -> Any:
+        if isinstance(output := entry(inputs), torch.Tensor):
+            cotangents.append(torch.zeros(output.shape, dtype=output.dtype))
+        return output
+
+    with _modes_kept_in_backward():
+        call_with_gradients(forward, data, gradient_inputs, cotangents)
+
+
+@contextlib.contextmanager
+def _modes_kept_in_backward() -> Iterator[None]:
+    """A function mode is switched off inside any function that it is shown."""
+    with mock.patch.object(torch.autograd, "has_torch_function", lambda tensors: False):
+        yield
+
+
+def _prepare_libraries(ledger: Ledger, *, strict_configs: bool) -> None:
+    cache = extensions_cache()
+
+    def prepare_triton() -> None:
+        from harness.worker.compiling import triton_target
+
+        triton_target.install(ledger)
+
+    def prepare_helion() -> None:
+        from harness.worker.compiling import helion_target
+
+        helion_target.install(ledger, strict_configs=strict_configs)
+
+    def prepare_extensions() -> None:
+        from harness.worker import torch_extensions
+        from harness.worker.compiling.cuda_target import ExtensionCompiler
+
+        torch_extensions.install(ExtensionCompiler(ledger, cache).load)
+
+    pretend_gpu.install(ledger)
+    kernelbench_stand_in.install(pretend_gpu.GPU)
+    nvrtc_target.install(ledger)
+    after_import("torch.utils.cpp_extension", prepare_extensions)
+    after_import("triton", prepare_triton)
+    after_import("helion", prepare_helion)
+
+
+def serve(startup: Startup) -> None:
+    worker = CompilingWorker()
+    startup.channel.send(Ready(startup.protections_off, startup.keeper_pid))
+    while True:
+        parcel = startup.channel.receive_parcel(*worker.handlers)
+        startup.channel.send(worker.handlers[type(parcel.message)](parcel))

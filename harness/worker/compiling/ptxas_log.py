@@ -1,0 +1,41 @@
+"""Each kernel's resources, from what `ptxas -v` prints."""
+
+import re
+import subprocess
+
+from harness.model.compilation import Kernel
+from harness.worker.compiling.ledger import Ledger
+
+VERBOSE = "-Xptxas=-v"
+_KERNEL = re.compile(
+    r"Compiling entry function '(?P<symbol>[^']+)' for 'sm_(?P<arch>\d+)[a-z]?'"
+    r".*?Function properties for (?P=symbol)\s+(?P<stack>\d+) bytes stack frame"
+    r".*?Used (?P<registers>\d+) registers(?:[^\n]*?(?P<shared>\d+) bytes smem)?",
+    re.DOTALL,
+)
+
+
+def kernels_in(log: str, ledger: Ledger) -> list[Kernel]:
+    found = list(_KERNEL.finditer(log))
+    wanted = [match for match in found if int(match["arch"]) == ledger.target.number]
+    if found and not wanted:
+        built = ", ".join(sorted({f"sm_{match['arch']}" for match in found}))
+        ledger.warn(
+            "other-architecture",
+            f"The entry asks for {built}, so these figures are not for sm_{ledger.target.number}, "
+            "where it may not run.",
+        )
+    return [
+        Kernel(
+            _name(match["symbol"]), int(match["registers"]), int(match["stack"]), int(match["shared"] or 0)
+        )
+        for match in wanted or found
+    ]
+
+
+def demangled(symbol: str, *options: str) -> str:
+    return subprocess.run(["c++filt", *options, symbol], capture_output=True, text=True).stdout.strip()
+
+
+def _name(symbol: str) -> str:
+    return demangled(symbol, "--no-params") or symbol
