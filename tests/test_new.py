@@ -4,7 +4,7 @@ import ast
 import dataclasses
 
 import pytest
-from support import DOUBLE_SETTINGS, PROBLEMS, kh, write_problem
+from support import DOUBLE_SETTINGS, PROBLEMS, REPO, kh, write_problem
 
 from harness.formats.catalog import describe
 from harness.model.errors import UsageError
@@ -125,3 +125,10 @@ def test_wrong_usage_exits_2(tmp_path, words):
     finished = kh("new", *words, cwd=tmp_path)
     assert finished.returncode == 2 and "--lang" in finished.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_entry_in_the_manual_is_accepted(judge):
+    page = (REPO / "docs" / "writing-entries.md").read_text()
+    entry = page.split("```python\n")[1].partition("```")[0]
+    result = judge(entry, "masked_row_broadcast", mode="leaderboard")
+    assert (result.verdict, result.language) == (Verdict.ACCEPTED, "triton"), result.message

@@ -17,6 +17,15 @@ NAMES = ["causal_conv1d", "dilated_conv1d", "masked_row_broadcast", "paged_kv_su
 MASK = [int(bit) for bit in "10110010110110101101101011101011011010110101"]
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Thousands of tiny operations would each wait for a thread pool."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def load(monkeypatch):
     def load_problem(name):

@@ -43,7 +43,9 @@ def verify(evaluators, tmp_path):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_problem_is_proved(evaluators, device, name):
     report = verify_problem(evaluators(device), describe(PROBLEMS / name))
-    assert (report.failures, report.warnings) == ([], ())
+    assert report.failures == []
+    # On a GPU the headroom, and so its warning, depends on the algorithm that cuDNN picks.
+    assert [warning for warning in report.warnings if device == "cpu" or "rounding" not in warning] == []
     assert report.benchmarks_covered == (device == "cuda")
     assert {proof.name for proof in report.proofs if "planted" in proof.message} == FAULTS
 
