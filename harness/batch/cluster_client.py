@@ -1,11 +1,13 @@
 """Connecting to a Dask scheduler, and finding out at once whether its cluster can judge."""
 
+import asyncio
 import logging
 import re
 import warnings
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Security
+from distributed.comm.core import connect as open_comm
 from distributed.versions import VersionMismatchWarning
 
 from harness.batch import cluster_worker
@@ -26,16 +28,23 @@ def full_address(address: str) -> str:
 
 def connect(address: str) -> Client:
     # Each failure is reported once, by us. Of the versions that Dask compares, only its own matters here.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for logger in ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", category=VersionMismatchWarning)
     try:
+        # A Client that fails to start for anything but an OSError hangs when it is collected.
+        asyncio.run(_knock(address))
         return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except Exception as error:
-        tls = ", and that the TLS files are set" if address.startswith("tls") else ""
         raise HarnessError(
             f"Cannot reach a Dask scheduler at {address}: {describe(error.__cause__ or error)}. "
-            f"Check that it is running there{tls}."
+            "Check that it is running there, and that both ends have the same TLS settings."
         ) from None
+
+
+async def _knock(address: str) -> None:
+    settings = Security().get_connection_args("client")
+    await (await open_comm(address, timeout=CONNECT_TIMEOUT_S, **settings)).close()
 
 
 def slots_by_worker(client: Client) -> dict[str, int]:
