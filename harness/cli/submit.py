@@ -8,8 +8,9 @@ import click
 
 from harness.batch.backends import open_evaluator
 from harness.board import figures
+from harness.board.arrival import arrival_time
 from harness.board.boards import read_leaderboard
-from harness.board.competition import Competition, read_competition
+from harness.board.competition import read_competition
 from harness.board.names import checked_name
 from harness.board.origins import Origins
 from harness.board.store import Store
@@ -54,13 +55,13 @@ def command(
     as_json: bool,
 ) -> int:
     """Judge an entry with hidden cases. If it passes, store its source and record its time."""
-    now, store = timestamp(datetime.datetime.now(datetime.UTC)), Store(root)
+    store = Store(root)
     with judging.errors_as_results(problem_name, [file], as_json):
         problem = find_problem(problem_name, root, variant)
         submission = Submission.read(file)
         author = checked_name(author, "author")
         name = checked_name(Path(file).stem if name is None else name, "entry's name")
-        _check_deadline(read_competition(root), now, store.place_for(problem.name, author, name), submission)
+        submitted_at = _submitted_at(root, store.place_for(problem.name, author, name), submission)
         evaluator = open_evaluator(device, root, scheduler)
     with evaluator:
         result = judging.judge_one(
@@ -76,7 +77,13 @@ def command(
         else:
             origin = Origins(root).origin_to_record(problem)
             path = store.save_record(
-                result, author, name, submission, submitted_at=now, origin=origin, variant=problem.variant
+                result,
+                author,
+                name,
+                submission,
+                submitted_at=submitted_at,
+                origin=origin,
+                variant=problem.variant,
             )
             lines += [f"Recorded {path}", *_standing(root, problem.name, path)]
     judging.report(result, as_json)
@@ -85,13 +92,18 @@ def command(
     return result.verdict.exit_status
 
 
-def _check_deadline(competition: Competition, now: str, place: Path, submission: Submission) -> None:
-    if not competition.is_late(now):
-        return
-    passed = f"The deadline, {figures.moment(competition.deadline or now)}, has passed"
-    if place.is_file() and Submission.read(place).source != submission.source:
-        raise UsageError(f"{passed}, and a late entry cannot replace {place}. Give it another --name.")
-    terminal.warn(f"{passed}. A new entry is shown, but not ranked.")
+def _submitted_at(root: Path, place: Path, submission: Submission) -> str:
+    """Now, before the judging, unless this very source is stored already."""
+    competition, moment = read_competition(root), timestamp(datetime.datetime.now(datetime.UTC))
+    stored = Submission.read(place).source if place.is_file() else None
+    if stored == submission.source:
+        moment = min(moment, arrival_time(place))
+    if competition.deadline and competition.is_late(moment):
+        passed = f"The deadline, {figures.moment(competition.deadline)}, has passed"
+        if stored not in (None, submission.source):
+            raise UsageError(f"{passed}, and a late entry cannot replace {place}. Give it another --name.")
+        terminal.warn(f"{passed}. A new entry is shown, but not ranked.")
+    return moment
 
 
 def _why_not_recorded(result: Result, options: Options, record: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""Whether the installed torch, Triton, Helion and NumPy can work together, asked without loading them here."""
+"""Whether the installed torch, Triton, Helion and NumPy can work together, without loading them here."""
 
 import contextlib
 import importlib.metadata

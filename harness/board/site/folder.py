@@ -17,7 +17,7 @@ def write_pages(folder: Path, pages: Mapping[str, Callable[[], str]]) -> int:
     for name in pages:
         if os.path.lexists(folder / name) and not _is_ours(folder / name):
             raise UsageError(
-                f"{folder / name} is there already, and kh did not write it. Choose another folder, or move it."
+                f"{folder / name} exists, and kh did not write it. Move it, or choose another folder."
             )
     for name, render in pages.items():
         write_atomically(folder / name, render())
