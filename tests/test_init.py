@@ -37,6 +37,23 @@ def test_init_makes_a_workspace_and_replaces_nothing(tmp_path):
     assert (tmp_path / "new" / "README.md").read_text() == "mine"
 
 
+def test_a_new_workspace_says_where_its_workflows_get_the_harness(tmp_path, monkeypatch):
+    def dependencies(folder):
+        return tomllib.loads((folder / "pyproject.toml").read_text())["project"]["dependencies"]
+
+    metadata = tmp_path / "kernel_harness-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: kernel-harness\nVersion: 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "git URL" in run("init", tmp_path / "unknown").stderr
+    origin = {"url": "https://example.org/kh", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    (metadata / "direct_url.json").write_text(json.dumps(origin))
+    assert run("init", tmp_path / "known").stderr == ""
+    assert dependencies(tmp_path / "known") == ["kernel-harness @ git+https://example.org/kh@abc"]
+    run("init", tmp_path / "given", "--harness", "https://example.org/kh.whl")
+    assert dependencies(tmp_path / "given") == ["kernel-harness @ https://example.org/kh.whl"]
+
+
 def test_completion():
     assert "_KH_COMPLETE=bash_complete" in run("completion", "bash").stdout
     for line, offered in (("kh rej", "rejudge"), ("kh submit causal_c", "causal_conv1d")):

@@ -1,5 +1,7 @@
 """The files of a new contest workspace."""
 
+import contextlib
+import importlib.metadata
 import json
 from pathlib import Path
 
@@ -10,21 +12,49 @@ from harness.board.markdown import escaped
 from harness.model.text import printable
 
 _HERE = Path(__file__).resolve().parent
+# A bare package name would install whatever a registry has under it. This address fails instead.
+_UNKNOWN_URL = "git+https://example.invalid/put-the-harness-repository-here"
+_CONSTRAINTS = (
+    "# Pin library versions here, such as triton==3.7.1, to hold them still for the whole contest.\n"
+)
 
 
-def workspace_files(name: str) -> dict[str, str]:
+def installed_from() -> str | None:
+    """The address of this very harness, if it was installed from one that other machines can reach."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError, KeyError):
+        origin = json.loads(
+            importlib.metadata.distribution("kernel-harness").read_text("direct_url.json") or ""
+        )
+        if not origin["url"].startswith("file:"):
+            vcs = origin.get("vcs_info")
+            return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else str(origin["url"])
+    return None
+
+
+def workspace_files(name: str, harness_url: str | None) -> dict[str, str]:
     """By path from the workspace."""
     name = " ".join(printable(name).split())
-    loader = jinja2.FileSystemLoader(_HERE / "workspace_templates")
     templates = jinja2.Environment(
-        loader=loader, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(_HERE / "workspace_templates"),
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
     )
-    values = {"quoted_name": json.dumps(name, ensure_ascii=False), "markdown_name": escaped(name)}
-    files = {path: templates.get_template(f"{path}.in").render(values) for path in (FILE, "README.md")}
-    files[".gitignore"] = "__pycache__/\n.venv/\n/site/\n"
+    values = {
+        "markdown_name": escaped(name),
+        "quoted_name": _toml_string(name),
+        "quoted_requirement": _toml_string(f"kernel-harness @ {harness_url or _UNKNOWN_URL}"),
+    }
+    templated = (FILE, "README.md", "pyproject.toml")
+    files = {path: templates.get_template(f"{path}.in").render(values) for path in templated}
+    files["constraints.txt"] = _CONSTRAINTS
+    files[".gitignore"] = "__pycache__/\n*.egg-info/\n.venv/\n/build/\n/site/\n"
     files |= {f"{folder}/.gitkeep": "" for folder in ("problems", "submissions", "leaderboard")}
     workflows = sorted(_workflow_folder().glob("*.yml"))
     return files | {f".github/workflows/{path.name}": path.read_text("utf-8") for path in workflows}
+
+
+def _toml_string(text: str) -> str:
+    return json.dumps(printable(text), ensure_ascii=False)
 
 
 def _workflow_folder() -> Path:
