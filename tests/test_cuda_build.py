@@ -10,6 +10,7 @@ from support import write_problem
 
 from harness.model.submission import Submission
 from harness.runtime.cache import entry_cache
+from harness.runtime.devices import nvml, resolve_device
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 BUILDING = "Building the extension"
@@ -75,6 +76,13 @@ LINE_OF_STORE = 7
 @pytest.fixture(scope="module")
 def double(tmp_path_factory):
     return write_problem(tmp_path_factory.mktemp("problems") / "double")
+
+
+def for_one_architecture(number):
+    """CUDA_ENTRY, which now compiles only for that architecture alone."""
+    check = "constexpr int built[] = {__CUDA_ARCH_LIST__};"
+    check += f"static_assert(sizeof built == 4 && *built == {number});"
+    return CUDA_ENTRY.replace("__global__", f"{check}\n__global__")
 
 
 def entry(body):
@@ -191,11 +199,9 @@ def test_default_device_is_supplied(judge, double, device):
 
 @pytest.mark.gpu
 def test_cuda_is_built_once_for_this_gpu_and_timed_on_the_default_stream(judge, double):
-    source = CUDA_ENTRY + textwrap.dedent("""
-        import re
-        built = set(re.findall(rb"-arch sm_(\\d+)", open(path, "rb").read()))
-        assert built <= {b"%d%d" % torch.cuda.get_device_capability()}, built
-    """)
+    uuid = resolve_device("cuda").gpu_uuid
+    major, minor = nvml().nvmlDeviceGetCudaComputeCapability(nvml().nvmlDeviceGetHandleByUUID(uuid))
+    source = for_one_architecture(major * 100 + minor * 10)
     first, second = judge(source, double, "cuda", "benchmark"), judge(source, double, "cuda")
     assert first.accepted and second.accepted, (first.message, first.detail)
     assert first.language == "cuda" and first.kernel_us > 0

@@ -25,6 +25,7 @@ COMMANDS = {
     "leaderboard": "leaderboard",
     "rejudge": "rejudge",
     "verify": "verify",
+    "gate": "gate",
     "batch": "batch",
     "init": "init",
     "completion": "completion",

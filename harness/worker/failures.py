@@ -28,6 +28,7 @@ _NEEDS_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME environment|0 active drivers"
     r"|requires CUDA|libcuda\.so|libnvrtc|dummy base class|Cannot get CUDA generator"
 )
+_PTXAS_COMPLAINT = re.compile(r"^ptxas .*(?:error|fatal) +:.*", re.MULTILINE)
 _SHOWN_FRAMES = 12
 
 
@@ -64,6 +65,8 @@ def _headline(error: BaseException, text: str) -> str:
         *_, root = _causes(error)
         reason = (getattr(root, "error_message", None) or _text_of(root)).strip().partition("\n")[0]
         return _place_in_kernel(error) + reason
+    if type(error).__name__ == "PTXASError" and (complaint := _PTXAS_COMPLAINT.search(text)):
+        return complaint[0]
     return text.strip().partition("\n")[0]
 
 

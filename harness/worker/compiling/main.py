@@ -73,7 +73,7 @@ class CompilingWorker:
             reason = f"an error that may come of not running the kernels ({raised.summary})"
         else:
             return raised
-        self.ledger.warn("stopped-early", f"Anything that is built after {reason}, was not compiled.")
+        self.ledger.warn("stopped-early", f"The entry was followed only as far as {reason}.")
         return None
 
 

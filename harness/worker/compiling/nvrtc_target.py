@@ -1,6 +1,7 @@
 """torch.cuda._compile_kernel without a GPU. nvcc stands in for NVRTC, which a CPU build of torch lacks."""
 
 import dataclasses
+import importlib
 import math
 import re
 import subprocess
@@ -70,6 +71,8 @@ def install(ledger: Ledger) -> None:
 
 
 def _compile(source: str, name: str, options: Sequence[str]) -> str:
+    # First, because importing it sets off a hook that needs the next module whole.
+    importlib.import_module("torch.utils.cpp_extension")
     from harness.worker import torch_extensions
 
     nvcc = require_nvcc()

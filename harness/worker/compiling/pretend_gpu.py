@@ -44,6 +44,11 @@ class _OnTheGpu(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__" and _is_entry(sys._getframe(1)) and func.__self__.__name__ in _TENSOR_ANSWERS:
             return _TENSOR_ANSWERS[func.__self__.__name__]
+        # A bare number names a GPU too.
+        if kwargs and type(kwargs.get("device")) is int:
+            kwargs = {**kwargs, "device": GPU}
+        if name == "to":
+            args = tuple(GPU if type(argument) is int else argument for argument in args)
         return None if name == "record_stream" else func(*args, **(kwargs or {}))
 
 

@@ -1,0 +1,124 @@
+"""kh gate"""
+
+import collections
+import contextlib
+import os
+import secrets
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from harness.cli import terminal
+from harness.cli.options import device_option, json_option, positive_number, root_option
+from harness.cli.result_view import show_findings
+from harness.contest.annotations import annotations
+from harness.contest.changes import changes_since
+from harness.contest.gate import Gate
+from harness.contest.junit import junit_xml
+from harness.contest.report import GateCheck
+from harness.evaluator.compiler import Compiler
+from harness.evaluator.local import LocalEvaluator
+from harness.model.atomic_file import write_atomically
+from harness.model.errors import UsageError
+from harness.model.options import Options
+from harness.runtime.devices import resolve_device
+
+_MARKS = {
+    "passed": ("ok", "green"),
+    "not_run": ("not run", "yellow"),
+    "failed": ("FAIL", "bold red"),
+    "error": ("ERROR", "bold yellow"),
+}
+_REACHES = {"run": "run", "compiled": "only compiled", "neither": "neither run nor compiled"}
+
+
+@click.command("gate")
+@click.option("--changed", "base", metavar="BASE", help="Check only what has changed since this git commit.")
+@click.option("--entrant", metavar="NAME", help="Fail if the change touches anything but NAME's own entries.")
+@click.option(
+    "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file."
+)
+@device_option
+@positive_number("--timeout", "timeout_s", metavar="SECONDS", help="For each entry's import, and each call.")
+@click.option("--require-sandbox", is_flag=True, help="Run no entry if a protection is missing here.")
+@root_option
+@json_option
+def command(
+    base: str | None,
+    entrant: str | None,
+    junit: Path | None,
+    device: str,
+    timeout_s: float | None,
+    require_sandbox: bool,
+    root: Path,
+    as_json: bool,
+) -> int:
+    """Verify every problem, and lint, check and compile every stored entry. With a GPU, run them there."""
+    if entrant is not None and base is None:
+        raise UsageError("--entrant judges a change, so it needs --changed BASE, such as --changed main.")
+    if not any(os.path.lexists(root / name) for name in ("problems", "submissions", "competition.toml")):
+        raise UsageError(
+            f"{root.resolve()} has no problems/ or submissions/. Name the workspace with --root."
+        )
+    changes = None if base is None else changes_since(root, base)
+    options = Options(timeout_s=timeout_s, require_sandbox=require_sandbox)
+    checks: list[GateCheck] = []
+    with (
+        _annotating(checks, as_json),
+        LocalEvaluator(resolve_device(device), root) as evaluator,
+        Compiler(root) as compiler,
+        contextlib.closing(Gate(root, evaluator, compiler, options).run(changes, entrant)) as found,
+    ):
+        for check in found:
+            checks.append(check)
+            if not as_json:
+                _show(check)
+    if junit:
+        write_atomically(junit, junit_xml(checks))
+    status = max((check.exit_status for check in checks), default=0)
+    if as_json:
+        terminal.print_json({"passed": status == 0, "checks": checks})
+    else:
+        terminal.say(_summary(checks), style="bold red" if status else "bold")
+    return status
+
+
+@contextlib.contextmanager
+def _annotating(checks: Sequence[GateCheck], as_json: bool) -> Iterator[None]:
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        yield
+        return
+    # The runner obeys commands anywhere in the log, and an entry chooses some of what is printed.
+    token = secrets.token_hex(16)
+    click.echo(f"::stop-commands::{token}", err=as_json)
+    yield
+    click.echo(f"::{token}::", err=as_json)
+    for check in checks:
+        for line in annotations(check):
+            click.echo(line, err=as_json)
+
+
+def _show(check: GateCheck) -> None:
+    mark, style = _MARKS[check.status]
+    reach = f" ({_REACHES[check.reach]})" if check.reach else ""
+    terminal.say(
+        terminal.text(f"{mark:<8}", style), terminal.text(check.path.replace("\n", "\\n"), "bold"), reach
+    )
+    verdict = f"{check.verdict}: " if check.verdict and check.exit_status else ""
+    terminal.say(textwrap.indent(f"{verdict}{check.message}\n{check.detail}".strip(), " " * 8))
+    if check.exit_status:
+        show_findings(it for it in check.findings if it.severity == "error" and it.message != check.message)
+
+
+def _summary(checks: Sequence[GateCheck]) -> str:
+    if not checks:
+        return "No problem or entry needs checking."
+    seen = collections.Counter(check.reach for check in checks if check.reach and not check.exit_status)
+    verified = sum(check.kind == "problem" and check.status == "passed" for check in checks)
+    failed = sum(bool(check.exit_status) for check in checks)
+    return (
+        f"{failed} failed. {verified} problem(s) verified. Entries: "
+        f"{seen['run']} run and correct, {seen['compiled']} only compiled, {seen['neither']} neither."
+    )

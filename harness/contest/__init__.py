@@ -1,0 +1,1 @@
+"""Running a contest by pull request: the gate."""
