@@ -20,11 +20,11 @@ import ctypes
 import torch
 from torch.utils.cpp_extension import load_inline
 
-# (quads a thread, threads along a row, rows a block), keyed by (B, D, S, W). More quads a thread keep more
-# bytes in flight. Blocks start one after another, so a short kernel wants few of them.
+# (quads a thread, threads along a row, rows a block), keyed by (B, D, S, W) and tuned on an H100. More
+# quads a thread keep more bytes in flight. Blocks start one after another, so a short kernel wants few.
 DEFAULT_TILE = (2, 128, 2)
 SHAPE_TILES: dict[tuple[int, ...], tuple[int, int, int]] = {
-    (1, 768, 512, 4): (2, 64, 2),
+    (1, 768, 512, 4): (2, 64, 4),
     (1, 768, 2048, 4): (4, 128, 1),
     (1, 1536, 2048, 4): (1, 256, 1),
     (1, 2560, 2048, 4): (1, 256, 1),

@@ -35,17 +35,19 @@ class Tiling(NamedTuple):
     transposed: bool = False  # positions on the instruction's long side (256, against 64)
 
 
-# By (K, Cin, Cout), for bfloat16. A large tile reads the fewest operand bytes for each product, and the
-# accumulators of 128 x 256 outputs are as many as an SM's registers hold with room to work.
+# By (K, Cin, Cout), for bfloat16, tuned on an H100. A large tile reads the fewest operand bytes for each
+# product, and the accumulators of 128 x 256 outputs are as many as an SM's registers hold with room to work.
 TILINGS = {
     # 256 tiles: two nearly full rounds on 132 SMs.
     (3, 256, 256): Tiling(128, 256, 0, 64, 8, 4, 1, 2, False),
     # 128 tiles of 192 channels are one round. Tiles of 128 channels would need a second, half empty.
-    (3, 768, 384): Tiling(128, 128, 64, 64, 8, 5, 0, 1, False),
+    # Transposed, the wide and the narrow part both put all 128 positions on the instruction's long side.
+    (3, 768, 384): Tiling(128, 128, 64, 64, 4, 4, 0, 1, True),
     # 256 tiles again, with too few channels to fill the instruction's long side.
     (9, 128, 128): Tiling(256, 128, 0, 64, 8, 4, 1, 2, True),
     # A tile spans whole rows, so it is one run of memory. One program's stores hide another's product.
-    (15, 4, 288): Tiling(64, 256, 32, 64, 4, 3, 2, 1, False),
+    # Only two programs fit an SM at once; the rest queue, and go to whichever SM is free first.
+    (15, 4, 288): Tiling(64, 256, 32, 64, 8, 5, 8, 1, False),
 }
 UNTUNED = Tiling(128, 128, 0, 64, 4, 3, 0)  # small enough that two programs share an SM
 

@@ -1,9 +1,9 @@
 #!POPCORN leaderboard masked_row_broadcast
 """Masked row broadcast in CUDA, with the mask compiled into the instructions.
 
-What bounds it. With a million rows, memory: every 32-byte sector of x holds a column that is kept, so
-all of x is fetched, and a plain copy is the time to aim for. With 18 rows, the launch and one trip to
-memory.
+What bounds it. With a million rows, memory: every 32-byte sector of x holds a needed column, so all of
+x is fetched. A copy of all of x is therefore the real bound, though the floor counts only the needed
+columns. With 18 rows, the launch and one trip to memory.
 
 What the design does about it. A row of 44 values is exactly 11 quads of 16 bytes, so x is one flat array
 of aligned quads, and no thread idles at the end of a row. A thread loads its quad and the same quad of
@@ -20,8 +20,8 @@ import torch
 from task import MASK
 from torch.utils.cpp_extension import load_inline
 
-# 256 threads cover the 198 quads of 18 rows in one block. A full SM then has 32 KB of loads in flight for
-# each quad a thread, which is about what it takes to keep memory busy.
+# Tuned on an H100. 256 threads cover the 198 quads of 18 rows in one block. With one quad a thread, a full
+# SM has 32 KB of loads in flight, which keeps memory busy: more quads gain nothing.
 THREADS = 256
 QUADS = 1
 

@@ -1,9 +1,9 @@
 #!POPCORN leaderboard masked_row_broadcast
 """Masked row broadcast in Triton, over x as one flat array.
 
-What bounds it. With a million rows, memory: every 32-byte sector of x holds a column that is kept, so
-all of x is fetched, and a plain copy is the time to aim for. With 18 rows, the launch and one trip to
-memory.
+What bounds it. With a million rows, memory: every 32-byte sector of x holds a needed column, so all of
+x is fetched. A copy of all of x is therefore the real bound, though the floor counts only the needed
+columns. With 18 rows, the launch and one trip to memory.
 
 What the design does about it. A tile of whole rows would be padded from 44 columns to 64, and 5 of
 every 16 threads would idle. But a row is exactly 11 quads of 16 bytes, so a flat block of quads wastes none.
@@ -17,8 +17,8 @@ import triton
 import triton.language as tl
 from task import MASK
 
-# One block covers the 198 quads of 18 rows. With one quad a thread, a full SM has 32 KB of loads in
-# flight, which is about what it takes to keep memory busy.
+# Tuned on an H100. One block covers the 198 quads of 18 rows. With one quad a thread, a full SM has 32 KB
+# of loads in flight, which keeps memory busy: more quads gain nothing.
 BLOCK_QUADS = 256
 NUM_WARPS = 8
 

@@ -3,10 +3,9 @@
 
 What bounds it. Memory, and mostly the stores: each byte read becomes four bytes written.
 
-What the design does about it. The stores decide the layout. A thread loads one word and stores its four
-values as one 16-byte vector, so a warp reads 128 neighbouring bytes and writes 512. Wider loads would
-leave a thread with 64 bytes of output, which it could store only with gaps, or trade with the other
-threads through shared memory. So the pool's alignment is hidden from Triton, which would widen them.
+What the design does about it. Every access is a 16-byte vector. A load of four words leaves a thread with
+64 bytes of output, which it could store only with gaps. So the threads trade values through shared memory,
+and a warp writes 512 neighbouring bytes at a time. On an H100 that beats loading one word for each store.
 
 A program makes two trips to memory: one for its page numbers, then one for all of its words and scales.
 Other programs on the same SM store meanwhile.
@@ -16,9 +15,9 @@ import torch
 import triton
 import triton.language as tl
 
-# A tile is PAGES x ROWS x WORDS; larger pages take several. One tile spans a benchmark's page, and a
-# thread has four loads in flight, with few enough registers that an SM holds all the warps it can.
-PAGES = 1
+# A tile is PAGES x ROWS x WORDS; larger pages take several. Tuned on an H100: a tile spans two of a
+# benchmark's pages, which gives a thread two loads and eight stores.
+PAGES = 2
 ROWS = 16
 WORDS = 32
 NUM_WARPS = 4
@@ -29,10 +28,8 @@ def signed_byte(packed: tl.tensor, index: tl.constexpr) -> tl.tensor:
     return (packed >> 8 * index).to(tl.int8).to(tl.float32)
 
 
-@triton.jit(
-    do_not_specialize=["slots", "last_page", "page_len", "words", "page_stride", "row_stride"],
-    do_not_specialize_on_alignment=["pool"],
-)
+# The strides and the row's length stay specialised: they tell Triton that the loads may be wide.
+@triton.jit(do_not_specialize=["slots", "last_page", "page_len"])
 def paged_kv_dequant_pages(
     pool: tl.tensor,
     scales: tl.tensor,

@@ -29,7 +29,7 @@ import triton.language as tl
 
 class Tiling(NamedTuple):
     splits: int
-    """Programs for each sequence."""
+    """Programs for each sequence and block of features."""
     runs: int
     """Runs in a tile: as many as give each thread one 16-byte column of one run."""
     run_rows: int
@@ -40,10 +40,11 @@ class Tiling(NamedTuple):
     """For each thread. Left to itself, the assembler saves registers by issuing fewer loads at once."""
 
 
-# Keyed by the bytes of one value. 64 sequences then make about eight programs for each SM, all resident.
+# Keyed by the bytes of one value, and tuned on an H100. 64 sequences then make about eight programs for each
+# SM in float32 and two in bfloat16, all resident. More programs than these were slower.
 TILINGS = {
-    4: Tiling(splits=16, runs=4, run_rows=8, features=128, warps=4, registers=64),
-    2: Tiling(splits=16, runs=8, run_rows=8, features=128, warps=4, registers=64),
+    4: Tiling(splits=8, runs=8, run_rows=8, features=64, warps=4, registers=64),
+    2: Tiling(splits=4, runs=16, run_rows=8, features=128, warps=8, registers=64),
 }
 # This bounds the mailbox. A batch too large to be split within it fills the chip as it is.
 MAILBOX_WORDS = 1 << 17
