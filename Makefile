@@ -5,10 +5,10 @@ READY := .venv/.ready
 endif
 KH := "$(PYTHON)" -m harness
 
-.PHONY: run setup test lint
+.PHONY: run setup test lint gate bench
 
 run: setup
-	$(KH) eval causal_conv1d
+	$(KH) eval causal_conv1d --allow-unsupported
 	$(KH) leaderboard causal_conv1d
 
 setup: $(READY)
@@ -26,3 +26,9 @@ lint: setup
 	"$(PYTHON)" -m ruff format --check .
 	"$(PYTHON)" -m mypy
 	"$(PYTHON)" -c 'from importlinter.cli import lint_imports_command as run; run()'
+
+gate: setup
+	$(KH) gate
+
+bench: setup
+	"$(PYTHON)" -m benchmarks.kernels

@@ -21,7 +21,7 @@ from harness.model.comparison import Comparison
 from harness.model.errors import HarnessError, UsageError
 from harness.model.options import Mode, Options
 from harness.model.problem import Problem, Variant
-from harness.model.result import Result
+from harness.model.result import Result, Verdict
 from harness.model.submission import Submission
 
 
@@ -42,6 +42,9 @@ from harness.model.submission import Submission
     default=".",
     help="Where profile mode writes NAME.trace.json.  [default: here]",
 )
+@click.option(
+    "--allow-unsupported", is_flag=True, help="An entry that cannot run here does not set the exit status."
+)
 @click.option("--autotune", is_flag=True, help="The same as `kh tune`.")
 @tune.budget_option
 @tune.out_option
@@ -56,6 +59,7 @@ def command(
     files: tuple[str, ...],
     mode: Mode,
     trace_dir: Path,
+    allow_unsupported: bool,
     autotune: bool,
     budget_s: float | None,
     out: Path | None,
@@ -91,7 +95,8 @@ def command(
                 _report_profile(results, trace_dir, as_json)
             if comparison and not as_json:
                 show_comparison(comparison)
-    return judging.exit_status(results)
+    counted = (it for it in results if not (allow_unsupported and it.verdict is Verdict.UNSUPPORTED))
+    return max((result.verdict.exit_status for result in counted), default=0)
 
 
 def _stored_files(problem: Problem, root: Path) -> list[str]:

@@ -30,10 +30,6 @@ def report(result: Result, as_json: bool, **further_keys: object) -> None:
         show_result(result)
 
 
-def exit_status(results: Sequence[Result]) -> int:
-    return max(result.verdict.exit_status for result in results)
-
-
 @contextlib.contextmanager
 def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) -> Iterator[None]:
     """With --json, a broken problem or a missing GPU still gives a result for each entry."""

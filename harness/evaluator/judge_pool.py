@@ -12,7 +12,7 @@ from harness.model.problem import Problem
 from harness.model.result import Verdict
 from harness.model.tasks import Answer, Progress, Task, TaskFailed
 from harness.process.channel import ChannelClosed
-from harness.process.requests import Exit, SpawnRequest
+from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest
 from harness.process.spawner import Child, ForkServer, new_directory
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ def _dismiss(judge: Child) -> None:
 def _error_for(ending: Exit) -> HarnessError:
     if ending.status == -signal.SIGALRM:
         return ProblemError("The problem's own code ran past the time limit. Mend it, or raise --timeout.")
-    if ending.cause == "ended" and ending.status < 0:
+    if ending.cause == "ended" and ending.status != HARNESS_FAILED:
         return ProblemError(
             f"The judge {ending.describe()}: the problem's own code crashed or ran out of memory.\n"
             f"{ending.log[-2000:]}"

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.judge.examiner import CallRecord, Examiner
@@ -23,16 +23,13 @@ _MOST_KERNELS = 32
 class Effort:
     most_samples: int
     budget_s: float
+    """For each case."""
     fewest_samples: int = 5
-
-    def wants_more(self, samples: int, started: float) -> bool:
-        in_time = time.monotonic() - started < self.budget_s
-        return samples < self.fewest_samples or (samples < self.most_samples and in_time)
 
 
 class CaseTiming:
     def __init__(self, examiner: Examiner, case: Case) -> None:
-        self._examiner, self._case = examiner, case
+        self._examiner, self.case = examiner, case
         self._gated = examiner.context.on_gpu
         self._calls: list[int] = []
         self._spin_call = 0
@@ -41,20 +38,14 @@ class CaseTiming:
         if not self._gated:
             return
         # An entry that synchronises would wait out the gate each time, and hide its host time in it.
-        warm_ups = (self._examiner.call(self._case, gate_cap_us=GATE_CAP_US) for _ in range(2))
+        warm_ups = (self._examiner.call(self.case, gate_cap_us=GATE_CAP_US) for _ in range(2))
         self._gated = not all(map(_gate_expired, warm_ups))
         self._spin_call = len(self._examiner.records)
         self._examiner.spin()
 
     def take_sample(self) -> None:
         self._calls.append(len(self._examiner.records))
-        self._examiner.call(self._case, gate_cap_us=GATE_CAP_US if self._gated else 0, timed=True)
-
-    def run(self, effort: Effort) -> None:
-        self.warm_up()
-        started = time.monotonic()
-        while effort.wants_more(len(self._calls), started):
-            self.take_sample()
+        self._examiner.call(self.case, gate_cap_us=GATE_CAP_US if self._gated else 0, timed=True)
 
     def finish(self, windows: Sequence[Window]) -> Timing:
         """Once the trace has stopped, and before the next one starts."""
@@ -65,7 +56,7 @@ class CaseTiming:
         spin = records[self._spin_call]
         gated = self._gated and 2 * sum(_gate_expired(records[call]) for call in self._calls) < len(samples)
         spin_sample = _sample(spin, windows[self._spin_call])
-        audit_clocks(samples, spin_sample, spin.spin_us or 0.0, gated=gated, label=self._case.label)
+        audit_clocks(samples, spin_sample, spin.spin_us or 0.0, gated=gated, label=self.case.label)
         timed_windows = [windows[call] for call in self._calls]
         timing = _timing(
             [sample.event_us for sample in samples],
@@ -78,6 +69,26 @@ class CaseTiming:
         typical = sorted(timed_windows, key=lambda window: window.span_us)[len(timed_windows) // 2]
         launches = (dataclasses.replace(launch, name=printable(launch.name)[:200]) for launch in typical.work)
         return dataclasses.replace(timing, profile=Profile(tuple(launches)))
+
+
+def take_turns(
+    timings: Sequence[CaseTiming], effort: Effort, before: Callable[[CaseTiming, int], None]
+) -> None:
+    """One sample of each in every round, so that a passing disturbance is a few outliers, not one's median.
+
+    `before` is told whose turn it is, and the round.
+    """
+    for timing in timings:
+        before(timing, 0)
+        timing.warm_up()
+    deadline = time.monotonic() + effort.budget_s * len(timings)
+    for done in range(effort.most_samples):
+        if done >= effort.fewest_samples and time.monotonic() > deadline:
+            return
+        # None always follows the same other.
+        for timing in timings[:: -1 if done % 2 else 1]:
+            before(timing, done)
+            timing.take_sample()
 
 
 def _gate_expired(record: CallRecord) -> bool:

@@ -69,7 +69,7 @@ class Context:
             raise
         except torch.OutOfMemoryError as error:
             cause = ". ".join(str(error).split(". ")[:3])
-            raise UnsupportedError(f"The GPU has too little free memory for {doing}: {cause}.") from None
+            raise ProblemError(f"The problem's own code ran out of memory while {doing}: {cause}.") from None
         except (Exception, SystemExit) as error:
             raise ProblemError(_describe(error, doing)) from error
         finally:

@@ -8,7 +8,7 @@ import time
 import torch
 
 from harness.judge.answer_key import AnswerKey, derive_seed
-from harness.judge.case_timing import CaseTiming, Effort
+from harness.judge.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.contestant import WORKER_MODULE, Contestant, libraries_to_preload
 from harness.judge.context import Context
 from harness.judge.environment import observe_environment
@@ -28,8 +28,9 @@ from harness.model.result import CaseResult, Finding, Result, Timing, Verdict
 from harness.model.tasks import Job, Progress
 from harness.runtime.timer_protocol import GATE_CAP_US
 
-_QUICK, _THOROUGH, _ON_CPU = Effort(40, 1.0), Effort(200, 3.0), Effort(20, 0.5)
+_QUICK, _THOROUGH, _ON_CPU = Effort(64, 1.0), Effort(200, 3.0), Effort(20, 0.5)
 _EXTRA_TRIALS_S = 1.0
+_ROUNDS_PER_REPORT = 4
 
 
 class Evaluation:
@@ -96,6 +97,9 @@ class Evaluation:
             setup = self.key.binding.model_setup()
         if setup.recipe and not self._copy_weights:
             setup = dataclasses.replace(setup, recipe=dataclasses.replace(setup.recipe, weights={}))
+        # Needed soon anyway, and the fork server may still be importing the worker's libraries.
+        with self._context.lock.shared():
+            self.key.outline(self.job.problem.cases[0])
         self.contestant.wait_until_ready()
         if self._context.on_gpu:
             self.contestant.start_device()
@@ -148,13 +152,16 @@ class Evaluation:
         self.note_neighbours()
         timings = [CaseTiming(self.examiner, case) for case in self.cases_to_time]
         with self.surveillance.watching():
-            for done, (case, timing) in enumerate(zip(self.cases_to_time, timings, strict=True)):
-                self._begin(case, "timing", done, len(timings))
-                timing.run(self.effort)
+            take_turns(timings, self.effort, self._begin_sample)
             self._current = None
         self.note_neighbours()
         for case, timing in zip(self.cases_to_time, timings, strict=True):
             self.timings[case.label] = timing.finish(self.surveillance.windows)
+
+    def _begin_sample(self, timing: CaseTiming, done: int) -> None:
+        self._current = timing.case
+        if timing.case == self.cases_to_time[0] and done % _ROUNDS_PER_REPORT == 0:
+            self._context.report(Progress("timing", done, self.effort.most_samples))
 
     def note_neighbours(self) -> None:
         neighbours = find_neighbours(self._context.hardware.gpu_uuid, self.contestant.keeper_pid)

@@ -16,6 +16,7 @@ from harness.runtime.timer_protocol import SPIN
 _LIBRARY_KERNEL = re.compile(
     r"^Mem(cpy|set)|^memcpy\d+_post|\bat::|at_cuda_detail::|cudnn|cublas|cusolver|cusparse|cufft|magma|^nvjet_|xmma_"
     r"|^(ampere|turing|volta)_|cutlass::Kernel2?<cutlass_\d+|pytorch_flash::|^fmha_|splitKreduce|gemv\w*_kernel|gemmk1"
+    r"|geqr|sytrd|syev|potrf|getrf|larf|trsm|stedc|^(RNN|LSTM|GRU)_|elemWiseRNN"
 )
 _INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for|spl|unk)_")
 # Below this share of the GPU time, an entry's own kernels are decoration on a PyTorch entry.

@@ -20,7 +20,7 @@ from typing import Literal, NoReturn
 from harness.process import linux, namespaces, process_tree, sandbox
 from harness.process.bounded_log import BoundedLog
 from harness.process.channel import Channel, ChannelClosed
-from harness.process.requests import Exit, SpawnRequest, Startup
+from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest, Startup
 
 _WATCH_PERIOD_S = 0.1
 _Cause = Literal["ended", "stopped", "memory", "processes"]
@@ -84,7 +84,7 @@ def _become_child(
     support: namespaces.Support,
     keeper_pid: int,
 ) -> NoReturn:
-    status = 70
+    status = HARNESS_FAILED
     try:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()

@@ -6,6 +6,9 @@ from typing import Literal
 
 from harness.process.channel import Channel
 
+HARNESS_FAILED = 70
+"""The exit status of a child in which our own code raised."""
+
 
 @dataclass(frozen=True)
 class Confinement:

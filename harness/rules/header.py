@@ -18,7 +18,7 @@ def header_problem(source: str) -> str | None:
 
 def check(source: str, problem: Problem) -> Iterator[Finding]:
     name, line = _find(source)
-    if name and name != problem.name:
+    if name and name not in (problem.name, *problem.aliases):
         message = f"The header names the problem {printable(name)}, but this is {problem.name}."
         yield Finding("header", "warning", message, line, "Check the problem, or correct the header.")
 

@@ -33,35 +33,42 @@ class GpuTimer:
         self._evict, self._gate, self._fence, self._spin = map(module.kernel, (EVICT, GATE, FENCE, SPIN))
         self._start, self._end = cuda_driver.Event(), cuda_driver.Event()
         self._flag, self._flag_address = cuda_driver.mapped_host_word()
-        self._flag.value = 0
+        self._flag.value = self._ticket = 0
         self._gate_expired = False
         self._own_control = torch.zeros(8, dtype=torch.int64, device="cuda")
         self.control_address = self._own_control.data_ptr()
 
     def run(self, call: Callable[[], T], gate_cap_us: int) -> T:
-        """Queue one timed call. Work queued next, such as copying the output, follows the fence."""
-        ticket = self._flag.value + 1
+        """Queue one timed call. Work queued before `read`, such as copying the output, follows the fence."""
+        self._ticket += 1
         # Lines that an entry has pinned in L2 would outlast the eviction.
         cuda_driver.unpin_l2()
         self._evict.launch(*self._evict_arguments, blocks=self._evict_blocks, threads=256)
         self._gate.launch(
-            self._flag_address, ticket, gate_cap_us * 1000, self.control_address + 8 * GATE_WORD
+            self._flag_address, self._ticket, gate_cap_us * 1000, self.control_address + 8 * GATE_WORD
         )
         self._start.record()
         try:
-            return call()
-        finally:
-            try:
-                self._end.record()
-                self._fence.launch(self.control_address + 8 * FENCE_WORD)
-                self._gate_expired = self._start.has_passed()
-            finally:
-                self._flag.value = ticket
+            result = call()
+        except BaseException:
+            # Even a failed call leaves its markers in the trace.
+            self._flag.value = self._ticket
+            self._close_window()
+            raise
+        self._close_window()
+        return result
+
+    def _close_window(self) -> None:
+        self._end.record()
+        self._fence.launch(self.control_address + 8 * FENCE_WORD)
+        self._gate_expired = self._start.has_passed()
 
     def spin(self) -> None:
         self._spin.launch(self.control_address + 8 * SPIN_WORD)
 
     def read(self) -> Reading:
-        """Waits for every stream, so that stray work lands in this call's trace."""
+        """Opens the gate, and waits for every stream, so that stray work lands in this call's trace."""
+        # Only now, so that no launch competes with the timed work for the GPU's front end.
+        self._flag.value = self._ticket
         cuda_driver.synchronize()
         return Reading(self._end.microseconds_since(self._start), self._gate_expired)

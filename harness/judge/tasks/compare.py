@@ -1,16 +1,14 @@
 """Time two entries in turns, call by call, through the usual loop."""
 
 import contextlib
-import time
 
-from harness.judge.case_timing import CaseTiming, Effort
+from harness.judge.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
 from harness.model.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
-from harness.model.problem import Case
 from harness.model.tasks import Progress
 
-_EFFORT = Effort(most_samples=60, budget_s=1.5, fewest_samples=7)
+_EFFORT = Effort(most_samples=60, budget_s=0.75, fewest_samples=7)
 
 
 def run(context: Context, request: ComparisonRequest) -> Comparison:
@@ -30,7 +28,8 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
             timings = []
             for done, case in enumerate(cases):
                 context.report(Progress(f"comparing {case.label}", done, len(cases)))
-                timings.append(_take_turns(pair, case))
+                timings.append([CaseTiming(evaluation.examiner, case) for evaluation in pair])
+                take_turns(timings[-1], _EFFORT, lambda timing, done: None)
         shapes = []
         for case, both in zip(cases, timings, strict=True):
             first, second = (
@@ -42,16 +41,3 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
     return Comparison(
         request.first.submission.path, request.second.submission.path, tuple(shapes), overall_ratio(shapes)
     )
-
-
-def _take_turns(pair: list[Evaluation], case: Case) -> list[CaseTiming]:
-    timings = [CaseTiming(evaluation.examiner, case) for evaluation in pair]
-    for timing in timings:
-        timing.warm_up()
-    rounds, started = 0, time.monotonic()
-    while _EFFORT.wants_more(rounds, started):
-        # Neither always goes first.
-        for timing in timings[:: -1 if rounds % 2 else 1]:
-            timing.take_sample()
-        rounds += 1
-    return timings
