@@ -160,3 +160,15 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def test_an_entry_that_cannot_run_here_is_stored_only_for_a_pull_request(tmp_path):
+    entry = REPO / "submissions/causal_conv1d/maintainers/cuda_quads.py"
+    stored = tmp_path / entry.relative_to(REPO)
+    submit = ("submit", "causal_conv1d", entry, "--author", "maintainers", "--device", "cpu")
+    assert (kh(*submit, cwd=tmp_path).returncode, stored.exists()) == (3, False)
+    assert "could not be run here" in kh(*submit, "--no-record", cwd=tmp_path).stdout
+    assert stored.read_text() == entry.read_text()
+    assert not list(tmp_path.glob("leaderboard/*/*/*"))
+    assert kh("eval", "causal_conv1d", "--device", "cpu", cwd=tmp_path).returncode == 3
+    assert kh("eval", "causal_conv1d", "--device", "cpu", "--allow-unsupported", cwd=tmp_path).returncode == 0

@@ -12,6 +12,7 @@ from harness.board.store import Store
 from harness.cli import gpumode_form, judging, terminal, tune
 from harness.cli.cluster_options import scheduler_option
 from harness.cli.comparison_view import show_comparison
+from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
 from harness.cli.profile_view import show_profile, write_chrome_trace
 from harness.evaluator.comparing import compare_entries
@@ -26,7 +27,7 @@ from harness.model.submission import Submission
 
 
 @click.command("eval")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
 @click.option(
     "--mode",

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from harness.cli import terminal
+from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option
 from harness.cli.result_view import show_findings
 from harness.formats.catalog import find_problem
@@ -13,7 +14,7 @@ from harness.rules.lint import lint
 
 
 @click.command("lint")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("file", type=click.Path(readable=False))
 @root_option
 @json_option

@@ -6,6 +6,7 @@ import click
 from rich.markdown import Markdown
 
 from harness.cli import terminal
+from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option, variant_options
 from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
@@ -16,7 +17,7 @@ from harness.runtime.devices import resolve_device
 
 
 @click.command("show")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @variant_options
 @root_option
 @json_option

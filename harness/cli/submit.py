@@ -23,7 +23,7 @@ from harness.model.errors import UsageError
 from harness.model.options import Options
 from harness.model.problem import Variant
 from harness.model.record import timestamp
-from harness.model.result import Result
+from harness.model.result import Result, Verdict
 from harness.model.submission import Submission
 
 
@@ -69,9 +69,12 @@ def command(
         )
     # Stored before anything is printed, so that a closed pipe loses nothing.
     lines = ["Nothing was stored."]
-    if result.accepted:
+    # Without a GPU, a CUDA entry can still go into a pull request: it is judged after the merge.
+    unchecked = result.verdict is Verdict.UNSUPPORTED and not record
+    if result.accepted or unchecked:
         path, kept = store.replace_source(problem.name, author, name, submission)
-        lines = [f"Stored {path}", *([f"The source that it replaced is kept as {kept}"] if kept else [])]
+        lines = [f"Stored {path}" + (", though it could not be run here" if unchecked else "")]
+        lines += [f"The source that it replaced is kept as {kept}"] if kept else []
         if reason := _why_not_recorded(result, options, record):
             lines.append(f"Not recorded: {reason}.")
         else:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from harness.cli import judging, terminal
+from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, positive_number, root_option
 from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
@@ -31,7 +32,7 @@ out_option = click.option(
 
 
 @click.command("tune")
-@click.argument("problem_name", metavar="PROBLEM")
+@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("file", type=click.Path(readable=False))
 @budget_option
 @out_option

@@ -82,7 +82,7 @@ class TuningWorker(main.Worker):
         def time_several(functions: Sequence[Callable[[], Any]], **options: Any) -> list[float]:
             return [self._time_ms(function, _CONFIRMING_SAMPLES) for function in functions]
 
-        settings = {
+        settings: dict[str, Any] = {
             "autotune_effort": "quick" if budget_s < _SHORT_BUDGET_S else "full",
             "autotune_budget_seconds": int(budget_s),
             "autotune_compile_timeout": int(max(5, min(60, budget_s / 4))),
