@@ -44,13 +44,19 @@ def show_repeatability(results: Sequence[Result]) -> None:
     terminal.out.print(table)
 
 
-def show_start_up(cold: Run, warm: Run) -> None:
+def bare_process_s() -> float:
     started = time.monotonic()
     subprocess.run([sys.executable, "-c", "import torch; torch.zeros(1, device='cuda').item()"], check=True)
-    bare_s = time.monotonic() - started
-    further = [result.duration_s for result in warm.results[1:]]
-    print(f"import torch and make a CUDA context: {bare_s:.1f} s")
-    print(f"eval.py with an empty compile cache: {cold.wall_s:.1f} s ({cold.wall_s / bare_s:.2f}x)")
+    return time.monotonic() - started
+
+
+def show_start_up(runs: Sequence[Run], bare_s: float) -> None:
+    first, *repeats, several = runs
+    repeat_s = statistics.mean(run.wall_s for run in repeats)
+    further = [result.duration_s for result in several.results[1:]]
+    print(f"import torch and make a CUDA context: {bare_s:.2f} s")
+    print(f"eval.py, empty compile cache: {first.wall_s:.2f} s ({first.wall_s / bare_s:.2f}x)")
+    print(f"eval.py, warm compile cache: {repeat_s:.2f} s ({repeat_s / bare_s:.2f}x)")
     print(f"each further entry, warm cache: {statistics.mean(further):.2f} s (longest {max(further):.2f} s)")
 
 
@@ -77,13 +83,15 @@ def show_entries(results: Sequence[Result]) -> None:
 @click.command(help=__doc__ + " PEERS are other causal_conv1d entries to set beside ours.")
 @click.argument("peers", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
 def main(peers: tuple[Path, ...]) -> None:
+    # First, so that the first run does not also pay for reading torch from the disk.
+    bare_s = statistics.median(bare_process_s() for _ in range(3))
     with tempfile.TemporaryDirectory() as cache:
         runs = [run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=cache) for _ in range(RUNS - 1)]
         runs.append(run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=cache))
     environment = runs[0].results[0].environment
     print(environment.device, environment.versions)
     show_repeatability([run.results[0] for run in runs])
-    show_start_up(runs[0], runs[-1])
+    show_start_up(runs, bare_s)
     show_entries(run_eval(PROBLEM, [HELION_ENTRY, TRITON_ENTRY, *peers], "--device", "cuda").results)
 
 
