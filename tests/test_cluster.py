@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 from batch_support import WRONG_ENTRY, living, slow_entry, verdicts_in, wait_until, write_jobs
-from support import DOUBLE_ENTRY, REPO
+from support import DOUBLE_ENTRY, REPO, write_problem
 
 from harness.batch.backends import open_evaluator
 from harness.model.errors import UnsupportedError, UsageError
@@ -62,7 +62,10 @@ class Network:
         return self.dask("worker", ADDRESS, *options, ready="Registered to")
 
     def batch(self, folder, *options, setup=""):
-        arguments = ["-c", CLIENT.format(setup=setup), *BATCH, "--scheduler", ADDRESS, *options]
+        return self.client(folder, BATCH, *options, setup=setup)
+
+    def client(self, folder, command, *options, setup=""):
+        arguments = ["-c", CLIENT.format(setup=setup), *command, "--scheduler", ADDRESS, *options]
         return self.start(*arguments, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
     def close(self):
@@ -131,6 +134,13 @@ def test_a_cluster_from_its_start_to_its_loss(network, tmp_path):
     expected = [(name, "wrong_answer" if name == "wrong" else "accepted") for name in entries]
     assert (verdicts_in(out), status, json.loads(stdout)["jobs"]) == (expected, 1, 7)
     wait_until(lambda: not living(family), timeout_s=20)
+
+    (tmp_path / "mine.py").write_text(DOUBLE_ENTRY)
+    problem = write_problem(tmp_path / "on the laptop" / "twice")
+    for command in (["eval", problem, "mine.py"], ["submit", problem, "mine.py", "--author", "maintainers"]):
+        status, stdout, _ = finish(network.client(tmp_path, command, *on_cpu, "--json"))
+        assert (status, json.loads(stdout)["verdict"]) == (0, "accepted")
+    assert len(list(tmp_path.glob("leaderboard/twice/*/*.json"))) == 1
 
     write_jobs(tmp_path, {"quick": DOUBLE_ENTRY, "hang": slow_entry(600)})
     client = network.batch(tmp_path, *on_cpu, "--jobs", "1", setup="cluster_client.CONNECT_TIMEOUT_S = 5")

@@ -132,6 +132,18 @@ def test_an_orphan_in_a_new_session_is_killed(judge, double):
     assert_children_are_killed(lambda source: judge(source, double, static_checks=False))
 
 
+def test_too_many_processes_are_refused(judge, double):
+    source = """
+        import os
+        for _ in range(520):
+            os.posix_spawnp("sleep", ["sleep", "60"], {})
+        os.wait()
+    """
+    assert rules_of(judge(textwrap.dedent(source) + DOUBLE_ENTRY, double, static_checks=False)) == {
+        "process-limit"
+    }
+
+
 def test_a_call_has_its_own_deadline(judge, double):
     result = judge("def custom_kernel(data):\n    while True:\n        pass\n", double, timeout_s=3)
     assert (result.verdict, result.message) == ("timeout", "The entry took longer than 3 s on test case N=7.")
