@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
-RUN_SPREAD = 0.005
+RUN_SPREAD = 0.014
 """The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
 
 
