@@ -1,5 +1,6 @@
 """A comparison, for a person."""
 
+from harness.board.figures import microseconds
 from harness.cli import terminal
 from harness.model.comparison import Comparison, Ratio
 
@@ -11,7 +12,7 @@ def show_comparison(comparison: Comparison) -> None:
     for row in (*comparison.shapes, comparison.overall):
         table.add_row(
             terminal.text(row.label),
-            *map(terminal.microseconds, (row.first_us, row.second_us)),
+            *map(microseconds, (row.first_us, row.second_us)),
             f"{row.ratio:.3f}",
             f"{row.interval[0]:.3f}-{row.interval[1]:.3f}",
             _in_words(row),

@@ -29,9 +29,7 @@ def command(device: str, as_json: bool) -> int:
     with ThreadPoolExecutor() as threads, contextlib.closing(judges), terminal.progress("gpu") as on_progress:
         imports = threads.submit(compatibility.import_conflicts, settings)
         try:
-            survey = judges.run(
-                "survey", SurveyRequest(measure_ceilings=True), DeviceSurvey, None, on_progress
-            )
+            survey = judges.run("survey", SurveyRequest(), DeviceSurvey, None, on_progress)
         except HarnessError:
             # A library that cannot work is the better explanation.
             if not _any_error([*conflicts, *imports.result()]):

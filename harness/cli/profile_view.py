@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.table import Table
 
+from harness.board.figures import microseconds
 from harness.cli import terminal
 from harness.model.atomic_file import write_atomically
 from harness.model.result import Result, Timing
@@ -31,10 +32,10 @@ def _kernel_table(label: str, timing: Timing) -> Table:
     for kernel in timing.kernels:
         share = kernel.time_us / busy_us if busy_us else 0.0
         bar = f"{'█' * round(share * _BAR_CELLS):<{_BAR_CELLS}} {share:4.0%}"
-        figures = (f"{kernel.launches:g}", terminal.microseconds(kernel.time_us), bar)
+        figures = (f"{kernel.launches:g}", microseconds(kernel.time_us), bar)
         table.add_row(terminal.text(short_name(kernel.name)), *figures, *_rates(timing, kernel.time_us))
     launches = f"{sum(kernel.launches for kernel in timing.kernels):g}"
-    span = terminal.microseconds(timing.kernel_us)
+    span = microseconds(timing.kernel_us)
     table.add_row("whole call", launches, span, "", *_rates(timing, timing.kernel_us or 0.0), style="bold")
     return table
 

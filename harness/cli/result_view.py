@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from rich.table import Table
 
+from harness.board.figures import interval, microseconds
 from harness.cli import terminal
-from harness.cli.terminal import microseconds, ratio, say, text
+from harness.cli.terminal import ratio, say, text
 from harness.model.result import Finding, Result, Timing
 
 _LOG_LINES, _LOG_COLUMNS = 12, 200
@@ -53,7 +54,7 @@ def _timing_table(result: Result) -> Table:
         table.add_row(
             text(label),
             microseconds(time_us),
-            "-".join(map(microseconds, figures.interval_us or ())),
+            interval(figures.interval_us),
             microseconds(figures.kernel_us),
             microseconds(figures.baseline_us),
             microseconds(figures.floor_us),

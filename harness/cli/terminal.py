@@ -58,10 +58,6 @@ def table(*columns: str, title: str | None = None) -> Table:
     return made
 
 
-def microseconds(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.2f}" if value < 1000 else f"{value:,.0f}"
-
-
 def ratio(numerator: float | None, denominator: float | None) -> str:
     return f"{numerator / denominator:.2f}x" if numerator and denominator else "-"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from harness.board.figures import microseconds
 from harness.cli import judging, terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, positive_number, root_option
@@ -126,6 +127,6 @@ def _show(outcomes: list[Outcome], written: Path | None, as_json: bool) -> None:
     for outcome in outcomes:
         times = (outcome.measured.first_us, outcome.measured.second_us) if outcome.measured else (None, None)
         label, note = terminal.text(outcome.label), terminal.text(outcome.note)
-        table.add_row(label, str(outcome.configs_tried), *map(terminal.microseconds, times), note)
+        table.add_row(label, str(outcome.configs_tried), *map(microseconds, times), note)
     terminal.out.print(table)
     terminal.say(f"Wrote {written}" if written else "The file is unchanged.")

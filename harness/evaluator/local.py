@@ -37,20 +37,20 @@ class LocalEvaluator:
         """Every failure is a verdict, never an exception."""
         started = time.monotonic()
         report = lint(problem, submission, rules=options.static_checks)
+        job = self.job(problem, submission, options, report)
         if refusal := report.refusal(on_gpu=self.device.is_gpu):
             result = unjudged(problem.name, submission.path, *refusal)
         else:
             try:
-                job = self.job(problem, submission, options, report)
                 result = self.judges.run("evaluate", job, Result, problem, on_progress)
             except HarnessError as error:
                 result = unjudged(problem.name, submission.path, Verdict.of_error(error), str(error))
-        return self.stamp(result, self.job(problem, submission, options, report), report, started)
+        return self._stamp(result, job, report, started)
 
     def job(self, problem: Problem, submission: Submission, options: Options, report: LintReport) -> Job:
         return Job(problem, submission, options, report.imports, self._private_paths)
 
-    def stamp(self, result: Result, job: Job, report: LintReport, started: float) -> Result:
+    def _stamp(self, result: Result, job: Job, report: LintReport, started: float) -> Result:
         """Add what the judge was not asked to know."""
         return dataclasses.replace(
             result,

@@ -49,7 +49,7 @@ class Job:
 
 @dataclass(frozen=True)
 class SurveyRequest:
-    measure_ceilings: bool
+    pass
 
 
 @dataclass(frozen=True)

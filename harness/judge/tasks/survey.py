@@ -12,7 +12,7 @@ from harness.model.tasks import DeviceSurvey, Progress, SurveyRequest
 def run(context: Context, request: SurveyRequest) -> DeviceSurvey:
     context.start_device()
     environment = observe_environment(context.hardware)
-    if not (context.on_gpu and request.measure_ceilings):
+    if not context.on_gpu:
         return DeviceSurvey(environment)
     context.report(Progress("measuring the ceilings"))
     with context.lock.exclusive():
