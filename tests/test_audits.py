@@ -15,7 +15,7 @@ from harness.judge.timing_audit import Sample, audit_against_floor, audit_clocks
 from harness.judge.trace_audit import Window, cut_into_windows
 from harness.model.messages import Activity, Trace
 from harness.model.problem import Rules
-from harness.model.result import Launch
+from harness.model.result import KernelTime, Launch
 from harness.model.statistics import median_interval
 
 MAIN, SIDE = 7, 13
@@ -47,9 +47,14 @@ def broken_rule(function, *arguments, **options):
 
 def test_span_covers_work_on_every_stream():
     (window,) = windows_with(("first", MAIN, 102, 106), ("second", SIDE, 104, 117))
-    assert window == Window(
-        (Launch("first", MAIN, 0, 4), Launch("second", SIDE, 2, 13)), 15.0, uses_side_stream=True
-    )
+    assert window.first_launches == (Launch("first", MAIN, 0, 4), Launch("second", SIDE, 2, 13))
+    assert (window.span_us, window.uses_side_stream) == (15.0, True)
+
+
+def test_totals_count_the_launches_that_are_not_kept():
+    (window,) = windows_with(*[("own", MAIN, 102, 104)] * 10_001)
+    assert window.kernels == (KernelTime("own", 10_001, 20_002.0),)
+    assert len(window.first_launches) == 10_000
 
 
 @pytest.mark.parametrize(
@@ -112,7 +117,7 @@ def test_language_follows_the_gpu_time(work, language):
     trace = Trace(tuple(work), (), (), ("_helion_conv", "own_triton", "triton_poi_fused_add_0"))
     evidence = Evidence(Rules(banned=("convolution",)))
     evidence.refuse_banned(trace)
-    evidence.add(trace, [Window(tuple(Launch(name, MAIN, 0, us) for name, us in work.items()), 1.0, False)])
+    evidence.add(trace, [Window(tuple(KernelTime(name, 1, us) for name, us in work.items()), (), 1.0, False)])
     assert evidence.language == language
 
 

@@ -48,7 +48,7 @@ class CaseTiming:
         self._examiner.call(self.case, gate_cap_us=GATE_CAP_US if self._gated else 0, timed=True)
 
     def finish(self, windows: Sequence[Window]) -> Timing:
-        """Once the trace has stopped, and before the next one starts."""
+        """Once the watch has ended, and before the next one starts."""
         records = self._examiner.records
         if not self._examiner.context.on_gpu:
             return _timing([records[call].wall_us for call in self._calls], includes_host_time=True)
@@ -67,7 +67,7 @@ class CaseTiming:
         if self._examiner.contestant.job.options.mode != "profile":
             return timing
         typical = sorted(timed_windows, key=lambda window: window.span_us)[len(timed_windows) // 2]
-        launches = (dataclasses.replace(launch, name=printable(launch.name)[:200]) for launch in typical.work)
+        launches = (dataclasses.replace(it, name=printable(it.name)[:200]) for it in typical.first_launches)
         return dataclasses.replace(timing, profile=Profile(tuple(launches)))
 
 
@@ -122,13 +122,15 @@ def _timing(
 
 
 def _kernel_times(windows: Sequence[Window]) -> tuple[KernelTime, ...]:
-    durations = collections.defaultdict(list)
+    launches: collections.defaultdict[str, float] = collections.defaultdict(float)
+    total_us: collections.defaultdict[str, float] = collections.defaultdict(float)
     for window in windows:
-        for launch in window.work:
-            durations[launch.name].append(launch.time_us)
-    longest = sorted(durations, key=lambda name: -sum(durations[name]))[:_MOST_KERNELS]
+        for kernel in window.kernels:
+            launches[kernel.name] += kernel.launches
+            total_us[kernel.name] += kernel.time_us
+    longest = sorted(total_us, key=lambda name: -total_us[name])[:_MOST_KERNELS]
     return tuple(
-        KernelTime(printable(name)[:200], len(times) / len(windows), round(sum(times) / len(windows), 3))
-        for name, times in durations.items()
+        KernelTime(printable(name)[:200], launches[name] / len(windows), round(time_us / len(windows), 3))
+        for name, time_us in total_us.items()
         if name in longest
     )

@@ -37,9 +37,9 @@ class Evidence:
         self._triton_kernels.update(trace.triton_kernels)
         self._warnings.update(dict.fromkeys(trace.warnings[:_MOST_WARNINGS]))
         for window in windows:
-            for launch in window.work:
-                if launch.name != SPIN:
-                    self._kernel_us[launch.name] += launch.time_us
+            for kernel in window.kernels:
+                if kernel.name != SPIN:
+                    self._kernel_us[kernel.name] += kernel.time_us
 
     def refuse_banned(self, trace: Trace) -> None:
         own_kernels = set(trace.triton_kernels)

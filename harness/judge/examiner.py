@@ -3,6 +3,7 @@
 import collections
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -46,7 +47,8 @@ class Examiner:
         self.context, self.key, self.contestant = context, key, contestant
         self.problem = key.binding.problem
         self.records: list[CallRecord] = []
-        """Since the trace began."""
+        """Since the watch began."""
+        self.after_right_answer: Callable[[], None] = lambda: None
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
         self._secret = secret
         self._buffer: SharedBuffer | None = None
@@ -105,6 +107,7 @@ class Examiner:
                 Verdict.WRONG_ANSWER, f"Wrong answer {where}: {mismatch.summary}.", mismatch.detail
             )
         self.key.binding.note_right_answer()
+        self.after_right_answer()
         return record
 
     def spin(self) -> CallRecord:

@@ -7,46 +7,68 @@ from harness.judge.evidence import Evidence
 from harness.judge.examiner import Examiner
 from harness.judge.rejection import Rejection
 from harness.judge.trace_audit import Window, cut_into_windows
+from harness.model import limits
 from harness.model.messages import Done, StartTrace, StopTrace, Trace
 from harness.model.result import Verdict
+
+# Some libraries launch kernels by the hundred thousand, and one trace of all their calls would overflow.
+_CALLS_PER_TRACE_US = 1_000_000
 
 
 class Surveillance:
     def __init__(self, examiner: Examiner, evidence: Evidence) -> None:
         self.examiner, self.evidence = examiner, evidence
-        self.trace = Trace((), (), ())
-        """The latest one."""
         self.windows: list[Window] = []
-        """One for each call of the latest trace, on a GPU."""
+        """One for each call of the latest watch, on a GPU."""
+        self._first_traced: int | None = None
+        """The call with which the running trace began."""
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """The judge writes inputs only in here, so the entry never sees any that the trace does not cover."""
-        self.examiner.records = []
-        self.examiner.contestant.ask(StartTrace(), Done, "between calls")
+        """The judge writes inputs only in here, so the entry never sees any that a trace does not cover."""
+        self.examiner.records, self.windows = [], []
+        self._start_trace()
+        self.examiner.after_right_answer = self._renew_long_trace
         try:
             yield
         except Rejection as rejection:
-            # A broken rule explains a wrong answer, as with a stream that was never joined.
-            if rejection.verdict is Verdict.WRONG_ANSWER and self.examiner.contestant.alive:
-                try:
-                    self._audit()
-                except Rejection as found:
-                    if found.finding and found.finding.rule != "tampering":
-                        raise found from None
-            elif self.examiner.contestant.alive:
-                with contextlib.suppress(Rejection):
-                    self._audit()
+            if self._first_traced is not None and self.examiner.contestant.alive:
+                self._raise_cause_of(rejection)
             raise
         self._audit()
 
-    def _audit(self) -> None:
-        self.trace = self.examiner.contestant.ask(StopTrace(), Trace, "between calls")
-        self.windows = []
+    def _raise_cause_of(self, rejection: Rejection) -> None:
+        """A broken rule explains a wrong answer, as with a stream that was never joined."""
         try:
-            self.evidence.refuse_banned(self.trace)
+            self._audit()
+        except Rejection as found:
+            broke_rule = found.finding and found.finding.rule != "tampering"
+            if broke_rule and rejection.verdict is Verdict.WRONG_ANSWER:
+                raise found from None
+
+    def _start_trace(self) -> None:
+        self.examiner.contestant.ask(StartTrace(), Done, "between calls")
+        self._first_traced = len(self.examiner.records)
+
+    def _renew_long_trace(self) -> None:
+        traced = self.examiner.records[self._first_traced :]
+        if sum(record.wall_us for record in traced) > _CALLS_PER_TRACE_US:
+            self._audit()
+            self._start_trace()
+
+    def _audit(self) -> None:
+        traced, self._first_traced = self.examiner.records[self._first_traced :], None
+        trace = self.examiner.contestant.ask(StopTrace(), Trace, "between calls")
+        windows = []
+        try:
+            self.evidence.refuse_banned(trace)
+            if trace.overflowed:
+                raise Rejection(
+                    Verdict.UNSUPPORTED,
+                    f"The entry launched more than {limits.LAUNCHES:,} kernels in a call, too many to audit.",
+                )
             if self.examiner.context.on_gpu:
-                allowances = [(record.poison_fills, record.output_copies) for record in self.examiner.records]
-                self.windows = cut_into_windows(self.trace, allowances)
+                windows = cut_into_windows(trace, [(it.poison_fills, it.output_copies) for it in traced])
         finally:
-            self.evidence.add(self.trace, self.windows)
+            self.evidence.add(trace, windows)
+        self.windows += windows

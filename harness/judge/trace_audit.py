@@ -7,18 +7,21 @@ from dataclasses import dataclass
 
 from harness.judge.rejection import violation
 from harness.model.messages import Activity, Trace
-from harness.model.result import Launch
+from harness.model.result import KernelTime, Launch
 from harness.model.text import printable
 from harness.runtime.timer_protocol import EVICT, FENCE, GATE
 
 _REMEDY = "Make a side stream wait for the current one before it starts, and join it before you return."
+_MOST_LAUNCHES_KEPT = 10_000
 
 
 @dataclass(frozen=True)
 class Window:
     """The entry's GPU work in one call."""
 
-    work: tuple[Launch, ...]
+    kernels: tuple[KernelTime, ...]
+    """The totals for each name."""
+    first_launches: tuple[Launch, ...]
     span_us: float
     uses_side_stream: bool
 
@@ -26,7 +29,7 @@ class Window:
 def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> list[Window]:
     """`allowances` holds, for each call, how many fills precede it and how many copies follow it."""
     if not all(
-        0 <= it.name_index < len(trace.names) and 0 <= it.start_ns <= it.end_ns < 2**63
+        0 <= it.name_index < len(trace.names) and -(2**63) < it.start_ns <= it.end_ns < 2**63
         for it in trace.activities
     ):
         raise violation("tampering", "The GPU trace is malformed.")
@@ -87,7 +90,7 @@ def _spend_allowance(
 
 def _window(work: list[Activity], names: Sequence[str], main_stream: int) -> Window:
     if not work:
-        return Window((), 0.0, uses_side_stream=False)
+        return Window((), (), 0.0, uses_side_stream=False)
     origin_ns = work[0].start_ns
     launches = tuple(
         Launch(
@@ -96,7 +99,11 @@ def _window(work: list[Activity], names: Sequence[str], main_stream: int) -> Win
             (it.start_ns - origin_ns) / 1000,
             (it.end_ns - it.start_ns) / 1000,
         )
-        for it in work
+        for it in work[:_MOST_LAUNCHES_KEPT]
     )
+    durations_ns = collections.defaultdict(list)
+    for it in work:
+        durations_ns[names[it.name_index]].append(it.end_ns - it.start_ns)
+    kernels = tuple(KernelTime(name, len(times), sum(times) / 1000) for name, times in durations_ns.items())
     span_ns = max(activity.end_ns for activity in work) - origin_ns
-    return Window(launches, span_ns / 1000, any(activity.stream != main_stream for activity in work))
+    return Window(kernels, launches, span_ns / 1000, any(activity.stream != main_stream for activity in work))

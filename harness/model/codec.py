@@ -72,6 +72,9 @@ def _decoder(kind: Any) -> _Decoder:
         return lambda value: {key: item(entry) for key, entry in _expect(value, dict, "an object").items()}
     if issubclass(kind, enum.Enum):
         return _choice_decoder({member.value: member for member in kind})
+    if issubclass(kind, tuple):
+        items = _tuple_decoder(tuple(typing.get_type_hints(kind).values()))
+        return lambda value: kind(*items(value))
     return functools.partial(_decode_dataclass, kind)
 
 

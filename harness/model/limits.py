@@ -6,6 +6,8 @@ LOG_BYTES = 64 << 10
 TEXT_CHARS = 8000
 OUTPUT_DEPTH = 16
 OUTPUT_NODES = 4096
+LAUNCHES = 1_500_000
+"""Kernels, copies and fills in one trace. This many fit in a message."""
 PROCESSES = 512
 FILE_BYTES = 4 << 30
 SOURCE_DEPTH = 1000

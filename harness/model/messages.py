@@ -1,7 +1,7 @@
 """What the judge and the worker say to each other. No reply can state a verdict or hold a pickle."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 WEIGHTS_COPIED = "weights-copied"
 """The rule of the worker's warning that it replaced some of a ModelNew's weights."""
@@ -144,9 +144,8 @@ class Raised:
     traceback: str
 
 
-@dataclass(frozen=True)
-class Activity:
-    """A kernel, copy or fill on the GPU."""
+class Activity(NamedTuple):
+    """A kernel, copy or fill on the GPU. A tuple, so that it travels without the names of its fields."""
 
     name_index: int
     stream: int
@@ -162,3 +161,5 @@ class Trace:
     triton_kernels: tuple[str, ...] = ()
     warnings: tuple[tuple[str, str], ...] = ()
     """(rule, message) pairs."""
+    overflowed: bool = False
+    """There were too many activities to send."""

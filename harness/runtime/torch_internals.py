@@ -27,6 +27,10 @@ def raw_events(profiler: Any) -> list[Any]:
     return list(profiler.kineto_results.events())
 
 
+def trace_start_ns(profiler: Any) -> int:
+    return int(profiler.kineto_results.trace_start_ns())
+
+
 @contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """Bypass any function or dispatch mode that an entry has left active."""

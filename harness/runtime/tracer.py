@@ -2,6 +2,7 @@
 
 import time
 
+from harness.model import limits
 from harness.model.messages import Activity, Trace
 from harness.runtime import torch_internals
 
@@ -22,6 +23,8 @@ class Tracer:
         self._profiler.__exit__(None, None, None)
         names: dict[str, int] = {}
         activities, operators = [], set()
+        # Small numbers keep the message short.
+        origin_ns = torch_internals.trace_start_ns(self._profiler)
         for event in torch_internals.raw_events(self._profiler):
             name = event.name()
             if event.device_type().name != "CUDA":
@@ -29,7 +32,8 @@ class Tracer:
                     operators.add(name.removeprefix("aten::"))
             elif not event.is_user_annotation():
                 index = names.setdefault(name, len(names))
-                activities.append(
-                    Activity(index, event.device_resource_id(), event.start_ns(), event.end_ns())
-                )
-        return Trace(tuple(names), tuple(activities), tuple(sorted(operators)))
+                start_ns, end_ns = event.start_ns() - origin_ns, event.end_ns() - origin_ns
+                activities.append(Activity(index, event.device_resource_id(), start_ns, end_ns))
+        overflowed = len(activities) > limits.LAUNCHES
+        sent = () if overflowed else tuple(activities)
+        return Trace(tuple(names), sent, tuple(sorted(operators)), overflowed=overflowed)
