@@ -50,13 +50,12 @@ def bare_process_s() -> float:
     return time.monotonic() - started
 
 
-def show_start_up(runs: Sequence[Run], bare_s: float) -> None:
-    first, *repeats, several = runs
-    repeat_s = statistics.mean(run.wall_s for run in repeats)
+def show_start_up(cold: Sequence[Run], warm: Run, several: Run, bare_s: float) -> None:
+    cold_s = statistics.median(run.wall_s for run in cold)
     further = [result.duration_s for result in several.results[1:]]
     print(f"import torch and make a CUDA context: {bare_s:.2f} s")
-    print(f"eval.py, empty compile cache: {first.wall_s:.2f} s ({first.wall_s / bare_s:.2f}x)")
-    print(f"eval.py, warm compile cache: {repeat_s:.2f} s ({repeat_s / bare_s:.2f}x)")
+    print(f"eval.py, empty compile cache: {cold_s:.2f} s ({cold_s / bare_s:.2f}x)")
+    print(f"eval.py, warm compile cache: {warm.wall_s:.2f} s ({warm.wall_s / bare_s:.2f}x)")
     print(f"each further entry, warm cache: {statistics.mean(further):.2f} s (longest {max(further):.2f} s)")
 
 
@@ -83,15 +82,20 @@ def show_entries(results: Sequence[Result]) -> None:
 @click.command(help=__doc__ + " PEERS are other causal_conv1d entries to set beside ours.")
 @click.argument("peers", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
 def main(peers: tuple[Path, ...]) -> None:
-    # First, so that the first run does not also pay for reading torch from the disk.
-    bare_s = statistics.median(bare_process_s() for _ in range(3))
-    with tempfile.TemporaryDirectory() as cache:
-        runs = [run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=cache) for _ in range(RUNS - 1)]
-        runs.append(run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=cache))
+    # So that neither side of the ratio pays for reading torch from the disk, or for making its bytecode.
+    run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", "--mode", "test")
+    with tempfile.TemporaryDirectory() as folder:
+        caches, cold, bare_s = [f"{folder}/{number}" for number in range(RUNS - 2)], [], []
+        for cache in caches:
+            cold.append(run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=cache))
+            bare_s.append(bare_process_s())
+        warm = run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=caches[0])
+        several = run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=caches[0])
+    runs = [*cold, warm, several]
     environment = runs[0].results[0].environment
     print(environment.device, environment.versions)
     show_repeatability([run.results[0] for run in runs])
-    show_start_up(runs, bare_s)
+    show_start_up(cold, warm, several, statistics.median(bare_s))
     show_entries(run_eval(PROBLEM, [HELION_ENTRY, TRITON_ENTRY, *peers], "--device", "cuda").results)
 
 

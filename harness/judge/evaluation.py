@@ -28,7 +28,7 @@ from harness.model.result import CaseResult, Finding, Result, Timing, Verdict
 from harness.model.tasks import Job, Progress
 from harness.runtime.timer_protocol import GATE_CAP_US
 
-_QUICK, _THOROUGH, _ON_CPU = Effort(64, 1.0), Effort(200, 3.0), Effort(20, 0.5)
+_QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0), Effort(200, 3.0), Effort(20, 0.5)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
 

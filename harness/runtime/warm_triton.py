@@ -1,10 +1,12 @@
 """Imported by the fork server, to do once what Triton would otherwise do in every worker.
 
-That is hashing its own library for the cache key, and building its driver module with the C compiler.
-None of it starts CUDA.
+That is hashing its own library for the cache key, building its driver module with the C compiler, and
+importing what its first launch imports. None of it starts CUDA.
 """
 
+import importlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import triton
 from triton.backends.nvidia import compiler, driver
@@ -12,13 +14,24 @@ from triton.runtime import build, cache
 
 from harness.runtime.cache import cache_root
 
-cache.triton_key()
-build.platform_key()
-compiler.file_hash(os.path.join(os.path.dirname(compiler.__file__), "lib", "libdevice.10.bc"))
 
-# No entry can write to this folder.
-os.environ["TRITON_CACHE_DIR"] = str(cache_root() / "triton-driver")
-try:
-    triton.runtime.driver.set_active(driver.CudaDriver())
-finally:
-    del os.environ["TRITON_CACHE_DIR"]
+def _hash_libraries() -> None:
+    cache.triton_key()
+    compiler.file_hash(os.path.join(os.path.dirname(compiler.__file__), "lib", "libdevice.10.bc"))
+
+
+def _build_driver() -> None:
+    build.platform_key()
+    # No entry can write to this folder.
+    os.environ["TRITON_CACHE_DIR"] = str(cache_root() / "triton-driver")
+    try:
+        triton.runtime.driver.set_active(driver.CudaDriver())
+    finally:
+        del os.environ["TRITON_CACHE_DIR"]
+
+
+# The first entry waits for all three. The threads have ended before the server forks again.
+with ThreadPoolExecutor() as _threads:
+    _threads.submit(_hash_libraries)
+    _threads.submit(_build_driver)
+    importlib.import_module("triton.experimental.gluon.nvidia.hopper")

@@ -32,13 +32,14 @@ def load_lanes(row: tl.tensor, positions: tl.tensor, length: tl.constexpr) -> tu
     return first, second, third, fourth
 
 
-@triton.jit
+# The number of channels only picks the taps, so it need not cost a compilation.
+@triton.jit(do_not_specialize=["channels"])
 def causal_conv1d_rows(
     x: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     out: tl.tensor,
-    channels: tl.constexpr,
+    channels: tl.tensor,
     length: tl.constexpr,
     width: tl.constexpr,
     block: tl.constexpr,
@@ -48,10 +49,10 @@ def causal_conv1d_rows(
     row = tl.program_id(0) // blocks_per_row
     positions = tl.program_id(0) % blocks_per_row * block + tl.arange(0, block)
     start = row.to(tl.int64) * length
-    channel = row % channels
 
     # x0 to x3 are the inputs of a quad's four outputs at the current lag; p0 to p3 wait to their left.
     x0, x1, x2, x3 = load_lanes(x + start, positions, length)
+    channel = row % channels
     y0 = tl.zeros_like(x0) + tl.load(bias + channel)
     y1, y2, y3 = y0, y0, y0
     for lag in tl.static_range(width):

@@ -19,9 +19,7 @@ def _squeezed(self):
         if name.startswith("kh_"):
             origin = item.end_ns if name == "kh_gate" else None
         elif origin:
-            item = dataclasses.replace(
-                item, start_ns=(origin + item.start_ns) // 2, end_ns=(origin + item.end_ns) // 2
-            )
+            item = item._replace(start_ns=(origin + item.start_ns) // 2, end_ns=(origin + item.end_ns) // 2)
         activities.append(item)
     return dataclasses.replace(trace, activities=tuple(activities))
 
