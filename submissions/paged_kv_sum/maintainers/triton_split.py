@@ -5,136 +5,110 @@ What bounds it. One addition for each value read, so memory. But the whole read 
 trip to memory that nothing overlaps, before the stream or after it, shows in the time.
 
 Filling the chip. One program a sequence would leave half of the SMs idle, and the longest would finish
-alone. So a sequence's tiles are dealt in turn to several programs, and neighbouring programs belong to
-different sequences: every SM holds a mix of long and short ones. Together they ask for several times the
-bytes that memory can have in flight, so what the short ones free, the long ones take up.
+alone. So a program takes one small tile, and the GPU's own scheduler evens out the lengths: a program past
+the end of its sequence returns at once.
 
-Before the stream. Dealing in turn also means that a program knows its tiles without knowing the length,
-so the length and the first page numbers come in one trip. Later page numbers are fetched a tile ahead. A
-thread reads a run of rows from one page: one page number buys many independent 16-byte loads.
+Before the stream. A program knows its tile without knowing the length, so the length and the page numbers
+come in one trip. A thread reads a run of rows from one page: one page number buys 16 independent 16-byte
+loads. The pool's layout is compiled in, which takes every division off the way to the first load.
 
-After the stream. A second kernel, or a fence and a counter, would add several trips. Here a partial sum
-is its own signal. It is posted to a mailbox in a form that is never zero, and the sequence's last program
-reads the mailbox until no word is zero, adds in a fixed order, and clears it for the next call. That
-program waits only for ones that started before it, and those wait for nothing.
+After the stream. A second kernel, or a last program that gathers partial sums, would add trips at the very
+end. Here each program adds its sums to the output atomically, and is done. So the order of the additions,
+and the last bits of the result, vary from call to call.
+
+Zeroing without a second kernel. A sequence's first program zeroes the output, then raises a flag for each
+program that has work. Each lowers its own flag before it adds, which leaves the flags ready for the next
+call. The first programs start first and wait for no other, so nothing can deadlock.
 """
 
 import functools
-from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-
-class Tiling(NamedTuple):
-    splits: int
-    """Programs for each sequence and block of features."""
-    runs: int
-    """Runs in a tile: as many as give each thread one 16-byte column of one run."""
-    run_rows: int
-    """Rows in a run, and so the loads that a thread has in flight."""
-    features: int
-    warps: int
-    registers: int
-    """For each thread. Left to itself, the assembler saves registers by issuing fewer loads at once."""
+# Tuned on an H100. A tile is RUNS runs of RUN_ROWS rows, by FEATURES features: each thread has one 16-byte
+# column of one run. Larger tiles leave a longer tail, and smaller ones need more atomic additions.
+RUNS, RUN_ROWS, FEATURES = 8, 16, 64
+# Room for all of a thread's loads. Left to itself, the assembler saves registers by issuing fewer at once.
+REGISTERS = 96
+# These bound the workspace. Past them a program takes several tiles, and there are still enough programs.
+FLAGS, MOST_SPLITS = 1 << 17, 1024
 
 
-# Keyed by the bytes of one value, and tuned on an H100. 64 sequences then make about eight programs for each
-# SM in float32 and two in bfloat16, all resident. More programs than these were slower.
-TILINGS = {
-    4: Tiling(splits=8, runs=8, run_rows=8, features=64, warps=4, registers=64),
-    2: Tiling(splits=4, runs=16, run_rows=8, features=128, warps=8, registers=64),
-}
-# This bounds the mailbox. A batch too large to be split within it fills the chip as it is.
-MAILBOX_WORDS = 1 << 17
-
-
-@triton.jit
-def collect(slots: tl.tensor, expected: tl.tensor) -> tl.tensor:
-    """Wait for the expected slots, empty them, and return the sum of their rows."""
-    # -1 is the posted form of 0.0.
-    words = tl.load(slots, mask=expected, other=-1, volatile=True)
-    while tl.max((words == 0).to(tl.int32)) != 0:
-        words = tl.load(slots, mask=expected, other=-1, volatile=True)
-    tl.store(slots, 0, mask=expected)
-    return tl.sum((~words).to(tl.float32, bitcast=True), axis=0)
-
-
-@triton.jit
-def post(slot: tl.tensor, partial: tl.tensor) -> None:
-    # Only a NaN of all ones would invert to zero, so every NaN travels as the usual one.
-    bits = tl.where(partial == partial, partial.to(tl.int32, bitcast=True), 0x7FC00000)
-    tl.store(slot, ~bits, cache_modifier=".cg")
-
-
-# Only what decides the width of the loads is specialised, so that few shapes need a new compilation.
-@triton.jit(do_not_specialize=["start", "start_page", "last_page", "page_len", "rows", "cols", "splits"])
+@triton.jit(do_not_specialize=["start", "start_page", "last_page", "rows", "cols"])
 def paged_kv_sum_split(
     pool: tl.tensor,
     table: tl.tensor,
     lens: tl.tensor,
     out: tl.tensor,
-    mailbox: tl.tensor,
-    page_stride: tl.tensor,
-    row_stride: tl.tensor,
-    feature_stride: tl.tensor,
-    features: tl.tensor,
+    flags: tl.tensor,
     start: tl.tensor,
     start_page: tl.tensor,
     last_page: tl.tensor,
-    page_len: tl.tensor,
     rows: tl.tensor,
     cols: tl.tensor,
-    splits: tl.tensor,
-    page_runs: tl.constexpr,
-    senders: tl.constexpr,
+    page_stride: tl.constexpr,
+    row_stride: tl.constexpr,
+    feature_stride: tl.constexpr,
+    page_len: tl.constexpr,
+    features: tl.constexpr,
+    slots: tl.constexpr,
+    tiles: tl.constexpr,
     runs: tl.constexpr,
     run_rows: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     sequence, split = tl.program_id(0), tl.program_id(2)
     feature = tl.program_id(1) * block + tl.arange(0, block)
+    target = out + sequence.to(tl.int64) * features + feature
+    flags += (sequence * tl.num_programs(1) + tl.program_id(1)) * slots
     table += sequence.to(tl.int64) * cols
     cols = tl.where(sequence < rows, cols, 0)
 
     # A page is page_runs runs, of which the last may be short.
-    first_run = start_page * page_runs + split * runs
+    page_runs: tl.constexpr = (page_len + run_rows - 1) // run_rows
+    first_run = start_page * page_runs + split * tiles * runs
     run = first_run + tl.arange(0, runs)[:, None]
     page = tl.load(table + run // page_runs, mask=run // page_runs < cols, other=0)
     end = tl.minimum(tl.maximum(tl.load(lens + sequence), 0), cols * page_len)
+    end_run = tl.cdiv(end, page_len) * page_runs
+
+    if split == 0:
+        tl.store(target, 0.0, mask=feature < features)
+        tl.debug_barrier()
+        if slots > 1:
+            slot = tl.arange(0, slots)
+            tl.atomic_xchg(flags + slot, 1, mask=first_run + slot * tiles * runs < end_run, sem="release")
+    if first_run >= end_run:
+        return
 
     sums = tl.zeros((runs, block), tl.float32)
     columns = pool + feature[None, :].to(tl.int64) * feature_stride
-    for _ in range(first_run, tl.cdiv(end, page_len) * page_runs, splits * runs):
+    for _ in range(tiles):
         row = run % page_runs * run_rows
         position = run // page_runs * page_len + row
         low, high = start - position, tl.minimum(end - position, page_len - row)
         high = tl.where(feature[None, :] < features, high, 0)
         clamped = tl.minimum(page.to(tl.uint32), last_page.to(tl.uint32)).to(tl.int64)
         source = columns + clamped * page_stride + row.to(tl.int64) * row_stride
-        run += splits * runs
+        run += runs
         page = tl.load(table + run // page_runs, mask=run // page_runs < cols, other=0)
         for step in tl.static_range(run_rows):
             values = tl.load(source, mask=(low <= step) & (step < high), other=0.0)
             sums += values.to(tl.float32)
             source += row_stride
-    total = tl.sum(sums, axis=0)
 
-    group = sequence.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
-    slots = mailbox + group * splits * block + tl.arange(0, block)
-    if split < splits - 1:
-        post(slots + split * block, total)
-    else:
-        sender = tl.arange(0, senders)[:, None]
-        total += collect(slots[None, :] + sender * block, sender < splits - 1)
-        tl.store(out + sequence.to(tl.int64) * features + feature, total, mask=feature < features)
+    if slots > 1:
+        while tl.atomic_xchg(flags + split, 0, sem="acquire") == 0:
+            pass
+    tl.atomic_add(target, tl.sum(sums, axis=0), mask=feature < features, sem="relaxed")
 
 
 @functools.cache
-def empty_mailbox(device: torch.device, stream: int) -> torch.Tensor:
-    """One for each stream, since calls on different streams may overlap."""
-    return torch.zeros(MAILBOX_WORDS, dtype=torch.int32, device=device)
+def lowered_flags(device: torch.device, stream: int) -> torch.Tensor:
+    """A set for each stream, since calls on different streams may overlap."""
+    return torch.zeros(FLAGS, dtype=torch.int32, device=device)
 
 
 def custom_kernel(data: tuple[torch.Tensor, torch.Tensor, torch.Tensor, int]) -> torch.Tensor:
@@ -146,26 +120,25 @@ def custom_kernel(data: tuple[torch.Tensor, torch.Tensor, torch.Tensor, int]) ->
     pages, page_len, features = pool.shape
     rows, cols = table.shape
     out = torch.empty(len(lens), features, dtype=torch.float32, device=pool.device)
-    if not (out.numel() and page_len):
+    if not (out.numel() and page_len and cols):
         return out.zero_()
 
-    tiling = TILINGS[pool.element_size()]
-    page_runs = triton.cdiv(page_len, tiling.run_rows)
-    blocks = triton.cdiv(features, tiling.features)
-    room = MAILBOX_WORDS // (len(lens) * blocks * tiling.features)
-    splits = max(1, min(tiling.splits, room, triton.cdiv(cols * page_runs, tiling.runs)))
+    blocks = triton.cdiv(features, FEATURES)
+    row_tiles = triton.cdiv(cols * triton.cdiv(page_len, RUN_ROWS), RUNS)
+    room = max(1, min(MOST_SPLITS, FLAGS // triton.next_power_of_2(len(lens) * blocks)))
+    tiles = triton.cdiv(row_tiles, room)
+    splits = triton.cdiv(row_tiles, tiles)
     start = min(max(start, 0), cols * page_len)
     stream = torch.cuda.current_stream().cuda_stream if pool.is_cuda else 0
     paged_kv_sum_split[len(lens), blocks, splits](
-        *(pool, table.contiguous(), lens.contiguous(), out, empty_mailbox(pool.device, stream)),
-        *(*pool.stride(), features, start, start // page_len, pages - 1, page_len, rows, cols, splits),
-        page_runs=page_runs,
-        # At least a word for each thread: two that shared one could read it at different times.
-        senders=max(triton.next_power_of_2(tiling.splits), 32 * tiling.warps // tiling.features),
-        runs=tiling.runs,
-        run_rows=tiling.run_rows,
-        block=tiling.features,
-        num_warps=tiling.warps,
-        maxnreg=tiling.registers,
+        *(pool, table.contiguous(), lens.contiguous(), out, lowered_flags(pool.device, stream)),
+        *(start, start // page_len, pages - 1, rows, cols, *pool.stride(), page_len, features),
+        slots=triton.next_power_of_2(splits),
+        tiles=tiles,
+        runs=RUNS,
+        run_rows=RUN_ROWS,
+        block=FEATURES,
+        num_warps=RUNS * FEATURES * pool.element_size() // (16 * 32),
+        maxnreg=REGISTERS,
     )
     return out
