@@ -14,7 +14,7 @@ from harness.board.history import attempts
 from harness.model.errors import UsageError
 from harness.model.problem import Variant
 from harness.model.result import TIMING_METHOD, Verdict
-from harness.model.statistics import RUN_SPREAD, pooled_score
+from harness.model.statistics import RUN_SPREAD, pooled_score, spread_between_runs
 
 STEP = 1 + 3 * RUN_SPREAD
 """Single runs this far apart overlap, and twice as far apart do not."""
@@ -49,7 +49,7 @@ def test_devices_and_variants_are_never_mixed(contest):
 
 def test_overlap_shares_a_rank_but_does_not_chain(contest):
     for steps, author in enumerate("abcd"):
-        contest.add(author, 10 * STEP**steps)
+        contest.add(author, 100 * STEP**steps)
     assert contest.places() == [("a", 1), ("b", 1), ("c", 3), ("d", 3)]
 
 
@@ -85,9 +85,22 @@ def test_the_interval_covers_the_true_time(runs, spread):
     rng, covered = random.Random(0), 0
     for _ in range(2000):
         scores = [10 * math.exp(rng.gauss(0, spread)) for _ in range(runs)]
-        _, low, high = pooled_score([(score, score, score) for score in scores])
+        _, low, high = pooled_score([(score, score, score) for score in scores], RUN_SPREAD)
         covered += low <= 10 <= high
     assert 0.93 < covered / 2000 < 0.985
+
+
+def test_short_shapes_widen_the_spread():
+    assert spread_between_runs([100.0, 200.0]) == RUN_SPREAD
+    assert spread_between_runs([5.0]) == pytest.approx(0.03)
+    assert spread_between_runs([5.0] * 4) == pytest.approx(0.015)
+
+
+@pytest.mark.parametrize(("score_us", "second_place"), [(4.0, 1), (400.0, 2)])
+def test_the_same_lead_counts_for_less_on_short_kernels(contest, score_us, second_place):
+    contest.add("a", score_us)
+    contest.add("b", score_us * 1.08)
+    assert contest.places() == [("a", 1), ("b", second_place)]
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,16 @@ def test_a_drift_that_both_share_cancels():
     assert overall_ratio([slower, same]).ratio == pytest.approx(math.sqrt(1.05))
 
 
+@pytest.mark.parametrize(
+    ("second_us", "gap_us", "measurable"),
+    [(5.1, 0.0, True), (5.1, 0.5, False), (4.1, -0.5, False), (30.0, 25.4, True)],
+    ids=["slower kernel", "unlucky events", "lucky events", "host time"],
+)
+def test_a_small_difference_counts_only_if_the_trace_shows_it(second_us, gap_us, measurable):
+    ratio = paired_ratio("", [4.6] * 9, [second_us] * 9, on_gpu=True, overhead_gap_us=gap_us)
+    assert ratio.measurable is measurable
+
+
 def test_two_files_end_with_a_comparison(tmp_path):
     for name in ("a.py", "b.py"):
         (tmp_path / name).write_text(DOUBLE_ENTRY)

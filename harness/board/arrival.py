@@ -5,7 +5,7 @@ import datetime
 import subprocess
 from pathlib import Path
 
-from harness.model.record import read_timestamp, timestamp
+from harness.model.timestamps import read_timestamp, timestamp
 
 
 def arrival_time(path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.formats.settings_table import SettingsTable
 from harness.model.errors import UsageError
-from harness.model.record import timestamp
+from harness.model.timestamps import timestamp
 
 FILE = "competition.toml"
 VERSION = 1

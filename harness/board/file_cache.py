@@ -16,7 +16,7 @@ from harness.model.errors import HarnessError
 from harness.model.result import SCHEMA
 from harness.runtime.cache import cache_root
 
-VERSION = 1
+VERSION = 2
 """Raise this when what is cached, or the checks behind it, change."""
 # A file system's clock is coarse: a file this new could change again and keep its stamp.
 SETTLED_NS = 2_000_000_000

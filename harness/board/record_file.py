@@ -9,9 +9,10 @@ from pathlib import Path
 from harness.board.names import checked_name
 from harness.model.codec import decode, encode
 from harness.model.errors import UsageError
-from harness.model.record import Record, read_timestamp
+from harness.model.record import Record
 from harness.model.result import SCHEMA, Timing
 from harness.model.statistics import geometric_mean
+from harness.model.timestamps import read_timestamp
 
 _NUMBER_LIST = re.compile(r"\[\n(?: +[-+.\de]+,?\n)+ +\]")
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12

@@ -131,7 +131,8 @@ def entry_rows(
 
 
 def pooled(pool: Sequence[Run]) -> tuple[float, tuple[float, float]]:
-    score_us, low_us, high_us = pooled_score([(run.score_us, run.low_us, run.high_us) for run in pool])
+    scores = [(run.score_us, run.low_us, run.high_us) for run in pool]
+    score_us, low_us, high_us = pooled_score(scores, pool[0].spread)
     return score_us, (low_us, high_us)
 
 

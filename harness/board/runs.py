@@ -12,9 +12,10 @@ from harness.board.store import Store
 from harness.model.codec import decode, encode
 from harness.model.errors import UsageError
 from harness.model.problem import AS_WRITTEN, Variant
-from harness.model.record import read_timestamp
+from harness.model.statistics import spread_between_runs
 from harness.model.submission import Submission
 from harness.model.text import printable
+from harness.model.timestamps import read_timestamp
 
 
 class Run(NamedTuple):
@@ -40,6 +41,8 @@ class Run(NamedTuple):
     """Zero, like its interval, unless it was accepted."""
     low_us: float
     high_us: float
+    spread: float
+    """What its score would vary by between runs."""
     kernel_us: float | None
     baseline_us: float | None
     floor_us: float | None
@@ -117,6 +120,7 @@ def _summarise(problem: str, path: str) -> list[Any] | str:
         score_us=record.score_us or 0.0,
         low_us=low_us,
         high_us=high_us,
+        spread=spread_between_runs([it.timing.median_us for it in record.cases if timed and it.timing]),
         kernel_us=record.kernel_us if timed else None,
         baseline_us=record.baseline_us if timed else None,
         floor_us=record.floor_us if timed else None,

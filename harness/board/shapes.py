@@ -9,7 +9,7 @@ from harness.board.runs import Run
 from harness.model.errors import HarnessError
 from harness.model.record import Record
 from harness.model.result import Timing
-from harness.model.statistics import pooled_score
+from harness.model.statistics import pooled_score, spread_between_runs
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def shape_times(row: Row) -> list[ShapeTime]:
 
 
 def _pooled(label: str, runs: list[Timing]) -> ShapeTime:
-    time_us, low_us, high_us = pooled_score([(run.median_us, *run.interval_us) for run in runs])
+    spread = spread_between_runs([min(run.median_us for run in runs)])
+    time_us, low_us, high_us = pooled_score([(run.median_us, *run.interval_us) for run in runs], spread)
     return ShapeTime(
         label,
         time_us,

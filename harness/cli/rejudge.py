@@ -20,8 +20,8 @@ from harness.formats.catalog import find_problem
 from harness.model.errors import HarnessError, UsageError
 from harness.model.options import Options
 from harness.model.problem import Problem
-from harness.model.record import read_timestamp
 from harness.model.submission import Submission
+from harness.model.timestamps import read_timestamp
 
 _EMPTY_ENTRY = Submission("device check", "def custom_kernel(data):\n    return None\n")
 

@@ -1,7 +1,6 @@
 """kh submit"""
 
 import dataclasses
-import datetime
 from pathlib import Path
 
 import click
@@ -22,9 +21,9 @@ from harness.formats.catalog import find_problem
 from harness.model.errors import UsageError
 from harness.model.options import Options
 from harness.model.problem import Variant
-from harness.model.record import timestamp
 from harness.model.result import Result, Verdict
 from harness.model.submission import Submission
+from harness.model.timestamps import now
 
 
 @click.command("submit")
@@ -97,7 +96,7 @@ def command(
 
 def _submitted_at(root: Path, place: Path, submission: Submission) -> str:
     """Now, before the judging, unless this very source is stored already."""
-    competition, moment = read_competition(root), timestamp(datetime.datetime.now(datetime.UTC))
+    competition, moment = read_competition(root), now()
     stored = Submission.read(place).source if place.is_file() else None
     if stored == submission.source:
         moment = min(moment, arrival_time(place))

@@ -10,6 +10,8 @@ from harness.model.tasks import Job
 # Two processes that run the same kernel differ by this much, however many samples each takes.
 _PROCESS_SPREAD, _PROCESS_SPREAD_US = 0.005, 0.15
 _CPU_PROCESS_SPREAD = 0.1
+# What the events add can differ by this much between them. A larger difference is an entry's host time.
+_MOST_OVERHEAD_GAP_US = 0.6
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,22 @@ class Comparison:
     overall: Ratio
 
 
-def paired_ratio(label: str, first_us: Sequence[float], second_us: Sequence[float], *, on_gpu: bool) -> Ratio:
-    """Neighbouring samples are paired, so that a drifting clock cancels."""
+def paired_ratio(
+    label: str,
+    first_us: Sequence[float],
+    second_us: Sequence[float],
+    *,
+    on_gpu: bool,
+    overhead_gap_us: float = 0.0,
+) -> Ratio:
+    """Neighbouring samples are paired, so that a drifting clock cancels.
+
+    `overhead_gap_us` is the part of the difference that the trace does not show.
+    """
     ratios = [second / first for first, second in zip(first_us, second_us, strict=True)]
     medians = statistics.median(first_us), statistics.median(second_us)
-    spread = 1 + (_PROCESS_SPREAD + _PROCESS_SPREAD_US / min(medians) if on_gpu else _CPU_PROCESS_SPREAD)
+    luck_us = max(_PROCESS_SPREAD_US, min(abs(overhead_gap_us), _MOST_OVERHEAD_GAP_US))
+    spread = 1 + (_PROCESS_SPREAD + luck_us / min(medians) if on_gpu else _CPU_PROCESS_SPREAD)
     low, high = median_interval(ratios)
     return _ratio(label, *medians, statistics.median(ratios), (low / spread, high * spread))
 

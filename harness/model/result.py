@@ -1,6 +1,5 @@
 """The result of one evaluation: a stored, versioned format (docs/records.md)."""
 
-import datetime
 import enum
 import json
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from harness.model.codec import encode
 from harness.model.errors import HarnessError, ProblemError, UnsupportedError
 from harness.model.options import Mode
 from harness.model.problem import CaseKind, Language
+from harness.model.timestamps import now
 
 SCHEMA = 1
 TIMING_METHOD = 1
@@ -117,10 +117,6 @@ class Environment:
     other_gpu_processes: int = 0
 
 
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Result:
     schema: int = SCHEMA
@@ -144,7 +140,7 @@ class Result:
     source_sha256: str = ""
     problem_sha256: str = ""
     timing_method: int = TIMING_METHOD
-    created_at: str = field(default_factory=_now)
+    created_at: str = field(default_factory=now)
     duration_s: float = 0.0
     environment: Environment = Environment()
     cases: tuple[CaseResult, ...] = ()

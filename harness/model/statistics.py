@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
-RUN_SPREAD = 0.014
+RUN_SPREAD = 0.01
 """The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
+OVERHEAD_SPREAD_US = 0.15
+"""The same, of what the events add to one shape's time. It outweighs RUN_SPREAD on the shortest kernels."""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -29,7 +31,13 @@ def geometric_interval(intervals: Sequence[tuple[float, float]]) -> tuple[float,
     return statistics.geometric_mean(lows), statistics.geometric_mean(highs)
 
 
-def pooled_score(runs: Sequence[tuple[float, float, float]]) -> tuple[float, float, float]:
+def spread_between_runs(shapes_us: Sequence[float]) -> float:
+    """Of the geometric mean of these times. Each shape draws its overhead apart from the others."""
+    shares = [OVERHEAD_SPREAD_US / time_us / len(shapes_us) for time_us in shapes_us]
+    return max(RUN_SPREAD, math.hypot(*shares))
+
+
+def pooled_score(runs: Sequence[tuple[float, float, float]], spread: float) -> tuple[float, float, float]:
     """The score and its 95% interval, as (score, low, high), from those of several runs of one source.
 
     A run counts once however many samples it has, because its samples share that run's luck.
@@ -39,7 +47,7 @@ def pooled_score(runs: Sequence[tuple[float, float, float]]) -> tuple[float, flo
     centre = sum(logs) / count
     within = sum((math.log(high / low) / (2 * _Z_95)) ** 2 for _, low, high in runs) / count
     observed = sum((value - centre) ** 2 for value in logs) / max(count - 1, 1)
-    # A few runs can agree by chance, so the spread is never taken to be less than the known one.
-    margin = math.exp(_Z_95 * math.sqrt(max(observed, RUN_SPREAD**2 + within) / count))
+    # A few runs can agree by chance, so the spread is never taken to be less than the known `spread`.
+    margin = math.exp(_Z_95 * math.sqrt(max(observed, spread**2 + within) / count))
     score = runs[0][0] if count == 1 else math.exp(centre)
     return score, score / margin, score * margin

@@ -6,6 +6,7 @@ from harness.judge.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
 from harness.model.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
+from harness.model.result import Timing
 from harness.model.tasks import Progress
 
 _EFFORT = Effort(most_samples=60, budget_s=0.75, fewest_samples=7)
@@ -35,9 +36,15 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
             first, second = (
                 it.finish(side.surveillance.windows) for it, side in zip(both, pair, strict=True)
             )
-            shapes.append(
-                paired_ratio(case.label, first.samples_us, second.samples_us, on_gpu=context.on_gpu)
+            samples, gap_us = (
+                (first.samples_us, second.samples_us),
+                _overhead_us(second) - _overhead_us(first),
             )
+            shapes.append(paired_ratio(case.label, *samples, on_gpu=context.on_gpu, overhead_gap_us=gap_us))
     return Comparison(
         request.first.submission.path, request.second.submission.path, tuple(shapes), overall_ratio(shapes)
     )
+
+
+def _overhead_us(timing: Timing) -> float:
+    return timing.median_us - timing.kernel_us if timing.kernel_us else 0.0
