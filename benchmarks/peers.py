@@ -43,10 +43,22 @@ def _reference(binding: Binding, data: Any) -> Calls:
     return (lambda: binding.reference(data),)
 
 
-def _contiguous_sum(binding: Binding, data: Any) -> Calls:
+def _as_many_values(data: Any) -> torch.Tensor:
     pool, _, lens, start = data
-    values = pool.flatten()[: int((lens - start).sum()) * pool.size(2)]
+    values: torch.Tensor = pool.flatten()[: int((lens - start).sum()) * pool.size(2)]
+    return values
+
+
+def _contiguous_sum(binding: Binding, data: Any) -> Calls:
+    values = _as_many_values(data)
     return (lambda: torch.sum(values),)
+
+
+def _bare_read(binding: Binding, data: Any) -> Calls:
+    read = importlib.import_module("benchmarks.bare_read").read
+    words = _as_many_values(data).view(torch.int32)
+    sink = words.new_empty(1)
+    return (lambda: read(words, sink),)
 
 
 def _compiled_reference(binding: Binding, data: Any) -> Calls:
@@ -62,6 +74,10 @@ PEERS = {
     "causal_conv1d": (_COPY,),
     "dilated_conv1d": (Peer("cuDNN channels-last", _cudnn_channels_last, as_speedup=True),),
     "masked_row_broadcast": (_COPY, Peer("torch.where", _reference)),
-    "paged_kv_sum": (Peer("torch.sum", _contiguous_sum, solves_problem=False), _COMPILED),
+    "paged_kv_sum": (
+        Peer("bare read", _bare_read, solves_problem=False),
+        Peer("torch.sum", _contiguous_sum, solves_problem=False),
+        _COMPILED,
+    ),
     "paged_kv_dequant": (_COMPILED,),
 }

@@ -36,10 +36,8 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
             first, second = (
                 it.finish(side.surveillance.windows) for it, side in zip(both, pair, strict=True)
             )
-            samples, gap_us = (
-                (first.samples_us, second.samples_us),
-                _overhead_us(second) - _overhead_us(first),
-            )
+            samples = first.samples_us, second.samples_us
+            gap_us = _overhead_us(second) - _overhead_us(first)
             shapes.append(paired_ratio(case.label, *samples, on_gpu=context.on_gpu, overhead_gap_us=gap_us))
     return Comparison(
         request.first.submission.path, request.second.submission.path, tuple(shapes), overall_ratio(shapes)
