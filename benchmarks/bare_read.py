@@ -10,9 +10,9 @@ _BLOCK, _WARPS = 4096, 8
 @triton.jit  # type: ignore[untyped-decorator]
 def _read(words: tl.tensor, sink: tl.tensor, count: tl.tensor, block: tl.constexpr) -> None:
     index = tl.program_id(0) * block + tl.arange(0, block)
-    total = tl.sum(tl.load(words + index, mask=index < count, other=0))
+    largest = tl.max(tl.load(words + index, mask=index < count, other=0))
     # All but never true. It keeps the loads from being optimised away.
-    tl.store(sink, total, mask=total == 1)
+    tl.store(sink, largest, mask=largest == 1)
 
 
 def read(words: torch.Tensor, sink: torch.Tensor) -> None:
