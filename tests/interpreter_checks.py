@@ -92,6 +92,11 @@ def check_bfloat16_reductions_and_scans():
     same(apply(lambda a, b, s: tl.argmax(a, 0)), X.argmax())
 
 
+def check_integer_sums_wrap():
+    x = torch.full((N,), 2**30 + 1, dtype=torch.int32)
+    same(apply(lambda a, b, s: tl.sum(a), x, dtype=torch.int32), torch.tensor(N))
+
+
 def dot(precision):
     return lambda a, b, s: tl.dot(a.reshape(16, 16), b.reshape(16, 16), input_precision=precision).reshape(N)
 

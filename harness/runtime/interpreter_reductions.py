@@ -16,6 +16,10 @@ def install() -> None:
     plain_sum, plain_min_max, plain_scan = ReduceOps.sum, ReduceOps.min_max, ScanOps.apply_impl
 
     def reduce_sum(self: Any, tensor: Any) -> Any:
+        if tensor.dtype.is_int():
+            # A GPU's sum wraps. NumPy's would widen, and then refuse to fit the type.
+            data = tensor.handle.data
+            return self.to_tensor(data.sum(self.axis, data.dtype, keepdims=self.keep_dims), tensor.dtype)
         return _pairwise_sum(self, tensor) if is_raw_bits(tensor.dtype) else plain_sum(self, tensor)
 
     def min_max(self: Any, tensor: Any, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
