@@ -101,3 +101,10 @@ def test_bad_frames_are_refused(raw, error):
             theirs.sendall(raw)
         with pytest.raises(error):
             Channel(ours).receive(*REPLIES, timeout_s=30)
+
+
+def test_a_list_of_numbers_holds_only_floats():
+    assert list(map(type, decode(tuple[float, ...], [1.5, 2]))) == [float, float]
+    for stranger in ("2", True, None, [2.0]):
+        with pytest.raises(DecodeError, match="expected a number"):
+            decode(tuple[float, ...], [1.5, stranger])

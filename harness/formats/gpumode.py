@@ -7,8 +7,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from harness.formats import needs
 from harness.formats.settings_table import SettingsTable, read_text
 from harness.model.errors import ProblemError
@@ -60,6 +58,9 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _parse_yaml(path: Path, text: str) -> dict[str, Any]:
+    # Here, so that commands on other formats start sooner.
+    import yaml
+
     try:
         values = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -87,7 +87,15 @@ def _choice_decoder(choices: dict[str, Any]) -> _Decoder:
     return decode_choice
 
 
+def _decode_floats(value: Any) -> tuple[float, ...]:
+    """Samples are most of a record, and a call for each would be most of the time to read it."""
+    already_floats = set(map(type, _expect(value, list, "a list"))) <= {float}
+    return tuple(value if already_floats else map(_decode_float, value))
+
+
 def _tuple_decoder(arguments: tuple[Any, ...]) -> _Decoder:
+    if arguments == (float, Ellipsis):
+        return _decode_floats
     if arguments[-1] is Ellipsis:
         item = _decoder(arguments[0])
         return lambda value: tuple(map(item, _expect(value, list, "a list")))

@@ -1,7 +1,6 @@
 """Finding GPUs through NVML, without starting CUDA or importing torch."""
 
 import functools
-import importlib.metadata
 import os
 import re
 from dataclasses import dataclass
@@ -81,6 +80,9 @@ def resolve_device(request: str) -> Device:
 
 
 def _torch_is_cpu_only() -> bool:
+    # Here, because it is slow to import and `kh leaderboard` has no use for it.
+    import importlib.metadata
+
     try:
         return importlib.metadata.version("torch").endswith("+cpu")
     except importlib.metadata.PackageNotFoundError:
