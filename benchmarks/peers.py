@@ -75,7 +75,7 @@ PEERS = {
     "dilated_conv1d": (Peer("cuDNN channels-last", _cudnn_channels_last, as_speedup=True),),
     "masked_row_broadcast": (_COPY, Peer("torch.where", _reference)),
     "paged_kv_sum": (
-        Peer("bare read", _bare_read, solves_problem=False),
+        Peer("bare read", _bare_read, solves_problem=False, imports=("benchmarks.bare_read",)),
         Peer("torch.sum", _contiguous_sum, solves_problem=False),
         _COMPILED,
     ),

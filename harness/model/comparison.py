@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.model.statistics import geometric_interval, median_interval
+from harness.model.statistics import OVERHEAD_SPREAD_US, geometric_interval, median_interval
 from harness.model.tasks import Job
 
-# Two processes that run the same kernel differ by this much, however many samples each takes.
-_PROCESS_SPREAD, _PROCESS_SPREAD_US = 0.005, 0.15
-_CPU_PROCESS_SPREAD = 0.1
+# Two processes that run the same kernel differ by this share, however many samples each takes.
+_PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
 # What the events add can differ by this much between them. A larger difference is an entry's host time.
 _MOST_OVERHEAD_GAP_US = 0.6
 
@@ -60,7 +59,7 @@ def paired_ratio(
     """
     ratios = [second / first for first, second in zip(first_us, second_us, strict=True)]
     medians = statistics.median(first_us), statistics.median(second_us)
-    luck_us = max(_PROCESS_SPREAD_US, min(abs(overhead_gap_us), _MOST_OVERHEAD_GAP_US))
+    luck_us = max(OVERHEAD_SPREAD_US, min(abs(overhead_gap_us), _MOST_OVERHEAD_GAP_US))
     spread = 1 + (_PROCESS_SPREAD + luck_us / min(medians) if on_gpu else _CPU_PROCESS_SPREAD)
     low, high = median_interval(ratios)
     return _ratio(label, *medians, statistics.median(ratios), (low / spread, high * spread))

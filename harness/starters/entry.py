@@ -16,18 +16,8 @@ _EXAMPLE_SECTION = re.compile(r"^## Example.*?(?=^## |\Z)", re.MULTILINE | re.DO
 # The templates' own names, which an input's must not hide.
 _TAKEN = {
     *("torch", "triton", "tl", "helion", "hl", "ctypes", "next", "isinstance", "self", "ctx", "data"),
-    *(
-        "source",
-        "out",
-        "grid",
-        "stream",
-        "status",
-        "launch",
-        "compute",
-        "copy_kernel",
-        "grad_output",
-        "BLOCK",
-    ),
+    *("source", "out", "grid", "stream", "status", "launch", "compute"),
+    *("copy_kernel", "grad_output", "BLOCK"),
 }
 
 
