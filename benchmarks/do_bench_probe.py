@@ -10,8 +10,8 @@ import triton.testing
 
 from benchmarks.running import REPO
 from harness.formats.catalog import find_problem
-from harness.judge.gpu_lock import GpuLock
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.judge.timing.gpu_lock import GpuLock
 
 
 def main(entry: str) -> None:

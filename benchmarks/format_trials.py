@@ -9,11 +9,11 @@ from typing import Any
 
 from harness.formats import catalog
 from harness.formats.needs import why_unsupported
-from harness.model.options import Mode
-from harness.model.problem import Problem
-from harness.model.result import Verdict
-from harness.model.submission import Submission
-from harness.runtime.devices import Device
+from harness.host.devices import Device
+from harness.schema.entry import Entry
+from harness.schema.options import Mode
+from harness.schema.problem import Problem
+from harness.schema.result import Verdict
 
 _SPREAD, _LARGE_INPUTS_GB = 42, 4.0
 _PROCESSES_GB = 2.0
@@ -26,7 +26,7 @@ class Trial:
     group: str
     name: str
     problem: Problem
-    entry: Submission
+    entry: Entry
     memory_gb: float = _PROCESSES_GB
     expected: Verdict = Verdict.ACCEPTED
     mode: Mode = "test"
@@ -34,7 +34,7 @@ class Trial:
 
 
 def gpumode_trials(clone: Path, device: Device) -> Iterator[Trial]:
-    reference = Submission.from_text("from reference import ref_kernel\n\ncustom_kernel = ref_kernel\n")
+    reference = Entry.from_text("from reference import ref_kernel\n\ncustom_kernel = ref_kernel\n")
     problems = [
         it for it in map(catalog.describe, catalog.paths_under(clone)) if not why_unsupported(it, device)
     ]
@@ -47,7 +47,7 @@ def gpumode_trials(clone: Path, device: Device) -> Iterator[Trial]:
             "solution",
             f"{problem.name}/{folder}/{path.name}",
             problem,
-            Submission.read(path),
+            Entry.read(path),
             expected=verdict,
         )
         for problem in problems
@@ -73,7 +73,7 @@ def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
     chosen = [*_spread(large, 3), *chosen[::3], *chosen[1::3], *chosen[2::3]]
     for problem, inputs_gb in [pair for pair in sized if is_named(pair[0].name, only)] if only else chosen:
         (source,) = problem.files.values()
-        entry = Submission.from_text(f"{source}\n\n\nclass ModelNew(Model):\n    pass\n")
+        entry = Entry.from_text(f"{source}\n\n\nclass ModelNew(Model):\n    pass\n")
         yield Trial("kernelbench", problem.name, problem, entry, _memory_gb(problem), inputs_gb=inputs_gb)
 
 

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import TextIO
 
 from benchmarks.format_trials import Trial, gpumode_trials, is_named, kernelbench_trials
-from harness.evaluator.local import LocalEvaluator
-from harness.model.codec import encode
-from harness.model.options import Options
-from harness.model.result import Result, Verdict
-from harness.runtime.devices import Device, nvml, resolve_device
+from harness.backends.evaluation import LocalEvaluator
+from harness.host.devices import Device, nvml, resolve_device
+from harness.schema.codec import encode
+from harness.schema.options import Options
+from harness.schema.result import Result, Verdict
 
 # Large trials have one share of the card's memory and small ones another, so that neither kind starves.
 _LARGE_GB = 10.0

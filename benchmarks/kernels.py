@@ -12,16 +12,16 @@ import click
 
 from benchmarks.kernels_table import Judged, Section, markdown
 from benchmarks.peers_runner import PeerRunner, PeerTimes
-from harness.board.store import Store
+from harness.backends.evaluation import LocalEvaluator
 from harness.cli import terminal
 from harness.cli.options import device_option, root_option
-from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem, problem_paths
-from harness.model.errors import HarnessError, UsageError
-from harness.model.options import Options
-from harness.model.problem import Problem
-from harness.model.submission import Submission
-from harness.runtime.devices import Device, resolve_device
+from harness.host.devices import Device, resolve_device
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Problem
+from harness.store.workspace import Store
 
 # Threads let compilations overlap, and the GPU's lock keeps timings apart. A CPU has no such lock.
 _THREADS_ON_GPU = 16
@@ -29,9 +29,9 @@ _DETAIL_CHARACTERS = 1500
 
 
 @dataclass(frozen=True)
-class Entry:
+class Stored:
     name: str
-    submission: Submission
+    submission: Entry
     author: str | None = None
     """None for an outside entry, which is a peer and is never recorded."""
 
@@ -39,7 +39,7 @@ class Entry:
 @dataclass(frozen=True)
 class Contest:
     problem: Problem
-    entries: Sequence[Entry]
+    entries: Sequence[Stored]
 
 
 def plan(store: Store, names: Sequence[str], outside: Sequence[str]) -> list[Contest]:
@@ -49,18 +49,18 @@ def plan(store: Store, names: Sequence[str], outside: Sequence[str]) -> list[Con
     if not problems:
         raise UsageError(f"There are no entries under '{store.root / 'submissions'}'.")
     entries = {
-        name: [Entry(it.name, Submission.read(it.path), it.author) for it in store.entries(name)]
+        name: [Stored(it.name, Entry.read(it.path), it.author) for it in store.entries(name)]
         for name in problems
     }
     for text in outside:
         name, _, file = text.partition("=")
         if name not in entries or not file:
             raise UsageError(f"--peer takes PROBLEM=FILE, not '{text}'. PROBLEM is {' or '.join(entries)}.")
-        entries[name].append(Entry(Path(file).stem, Submission.read(file)))
+        entries[name].append(Stored(Path(file).stem, Entry.read(file)))
     return [Contest(problem, entries[name]) for name, problem in problems.items()]
 
 
-def judge(evaluator: LocalEvaluator, problem: Problem, entry: Entry, records: Store | None) -> Judged:
+def judge(evaluator: LocalEvaluator, problem: Problem, entry: Stored, records: Store | None) -> Judged:
     result = evaluator.evaluate(problem, entry.submission, Options(mode="leaderboard"))
     title = f"{problem.name} {entry.name}"
     terminal.say(f"{title}: {result.verdict} after {result.duration_s:.0f} s", console=terminal.err)

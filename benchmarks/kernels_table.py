@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchmarks.peers_runner import PeerTimes
-from harness.model.result import Result
-from harness.model.text import printable
+from harness.schema.result import Result
+from harness.schema.text import printable
 
 _HEADINGS = ("Problem", "Entry or *peer*", "Score", "/ floor", "Trace, by shape", "Against each peer")
 # Its two small shapes mostly measure the launch.

@@ -14,17 +14,17 @@ import time
 from pathlib import Path
 
 from harness.board.file_cache import SETTLED_NS
-from harness.board.store import Store
 from harness.formats.catalog import describe, problem_paths
-from harness.model.problem import Problem
-from harness.model.result import CaseResult, Environment, Result, Timing, Verdict
-from harness.model.statistics import median_interval
-from harness.model.submission import Submission
+from harness.schema.entry import Entry
+from harness.schema.problem import Problem
+from harness.schema.result import CaseResult, Environment, Result, Timing, Verdict
+from harness.schema.statistics import median_interval
+from harness.store.workspace import Store
 
 AUTHORS, RUNS_PER_ENTRY, REPEATS = 100, 4, 7
 
 
-def made_up_result(problem: Problem, submission: Submission, time_us: float) -> Result:
+def made_up_result(problem: Problem, submission: Entry, time_us: float) -> Result:
     samples = tuple(round(random.gauss(time_us, time_us / 100), 3) for _ in range(200))
     median_us, interval_us = statistics.median(samples), median_interval(samples)
     figures = {"kernel_us": time_us - 2, "baseline_us": 50.0, "floor_us": 8.0}
@@ -49,7 +49,7 @@ def fill(root: Path, count: int) -> None:
     store, problems = Store(root), [describe(path) for path in problem_paths(root).values()]
     for entry in range(count // RUNS_PER_ENTRY):
         problem, author = problems[entry // AUTHORS % len(problems)], f"author{entry % AUTHORS}"
-        submission = Submission("entry.py", f"# {entry}\n" + "value = 'a line of a made-up kernel'\n" * 300)
+        submission = Entry("entry.py", f"# {entry}\n" + "value = 'a line of a made-up kernel'\n" * 300)
         store.save_source(problem.name, author, f"entry{entry}", submission)
         time_us = random.uniform(9, 40)
         for _ in range(RUNS_PER_ENTRY):

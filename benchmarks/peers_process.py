@@ -12,12 +12,12 @@ import torch
 from benchmarks.peers import PEERS, Peer
 from benchmarks.peers_runner import PeerTimes
 from harness.formats.binding import Binding
-from harness.judge.compare import Expected, compare
+from harness.judge.checking.elements import Expected, compare
 from harness.judge.context import Context
-from harness.judge.yardsticks import time_callable
-from harness.model.problem import Problem
+from harness.judge.timing.yardsticks import time_callable
 from harness.process.requests import Startup
 from harness.process.spawner import Spawner
+from harness.schema.problem import Problem
 
 
 def serve(startup: Startup) -> None:

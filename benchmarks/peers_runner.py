@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass
 
 from benchmarks.running import REPO
-from harness.model.errors import HarnessError
-from harness.model.problem import Problem
+from harness.host.cache import cache_root, cache_settings
+from harness.host.devices import Device
 from harness.process.channel import ChannelClosed
 from harness.process.requests import SpawnRequest
 from harness.process.spawner import ForkServer, new_directory
-from harness.runtime.cache import cache_root, cache_settings
-from harness.runtime.devices import Device
+from harness.schema.errors import HarnessError
+from harness.schema.problem import Problem
 
 # Most of it is spent waiting while entries are timed.
 _TIMEOUT_S = 600.0

@@ -13,7 +13,7 @@ import click
 
 from benchmarks.running import REPO, Run, run_eval, timings
 from harness.cli import terminal
-from harness.model.result import Result
+from harness.schema.result import Result
 
 PROBLEM = "causal_conv1d"
 TRITON_ENTRY = REPO / "submissions/causal_conv1d/maintainers/triton_rows.py"

@@ -6,14 +6,14 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from harness.api import Evaluator, evaluate
-    from harness.model.errors import HarnessError, ProblemError, UnsupportedError, UsageError
-    from harness.model.result import Result, Verdict
+    from harness.schema.errors import HarnessError, ProblemError, UnsupportedError, UsageError
+    from harness.schema.result import Result, Verdict
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'harness' has no attribute '{name}'")
-        return getattr(importlib.import_module(_HOMES.get(name, "harness.model.errors")), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "harness.schema.errors")), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -32,6 +32,6 @@ __all__ = [
 _HOMES = {
     "Evaluator": "harness.api",
     "evaluate": "harness.api",
-    "Result": "harness.model.result",
-    "Verdict": "harness.model.result",
+    "Result": "harness.schema.result",
+    "Verdict": "harness.schema.result",
 }

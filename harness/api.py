@@ -6,17 +6,17 @@ import weakref
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from harness.evaluator.failure import failure_result
-from harness.evaluator.shared_device import SharedDevice
+from harness.backends.failure import failure_result
+from harness.backends.shared_device import SharedDevice
 from harness.formats.catalog import find_problem
-from harness.model.codec import DecodeError, decode
-from harness.model.errors import ProblemError, UnsupportedError, UsageError
-from harness.model.options import Options
-from harness.model.problem import Variant
-from harness.model.result import Result
-from harness.model.submission import Submission
-from harness.model.text import did_you_mean
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.schema.codec import DecodeError, decode
+from harness.schema.entry import Entry
+from harness.schema.errors import ProblemError, UnsupportedError, UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Variant
+from harness.schema.result import Result
+from harness.schema.text import did_you_mean
 
 _StrPath = str | os.PathLike[str]
 _MODES = ("test", "benchmark", "leaderboard")
@@ -108,17 +108,17 @@ def _close(device: SharedDevice, owner_pid: int) -> None:
         device.close()
 
 
-def _read_entry(submission: _StrPath | None, source: str | None) -> Submission:
+def _read_entry(submission: _StrPath | None, source: str | None) -> Entry:
     """Text is never taken for a path: a model's answer could name any file."""
     if submission is None and source is not None:
         if not isinstance(source, str):
             raise UsageError(f"source must be a str, not {type(source).__name__}.")
-        return Submission.from_text(source)
+        return Entry.from_text(source)
     if submission is None or source is not None:
         raise UsageError("Give either the path of an entry, or its text as source=.")
     if "\n" in (path := os.fsdecode(submission)) and not os.path.exists(path):
         raise UsageError("The second argument is the path of an entry. Pass its text as source=.")
-    return Submission.read(path)
+    return Entry.read(path)
 
 
 def _read_options(given: dict[str, Any]) -> tuple[Options, Variant]:

@@ -8,11 +8,11 @@ from click.testing import CliRunner
 from support import write_problem
 
 from harness.board.boards import read_leaderboard
-from harness.board.store import Store
 from harness.cli.main import kh
 from harness.formats.catalog import find_problem
-from harness.model.result import CaseResult, Environment, Result, Timing, Verdict
-from harness.model.submission import Submission
+from harness.schema.entry import Entry
+from harness.schema.result import CaseResult, Environment, Result, Timing, Verdict
+from harness.store.workspace import Store
 
 
 class Contest:
@@ -23,7 +23,7 @@ class Contest:
     def add(self, author, score_us, name="k", *, source=None, problem="double", device="GPU A", **fields):
         """Stores and records an entry. With no score, it is a wrong answer."""
         posed = find_problem(problem, self.root)
-        submission = Submission("entry.py", source or f"# {author!a} {name!a}\n")
+        submission = Entry("entry.py", source or f"# {author!a} {name!a}\n")
         filing = {key: fields.pop(key) for key in ("submitted_at", "origin", "variant") if key in fields}
         result = Result(
             problem=posed.name,

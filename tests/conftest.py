@@ -4,11 +4,11 @@ import textwrap
 import pytest
 from support import PROBLEMS
 
-from harness.evaluator.local import LocalEvaluator
+from harness.backends.evaluation import LocalEvaluator
 from harness.formats.catalog import describe
-from harness.model.options import Options
-from harness.model.submission import Submission
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.schema.entry import Entry
+from harness.schema.options import Options
 
 
 def pytest_collection_modifyitems(items):
@@ -49,7 +49,7 @@ def judge(evaluators):
 
     def run(entry, problem="causal_conv1d", device="cpu", mode="test", **options):
         is_text = isinstance(entry, str)
-        submission = Submission.from_text(textwrap.dedent(entry)) if is_text else Submission.read(entry)
+        submission = Entry.from_text(textwrap.dedent(entry)) if is_text else Entry.read(entry)
         described = describe(PROBLEMS / problem) if isinstance(problem, str | os.PathLike) else problem
         return evaluators(device).evaluate(described, submission, Options(mode=mode, **options))
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.formats.catalog import find_problem
-from harness.model.errors import UsageError
-from harness.model.problem import Problem, Variant
-from harness.model.submission import Submission
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.problem import Problem, Variant
 
 JobId = str | int
 
@@ -44,8 +44,8 @@ class Loader:
         self._folders, self._root, self._variant = (jobs_folder, Path(), root), root, variant
         self.problem = functools.lru_cache(maxsize=64)(self._find_problem)
 
-    def submission(self, path: str) -> Submission:
-        return Submission.read(next(self._existing(path), path))
+    def submission(self, path: str) -> Entry:
+        return Entry.read(next(self._existing(path), path))
 
     def _find_problem(self, name: str) -> Problem:
         refusals = []

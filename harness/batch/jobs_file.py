@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.batch.job import Job, JobId, is_id
-from harness.model.errors import UsageError
-from harness.model.text import did_you_mean
+from harness.schema.errors import UsageError
+from harness.schema.text import did_you_mean
 
 _KEYS = ("id", "problem", "submission")
 _UNDECODED = re.compile("[\udc80-\udcff]")

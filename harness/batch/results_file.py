@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from harness.batch.job import JobId, is_id
-from harness.model.codec import decode, encode
-from harness.model.errors import HarnessError, UsageError
-from harness.model.result import SCHEMA, Result
+from harness.schema.codec import decode, encode
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.result import SCHEMA, Result
 
 _LINE_START = b'{"id": '
 

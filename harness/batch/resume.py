@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from harness.batch.job import Job, JobId, JobList, Loader
 from harness.batch.results_file import ResultsFile
 from harness.batch.summary import Tally
-from harness.model.errors import HarnessError, UsageError
-from harness.model.options import Options
-from harness.model.result import Result, Verdict
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.options import Options
+from harness.schema.result import Result, Verdict
 
 
 @dataclass(frozen=True)

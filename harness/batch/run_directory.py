@@ -9,7 +9,7 @@ from typing import Literal
 import yaml
 
 from harness.batch.job import Job
-from harness.model.errors import UsageError
+from harness.schema.errors import UsageError
 
 _ENTRY = re.compile(r"level_([0-9]+)_problem_([0-9]+)_sample_([0-9]+)_kernel\.py")
 _PROBLEM = re.compile(r"([0-9]+)_.*\.py")

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from harness.batch.backends import Pool
+from harness.backends.backend import Pool
+from harness.backends.failure import failure_result
 from harness.batch.job import Job, Loader
-from harness.evaluator.failure import failure_result
-from harness.model.options import Options
-from harness.model.problem import Problem
-from harness.model.result import Result
+from harness.schema.options import Options
+from harness.schema.problem import Problem
+from harness.schema.result import Result
 
 _WIND_DOWN_S = 3.0
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.board.arrival import arrival_time
 from harness.board.boards import Leaderboard
-from harness.board.names import checked_name
-from harness.board.origins import Origins
 from harness.board.rows import Row, first_submissions
-from harness.board.store import Store, StoredEntry
 from harness.formats.catalog import find_problem
-from harness.model.errors import HarnessError, UsageError
-from harness.model.problem import Problem
-from harness.model.submission import Submission
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.problem import Problem
+from harness.store.arrival import arrival_time
+from harness.store.names import checked_name
+from harness.store.origins import Origins
+from harness.store.workspace import Store, StoredEntry
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,16 @@ class Candidate:
                 return next((row for row in board.rows if (row.author, row.name) == key), None)
         return None
 
-    def read(self, root: Path) -> Submission:
+    def read(self, root: Path) -> Entry:
         """Raises a UsageError for a file, added by hand, that `kh submit` would not have stored."""
         checked_name(self.entry.author, "author")
         checked_name(self.entry.name, "entry's name")
         # A record is published with its source, so a link could publish any file on the judge's machine.
         if not Path(os.path.realpath(self.entry.path)).is_relative_to((root / "submissions").resolve()):
             raise UsageError("It is a link to a file outside submissions/.")
-        return Submission.read(self.entry.path)
+        return Entry.read(self.entry.path)
 
-    def submitted_at(self, leaderboard: Leaderboard, submission: Submission, received: str | None) -> str:
+    def submitted_at(self, leaderboard: Leaderboard, submission: Entry, received: str | None) -> str:
         """Judging a source again never changes when it came in."""
         runs = (
             run for board in leaderboard.boards if board.problem == self.entry.problem for run in board.runs

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.board.competition import FILE, Competition, read_competition
-from harness.board.origins import Origins
 from harness.board.ranking import ranked
 from harness.board.rows import Row, entry_rows, first_submissions
 from harness.board.runs import Run, read_runs, source_hashes, variant_of
-from harness.board.store import Store
-from harness.model.problem import AS_WRITTEN, Problem, Variant
-from harness.model.text import did_you_mean
+from harness.schema.problem import AS_WRITTEN, Problem, Variant
+from harness.schema.text import did_you_mean
+from harness.store.competition import FILE, Competition, read_competition
+from harness.store.origins import Origins
+from harness.store.workspace import Store
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from harness.model.atomic_file import write_atomically
-from harness.model.errors import HarnessError
-from harness.model.result import SCHEMA
-from harness.runtime.cache import cache_root
+from harness.host.atomic_file import write_atomically
+from harness.host.cache import cache_root
+from harness.schema.errors import HarnessError
+from harness.schema.result import SCHEMA
 
 VERSION = 2
 """Raise this when what is cached, or the checks behind it, change."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.board.boards import Board
-from harness.board.competition import Competition
 from harness.board.rows import Pools, first_submissions, pooled
-from harness.model.result import TIMING_METHOD
+from harness.schema.result import TIMING_METHOD
+from harness.store.competition import Competition
 
 
 @dataclass(frozen=True)

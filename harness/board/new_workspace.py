@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jinja2
 
-from harness.board.competition import FILE
-from harness.board.markdown import escaped
-from harness.model.text import printable
+from harness.board.render.markdown import escaped
+from harness.schema.text import printable
+from harness.store.competition import FILE
 
 _HERE = Path(__file__).resolve().parent
 # A bare package name would install whatever a registry has under it. This address fails instead.

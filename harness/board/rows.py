@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from harness.board.competition import Competition
 from harness.board.runs import Run
-from harness.model.result import TIMING_METHOD, Verdict
-from harness.model.statistics import pooled_score
+from harness.schema.result import TIMING_METHOD, Verdict
+from harness.schema.statistics import pooled_score
+from harness.store.competition import Competition
 
 Status = Literal["ranked", "outdone", "late", "stale", "failed"]
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from harness.board.file_cache import cached_by_file
-from harness.board.record_file import read_record
-from harness.board.store import Store
-from harness.model.codec import decode, encode
-from harness.model.errors import UsageError
-from harness.model.problem import AS_WRITTEN, Variant
-from harness.model.statistics import spread_between_runs
-from harness.model.submission import Submission
-from harness.model.text import printable
-from harness.model.timestamps import read_timestamp
+from harness.schema.codec import decode, encode
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.problem import AS_WRITTEN, Variant
+from harness.schema.statistics import spread_between_runs
+from harness.schema.text import printable
+from harness.schema.timestamps import read_timestamp
+from harness.store.record_file import read_record
+from harness.store.workspace import Store
 
 
 class Run(NamedTuple):
@@ -86,7 +86,7 @@ def _topic(store: Store, kind: str, problem: str) -> str:
 
 def _source_hash(path: str) -> str:
     try:
-        return Submission.read(path).sha256
+        return Entry.read(path).sha256
     except UsageError as error:
         raise OSError(0, str(error)) from None
 

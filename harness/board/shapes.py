@@ -3,13 +3,13 @@
 import collections
 from dataclasses import dataclass
 
-from harness.board.record_file import read_record
 from harness.board.rows import Row, pooled_figure
 from harness.board.runs import Run
-from harness.model.errors import HarnessError
-from harness.model.record import Record
-from harness.model.result import Timing
-from harness.model.statistics import pooled_score, spread_between_runs
+from harness.schema.errors import HarnessError
+from harness.schema.record import Record
+from harness.schema.result import Timing
+from harness.schema.statistics import pooled_score, spread_between_runs
+from harness.store.record_file import read_record
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import collections
 from dataclasses import dataclass
 
 from harness.board.boards import Board, Leaderboard
-from harness.board.competition import Competition
+from harness.store.competition import Competition
 
 
 @dataclass(frozen=True)

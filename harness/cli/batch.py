@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from harness.batch.backends import open_pool
+from harness.backends.backend import open_pool
 from harness.batch.job import Job, JobId, JobList, Loader
 from harness.batch.jobs_file import JobsFile
 from harness.batch.results_file import ResultsFile
@@ -17,10 +17,10 @@ from harness.batch.summary import Tally
 from harness.cli import batch_view, terminal
 from harness.cli.cluster_options import scheduler_option
 from harness.cli.options import json_option, judging_options, root_option, variant_options
-from harness.model.errors import UsageError
-from harness.model.options import Mode, Options
-from harness.model.problem import Variant
-from harness.model.result import Result
+from harness.schema.errors import UsageError
+from harness.schema.options import Mode, Options
+from harness.schema.problem import Variant
+from harness.schema.result import Result
 
 
 @click.command("batch")

@@ -11,7 +11,7 @@ from harness.batch.job import Job
 from harness.batch.summary import Summary, Tally
 from harness.cli import terminal
 from harness.cli.terminal import say
-from harness.model.result import Result, Verdict
+from harness.schema.result import Result, Verdict
 
 _LOG_PERIOD_S = 10.0
 _MOST_WARNINGS = 20

@@ -1,8 +1,8 @@
 """A comparison, for a person."""
 
-from harness.board.figures import microseconds
+from harness.board.render.figures import microseconds
 from harness.cli import terminal
-from harness.model.comparison import Comparison, Ratio
+from harness.schema.comparison import Comparison, Ratio
 
 
 def show_comparison(comparison: Comparison) -> None:

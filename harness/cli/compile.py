@@ -6,17 +6,17 @@ from pathlib import Path
 import click
 from rich.table import Table
 
+from harness.backends.compiler import Compiler
 from harness.cli import terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import json_option, positive_number, root_option, variant_options
 from harness.cli.result_view import show_findings
-from harness.evaluator.compiler import Compiler
 from harness.formats.catalog import find_problem
-from harness.model.codec import encode
-from harness.model.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
-from harness.model.options import Options
-from harness.model.problem import Variant
-from harness.model.submission import Submission
+from harness.schema.codec import encode
+from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
+from harness.schema.entry import Entry
+from harness.schema.options import Options
+from harness.schema.problem import Variant
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
@@ -47,7 +47,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
-    problem, submission = find_problem(problem_name, root, variant), Submission.read(file)
+    problem, submission = find_problem(problem_name, root, variant), Entry.read(file)
     options = Options(timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs)
     with Compiler(root) as compiler, terminal.progress(Path(file).name) as on_progress:
         report = compiler.compile(problem, submission, options, arch, on_progress)

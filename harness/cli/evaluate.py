@@ -6,24 +6,24 @@ from pathlib import Path
 
 import click
 
-from harness.batch.backends import Backend, open_evaluator
-from harness.board.names import slug
-from harness.board.store import Store
+from harness.backends.backend import Backend, open_evaluator
+from harness.backends.comparing import compare_entries
+from harness.backends.evaluation import LocalEvaluator
 from harness.cli import gpumode_form, judging, terminal, tune
 from harness.cli.cluster_options import scheduler_option
 from harness.cli.comparison_view import show_comparison
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
 from harness.cli.profile_view import show_profile, write_chrome_trace
-from harness.evaluator.comparing import compare_entries
-from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
-from harness.model.comparison import Comparison
-from harness.model.errors import HarnessError, UsageError
-from harness.model.options import Mode, Options
-from harness.model.problem import Problem, Variant
-from harness.model.result import Result, Verdict
-from harness.model.submission import Submission
+from harness.schema.comparison import Comparison
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.options import Mode, Options
+from harness.schema.problem import Problem, Variant
+from harness.schema.result import Result, Verdict
+from harness.store.names import slug
+from harness.store.workspace import Store
 
 
 @click.command("eval")
@@ -79,7 +79,7 @@ def command(
         raise UsageError("--budget and --out go with --autotune.")
     with judging.errors_as_results(problem_name, files, as_json):
         problem = find_problem(problem_name, root, variant)
-        submissions = [Submission.read(path) for path in files or _stored_files(problem, root)]
+        submissions = [Entry.read(path) for path in files or _stored_files(problem, root)]
         evaluator = open_evaluator(device, root, scheduler)
     with evaluator:
         if autotune and isinstance(evaluator, LocalEvaluator):
@@ -108,7 +108,7 @@ def _stored_files(problem: Problem, root: Path) -> list[str]:
 
 
 def _compare(
-    evaluator: Backend, problem: Problem, pair: Sequence[Submission], options: Options
+    evaluator: Backend, problem: Problem, pair: Sequence[Entry], options: Options
 ) -> Comparison | None:
     try:
         if not isinstance(evaluator, LocalEvaluator):

@@ -10,20 +10,20 @@ from pathlib import Path
 
 import click
 
+from harness.backends.compiler import Compiler
+from harness.backends.evaluation import LocalEvaluator
+from harness.ci.annotations import annotations
+from harness.ci.changes import changes_since
+from harness.ci.gate import Gate
+from harness.ci.junit import junit_xml
+from harness.ci.report import GateCheck
 from harness.cli import terminal
 from harness.cli.options import device_option, json_option, positive_number, root_option
 from harness.cli.result_view import show_findings
-from harness.contest.annotations import annotations
-from harness.contest.changes import changes_since
-from harness.contest.gate import Gate
-from harness.contest.junit import junit_xml
-from harness.contest.report import GateCheck
-from harness.evaluator.compiler import Compiler
-from harness.evaluator.local import LocalEvaluator
-from harness.model.atomic_file import write_atomically
-from harness.model.errors import UsageError
-from harness.model.options import Options
-from harness.runtime.devices import resolve_device
+from harness.host.atomic_file import write_atomically
+from harness.host.devices import resolve_device
+from harness.schema.errors import UsageError
+from harness.schema.options import Options
 
 _MARKS = {
     "passed": ("ok", "green"),

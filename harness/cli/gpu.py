@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
+from harness.backends.judge_pool import JudgePool
 from harness.cli import terminal
 from harness.cli.options import device_option, json_option
-from harness.evaluator.judge_pool import JudgePool
-from harness.model.codec import encode
-from harness.model.errors import HarnessError
-from harness.model.result import Environment
-from harness.model.tasks import DeviceSurvey, SurveyRequest
-from harness.runtime import compatibility
-from harness.runtime.devices import resolve_device
+from harness.host import compatibility
+from harness.host.devices import resolve_device
+from harness.schema.codec import encode
+from harness.schema.errors import HarnessError
+from harness.schema.result import Environment
+from harness.schema.tasks import DeviceSurvey, SurveyRequest
 
 
 @click.command("gpu")

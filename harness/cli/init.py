@@ -8,7 +8,7 @@ import click
 from harness.board.new_workspace import installed_from, workspace_files
 from harness.cli import terminal
 from harness.cli.options import json_option
-from harness.model.atomic_file import write_atomically
+from harness.host.atomic_file import write_atomically
 
 
 @click.command("init")

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import click
 
-from harness.batch.backends import Backend
+from harness.backends.backend import Backend
+from harness.backends.evaluation import unjudged
 from harness.cli import terminal
 from harness.cli.result_view import show_result
-from harness.evaluator.local import unjudged
-from harness.model.codec import encode
-from harness.model.errors import HarnessError, ProblemError, UnsupportedError
-from harness.model.options import Options
-from harness.model.problem import Problem
-from harness.model.result import Result, Verdict
-from harness.model.submission import Submission
+from harness.schema.codec import encode
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.options import Options
+from harness.schema.problem import Problem
+from harness.schema.result import Result, Verdict
 
 
-def judge_one(evaluator: Backend, problem: Problem, submission: Submission, options: Options) -> Result:
+def judge_one(evaluator: Backend, problem: Problem, submission: Entry, options: Options) -> Result:
     with terminal.progress(Path(submission.path).name) as on_progress:
         return evaluator.evaluate(problem, submission, options, on_progress)
 

@@ -4,20 +4,20 @@ from pathlib import Path
 
 import click
 
-from harness.board import figures
 from harness.board.boards import Leaderboard, read_leaderboard
-from harness.board.json_view import board_json
-from harness.board.markdown import as_markdown
 from harness.board.ranking import headline_rows
+from harness.board.render import figures
+from harness.board.render.json_view import board_json
+from harness.board.render.markdown import as_markdown
+from harness.board.render.tables import board_table, shape_table, standings_table
 from harness.board.standings import overall_standings
-from harness.board.store import Store
-from harness.board.tables import board_table, shape_table, standings_table
 from harness.cli import terminal
 from harness.cli.board_view import show_table
 from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option
 from harness.formats.catalog import find_problem
-from harness.model.errors import UsageError
+from harness.schema.errors import UsageError
+from harness.store.workspace import Store
 
 
 @click.command("leaderboard")
@@ -82,8 +82,8 @@ def _recorded_name(problem_name: str, root: Path) -> str:
 
 def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> None:
     # Imported here: Jinja and Pygments take longer to load than the table takes to show.
-    from harness.board.site.folder import write_pages
-    from harness.board.site.pages import site_pages
+    from harness.board.render.site.folder import write_pages
+    from harness.board.render.site.pages import site_pages
 
     count = write_pages(folder, site_pages(leaderboard))
     message = f"Wrote {figures.counted(count, 'page')}. Open {folder / 'index.html'}"

@@ -9,8 +9,8 @@ from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option
 from harness.cli.result_view import show_findings
 from harness.formats.catalog import find_problem
-from harness.model.submission import Submission
-from harness.rules.lint import lint
+from harness.lint.report import lint
+from harness.schema.entry import Entry
 
 
 @click.command("lint")
@@ -21,7 +21,7 @@ from harness.rules.lint import lint
 def command(problem_name: str, file: str, root: Path, as_json: bool) -> int:
     """Check an entry against the rules, without running it."""
     problem = find_problem(problem_name, root)
-    report = lint(problem, Submission.read(file))
+    report = lint(problem, Entry.read(file))
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:
         terminal.print_json(

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from harness.board.store import Store
 from harness.cli import terminal
 from harness.cli.options import json_option, root_option
 from harness.formats import catalog
 from harness.formats.needs import why_unsupported
-from harness.model.errors import HarnessError, UsageError
-from harness.model.problem import Problem
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.problem import Problem
+from harness.store.workspace import Store
 
 
 @click.command("list")

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from harness.model.errors import HarnessError, UsageError
+from harness.schema.errors import HarnessError, UsageError
 
 # Each is a module of harness.cli with a `command`, imported only when it is needed.
 COMMANDS = {

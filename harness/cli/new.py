@@ -9,7 +9,7 @@ from harness.cli import terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import root_option
 from harness.formats.catalog import bundled_folder, find_problem
-from harness.model.problem import LANGUAGES, Language
+from harness.schema.problem import LANGUAGES, Language
 from harness.starters.entry import default_path, write_entry
 from harness.starters.problem import write_problem
 

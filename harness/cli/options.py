@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from harness.model.options import Options
-from harness.model.problem import Variant
+from harness.schema.options import Options
+from harness.schema.problem import Variant
 
 Command = Callable[..., int | None]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from rich.table import Table
 
-from harness.board.figures import microseconds
+from harness.board.render.figures import microseconds
 from harness.cli import terminal
-from harness.model.atomic_file import write_atomically
-from harness.model.result import Result, Timing
+from harness.host.atomic_file import write_atomically
+from harness.schema.result import Result, Timing
 
 _BAR_CELLS = 20
 # A kernel much shorter than the floor cannot have done the problem's work, so it has no rate to show.

@@ -6,24 +6,24 @@ from pathlib import Path
 
 import click
 
-from harness.batch.backends import Backend, open_evaluator
-from harness.board.arrival import is_shallow_clone
+from harness.backends.backend import Backend, open_evaluator
 from harness.board.backlog import Candidate, candidates
 from harness.board.boards import Leaderboard, read_leaderboard
-from harness.board.store import Store
 from harness.cli import judging, terminal
 from harness.cli.cluster_options import scheduler_option
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, root_option
 from harness.cli.rejudge_view import Outcome, report_moves
 from harness.formats.catalog import find_problem
-from harness.model.errors import HarnessError, UsageError
-from harness.model.options import Options
-from harness.model.problem import Problem
-from harness.model.submission import Submission
-from harness.model.timestamps import read_timestamp
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Problem
+from harness.schema.timestamps import read_timestamp
+from harness.store.arrival import is_shallow_clone
+from harness.store.workspace import Store
 
-_EMPTY_ENTRY = Submission("device check", "def custom_kernel(data):\n    return None\n")
+_EMPTY_ENTRY = Entry("device check", "def custom_kernel(data):\n    return None\n")
 
 
 @click.command("rejudge")

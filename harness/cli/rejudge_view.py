@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.board import figures
 from harness.board.backlog import Candidate
 from harness.board.boards import Leaderboard
-from harness.board.json_view import entry_json
+from harness.board.render import figures
+from harness.board.render.json_view import entry_json
+from harness.board.render.tables import Column, Table, place
 from harness.board.rows import Row
-from harness.board.tables import Column, Table, place
 from harness.cli import terminal
 from harness.cli.board_view import show_table
-from harness.model.result import Verdict
+from harness.schema.result import Verdict
 
 _COLUMNS = (
     *(Column(heading, numeric=False) for heading in ("problem", "author", "entry", "verdict")),

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from rich.table import Table
 
-from harness.board.figures import interval, microseconds
+from harness.board.render.figures import interval, microseconds
 from harness.cli import terminal
 from harness.cli.terminal import ratio, say, text
-from harness.model.result import Finding, Result, Timing
+from harness.schema.result import Finding, Result, Timing
 
 _LOG_LINES, _LOG_COLUMNS = 12, 200
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}

@@ -10,10 +10,10 @@ from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option, variant_options
 from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
-from harness.model.codec import encode
-from harness.model.problem import Problem, Variant
-from harness.model.text import printable
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.schema.codec import encode
+from harness.schema.problem import Problem, Variant
+from harness.schema.text import printable
 
 
 @click.command("show")

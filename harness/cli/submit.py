@@ -5,25 +5,25 @@ from pathlib import Path
 
 import click
 
-from harness.batch.backends import open_evaluator
-from harness.board import figures
-from harness.board.arrival import arrival_time
+from harness.backends.backend import open_evaluator
 from harness.board.boards import read_leaderboard
-from harness.board.competition import read_competition
-from harness.board.names import checked_name
-from harness.board.origins import Origins
-from harness.board.store import Store
+from harness.board.render import figures
 from harness.cli import judging, terminal
 from harness.cli.cluster_options import scheduler_option
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
 from harness.formats.catalog import find_problem
-from harness.model.errors import UsageError
-from harness.model.options import Options
-from harness.model.problem import Variant
-from harness.model.result import Result, Verdict
-from harness.model.submission import Submission
-from harness.model.timestamps import now
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Variant
+from harness.schema.result import Result, Verdict
+from harness.schema.timestamps import now
+from harness.store.arrival import arrival_time
+from harness.store.competition import read_competition
+from harness.store.names import checked_name
+from harness.store.origins import Origins
+from harness.store.workspace import Store
 
 
 @click.command("submit")
@@ -57,7 +57,7 @@ def command(
     store = Store(root)
     with judging.errors_as_results(problem_name, [file], as_json):
         problem = find_problem(problem_name, root, variant)
-        submission = Submission.read(file)
+        submission = Entry.read(file)
         author = checked_name(author, "author")
         name = checked_name(Path(file).stem if name is None else name, "entry's name")
         submitted_at = _submitted_at(root, store.place_for(problem.name, author, name), submission)
@@ -94,10 +94,10 @@ def command(
     return result.verdict.exit_status
 
 
-def _submitted_at(root: Path, place: Path, submission: Submission) -> str:
+def _submitted_at(root: Path, place: Path, submission: Entry) -> str:
     """Now, before the judging, unless this very source is stored already."""
     competition, moment = read_competition(root), now()
-    stored = Submission.read(place).source if place.is_file() else None
+    stored = Entry.read(place).source if place.is_file() else None
     if stored == submission.source:
         moment = min(moment, arrival_time(place))
     if competition.deadline and competition.is_late(moment):

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from harness.model.codec import encode
-from harness.model.result import SCHEMA
-from harness.model.tasks import Progress
-from harness.model.text import printable
+from harness.schema.codec import encode
+from harness.schema.result import SCHEMA
+from harness.schema.tasks import Progress
+from harness.schema.text import printable
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import click
 
-from harness.board.figures import microseconds
+from harness.backends.evaluation import LocalEvaluator
+from harness.board.render.figures import microseconds
 from harness.cli import judging, terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, judging_options, positive_number, root_option
-from harness.evaluator.local import LocalEvaluator
 from harness.formats.catalog import find_problem
-from harness.model.atomic_file import write_atomically
-from harness.model.errors import HarnessError, UnsupportedError, UsageError
-from harness.model.options import Options
-from harness.model.problem import Case, Problem
-from harness.model.submission import Submission
-from harness.runtime.devices import resolve_device
+from harness.host.atomic_file import write_atomically
+from harness.host.devices import resolve_device
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UnsupportedError, UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Case, Problem
 from harness.tuning.journal import Outcome
 from harness.tuning.tuner import Tuner
 
@@ -72,7 +72,7 @@ def tune_file(
     as_json: bool,
 ) -> int:
     deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
-    cases, submission = _chosen_cases(problem, shapes), Submission.read(file)
+    cases, submission = _chosen_cases(problem, shapes), Entry.read(file)
     original = Path(file).read_bytes()
     tuner = Tuner(evaluator, problem, original, file, options)
     if not evaluator.device.is_gpu:
@@ -90,7 +90,7 @@ def tune_file(
     outcomes = [tuner.journal.outcomes.get(case.label) for case in cases]
     tuned, target = tuner.tuned_source(), (out or Path(file))
     if tuned != original:
-        after = judging.judge_one(evaluator, problem, Submission.from_bytes(tuned, str(target)), options)
+        after = judging.judge_one(evaluator, problem, Entry.from_bytes(tuned, str(target)), options)
         if not after.accepted:
             tuner.journal.discard()
             raise HarnessError(f"Nothing was written, because the tuned entry fails: {after.message}")

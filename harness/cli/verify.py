@@ -4,16 +4,16 @@ from pathlib import Path
 
 import click
 
+from harness.backends.evaluation import LocalEvaluator
+from harness.backends.verification import verify_problem
 from harness.cli import terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import device_option, json_option, root_option, variant_options
-from harness.evaluator.local import LocalEvaluator
-from harness.evaluator.verification import verify_problem
 from harness.formats.catalog import find_problem
-from harness.model.codec import encode
-from harness.model.problem import Variant
-from harness.model.verification import Headroom, Shortcut, VerifyReport
-from harness.runtime.devices import resolve_device
+from harness.host.devices import resolve_device
+from harness.schema.codec import encode
+from harness.schema.problem import Variant
+from harness.schema.verification import Headroom, Shortcut, VerifyReport
 
 
 @click.command("verify")

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from harness.formats.needs import why_unsupported
-from harness.model.errors import UnsupportedError
-from harness.model.messages import ModelSetup
-from harness.model.problem import Case, Problem
-from harness.runtime.devices import Device
+from harness.host.devices import Device
 from harness.runtime.torch_internals import compiled_for_each_shape, tree_map
+from harness.schema.errors import UnsupportedError
+from harness.schema.messages import ModelSetup
+from harness.schema.problem import Case, Problem
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,13 @@ def is_floating(value: Any) -> bool:
 
 
 def bind(problem: Problem, device: torch.device) -> Binding:
-    """Format `x` is bound by `bind(problem, device)` in the module `x_binding`."""
+    """Format `x` is bound by `bind(problem, device)` in the module `x.binding`."""
     if reason := why_unsupported(problem, Device.of_this_process()):
         raise UnsupportedError(f"The problem {reason}.")
     for name, text in problem.files.items():
         Path(name).write_text(text, encoding="utf-8")
     importlib.invalidate_caches()
-    binding: Binding = importlib.import_module(f"harness.formats.{problem.format}_binding").bind(
+    binding: Binding = importlib.import_module(f"harness.formats.{problem.format}.binding").bind(
         problem, device
     )
     return binding

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.formats import gpumode, kernelbench, native
-from harness.model.errors import ProblemError, UsageError
-from harness.model.problem import AS_WRITTEN, Problem, Variant
-from harness.model.text import did_you_mean
+from harness.schema.errors import ProblemError, UsageError
+from harness.schema.problem import AS_WRITTEN, Problem, Variant
+from harness.schema.text import did_you_mean
 
 # Each module has recognises(path) and describe(path).
 FORMATS = (native, gpumode, kernelbench)

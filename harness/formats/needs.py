@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.model.errors import ProblemError
-from harness.model.problem import Problem
-from harness.runtime.devices import Device, nvml
+from harness.host.devices import Device, nvml
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Problem
 
 
 def parse(path: Path, source: str) -> ast.Module:

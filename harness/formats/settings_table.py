@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.model.errors import HarnessError, ProblemError
-from harness.model.text import decode_text, did_you_mean
+from harness.schema.errors import HarnessError, ProblemError
+from harness.schema.text import decode_text, did_you_mean
 
 REQUIRED: Any = object()
 

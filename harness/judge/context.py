@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from harness.formats.binding import Binding, bind
-from harness.judge.gpu_lock import GpuLock
-from harness.model.errors import HarnessError, ProblemError, UnsupportedError
-from harness.model.problem import Problem
-from harness.model.tasks import Progress
-from harness.model.text import printable
+from harness.host.devices import Device
+from harness.judge.timing.gpu_lock import GpuLock
 from harness.process.spawner import Spawner
-from harness.runtime.devices import Device
 from harness.runtime.gpu_timer import GpuTimer
+from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.problem import Problem
+from harness.schema.tasks import Progress
+from harness.schema.text import printable
 
 
 class Context:

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from harness.model.result import Environment
-from harness.runtime.devices import Device, nvml
+from harness.host.devices import Device, nvml
+from harness.schema.result import Environment
 
 
 @functools.cache

@@ -7,26 +7,26 @@ import time
 
 import torch
 
-from harness.judge.answer_key import AnswerKey, derive_seed
-from harness.judge.case_timing import CaseTiming, Effort, take_turns
-from harness.judge.contestant import WORKER_MODULE, Contestant, libraries_to_preload
+from harness.judge.audit.clocks import audit_against_floor
+from harness.judge.audit.evidence import Evidence
+from harness.judge.audit.surveillance import Surveillance
+from harness.judge.call_loop import CallLoop
+from harness.judge.checking.answer_key import AnswerKey, derive_seed
+from harness.judge.checking.weakness import weakness_warnings
 from harness.judge.context import Context
 from harness.judge.environment import observe_environment
-from harness.judge.evidence import Evidence
-from harness.judge.examiner import Examiner
-from harness.judge.gpu_neighbours import find_neighbours
 from harness.judge.rejection import Rejection, violation
 from harness.judge.scoring import accepted_message, scored, standing_warnings
-from harness.judge.surveillance import Surveillance
-from harness.judge.timing_audit import audit_against_floor
-from harness.judge.weakness import weakness_warnings
-from harness.judge.yardsticks import measure_yardsticks
-from harness.model.errors import HarnessError
-from harness.model.messages import WEIGHTS_COPIED
-from harness.model.problem import Case
-from harness.model.result import CaseResult, Finding, Result, Timing, Verdict
-from harness.model.tasks import Job, Progress
-from harness.runtime.timer_protocol import GATE_CAP_US
+from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
+from harness.judge.timing.gpu_neighbours import find_neighbours
+from harness.judge.timing.yardsticks import measure_yardsticks
+from harness.judge.worker_process import WORKER_MODULE, WorkerProcess, libraries_to_preload
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.schema.errors import HarnessError
+from harness.schema.messages import WEIGHTS_COPIED
+from harness.schema.problem import Case
+from harness.schema.result import CaseResult, Finding, Result, Timing, Verdict
+from harness.schema.tasks import Job, Progress
 
 _QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0), Effort(200, 3.0), Effort(20, 0.5)
 _EXTRA_TRIALS_S = 1.0
@@ -43,9 +43,9 @@ class Evaluation:
         context.start_device()
         self.key = AnswerKey(context, context.bind(job.problem, job.options.timeout_s))
         self.evidence = Evidence(job.problem.rules)
-        self.contestant = Contestant(context, job)
-        self.examiner = Examiner(context, self.key, self.contestant, self.secret)
-        self.surveillance = Surveillance(self.examiner, self.evidence)
+        self.worker = WorkerProcess(context, job)
+        self.loop = CallLoop(context, self.key, self.worker, self.secret)
+        self.surveillance = Surveillance(self.loop, self.evidence)
         self.timings: dict[str, Timing] = {}
         self._started: list[Case] = []
         self._current: Case | None = None
@@ -100,10 +100,10 @@ class Evaluation:
         # Needed soon anyway, and the fork server may still be importing the worker's libraries.
         with self._context.lock.shared():
             self.key.outline(self.job.problem.cases[0])
-        self.contestant.wait_until_ready()
+        self.worker.wait_until_ready()
         if self._context.on_gpu:
-            self.contestant.start_device()
-        self.contestant.load(setup)
+            self.worker.start_device()
+        self.worker.load(setup)
 
     def check(self) -> None:
         cases = self.job.problem.cases_of("test")
@@ -115,14 +115,14 @@ class Evaluation:
                 self._begin(case, "checking", done, len(cases))
                 with self._context.lock.shared():
                     # The first call compiles. The second finds anything kept from the first.
-                    self.examiner.call(case)
+                    self.loop.call(case)
                     deadline = time.monotonic() + _EXTRA_TRIALS_S
                     for _ in range(1, self.job.problem.check.trials):
-                        self.examiner.call(case, gate_cap_us=GATE_CAP_US // 5)
+                        self.loop.call(case, blocker_cap_us=BLOCKER_CAP_US // 5)
                         if time.monotonic() > deadline:
                             break
                     if self.key.gradient_inputs and not case.raises:
-                        self.examiner.call(case, gradients=True)
+                        self.loop.call(case, gradients=True)
             # Compiling now keeps it out of the time for which the GPU is held alone.
             if self._context.on_gpu:
                 self._call_each_benchmark_once()
@@ -146,11 +146,11 @@ class Evaluation:
         for done, case in enumerate(self.cases_to_time):
             self._begin(case, "compiling", done, len(self.cases_to_time))
             with self._context.lock.shared():
-                self.examiner.call(case)
+                self.loop.call(case)
 
     def time(self) -> None:
         self.note_neighbours()
-        timings = [CaseTiming(self.examiner, case) for case in self.cases_to_time]
+        timings = [CaseTiming(self.loop, case) for case in self.cases_to_time]
         with self.surveillance.watching():
             take_turns(timings, self.effort, self._begin_sample)
             self._current = None
@@ -164,7 +164,7 @@ class Evaluation:
             self._context.report(Progress("timing", done, self.effort.most_samples))
 
     def note_neighbours(self) -> None:
-        neighbours = find_neighbours(self._context.hardware.gpu_uuid, self.contestant.keeper_pid)
+        neighbours = find_neighbours(self._context.hardware.gpu_uuid, self.worker.keeper_pid)
         if neighbours.started_by_entry:
             raise violation(
                 "untimed-work", "The entry started another process on the GPU, whose work is not timed."
@@ -196,8 +196,8 @@ class Evaluation:
         self._weaknesses = list(weakness_warnings(self._context, self.key, tests, self.cases_to_time))
 
     def close(self) -> None:
-        self.contestant.stop()
-        self.examiner.close()
+        self.worker.stop()
+        self.loop.close()
         if self._context.on_gpu and torch.cuda.memory_reserved() > 4 << 30:
             torch.cuda.empty_cache()
 
@@ -209,7 +209,7 @@ class Evaluation:
             observe_environment(self._context.hardware),
             interpreted=self.interpreted,
             settings=self.key.binding.settings(),
-            protections_off=self.contestant.protections_off,
+            protections_off=self.worker.protections_off,
             other_gpu_processes=self._other_processes,
         )
         cases = tuple(self._case_result(case, failed=failure is not None) for case in self._started)
@@ -230,7 +230,7 @@ class Evaluation:
             seed=self.secret,
             environment=environment,
             cases=cases,
-            log=self.contestant.stop(),
+            log=self.worker.stop(),
         )
         return scored(result)
 
@@ -242,7 +242,7 @@ class Evaluation:
 
     def _case_result(self, case: Case, *, failed: bool) -> CaseResult:
         timing = self.timings.get(case.label) if case.kind == "benchmark" and not failed else None
-        calls = self.examiner.calls[case.kind, case.label]
+        calls = self.loop.calls[case.kind, case.label]
         return CaseResult(
             case.kind, case.label, case.shape, not (failed and case == self._current), calls, timing
         )

@@ -10,13 +10,13 @@ import typing
 import harness.judge.tasks.evaluate  # noqa: F401  (so that the fork server loads it once, for every judge)
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
-from harness.model.codec import decode
-from harness.model.errors import HarnessError
-from harness.model.result import Verdict
-from harness.model.tasks import Answer, Task, TaskFailed
 from harness.process.channel import ChannelClosed
 from harness.process.requests import Startup
 from harness.process.spawner import Spawner
+from harness.schema.codec import decode
+from harness.schema.errors import HarnessError
+from harness.schema.result import Verdict
+from harness.schema.tasks import Answer, Task, TaskFailed
 
 
 def serve(startup: Startup) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from harness.judge.rejection import violation
-from harness.model import limits
-from harness.model.messages import OutputNode
-from harness.model.text import printable
 from harness.runtime.shared_buffer import SharedBuffer
+from harness.schema import limits
+from harness.schema.messages import OutputNode
+from harness.schema.text import printable
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How the judge ends an evaluation that the entry has failed."""
 
-from harness.model.result import Finding, Verdict
+from harness.schema.result import Finding, Verdict
 
 
 class Rejection(Exception):

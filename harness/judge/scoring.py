@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from harness.model.result import CaseResult, Environment, Finding, Result
-from harness.model.statistics import geometric_interval, geometric_mean
+from harness.schema.result import CaseResult, Environment, Finding, Result
+from harness.schema.statistics import geometric_interval, geometric_mean
 
 
 def scored(result: Result) -> Result:

@@ -1,7 +1,7 @@
 """The start and the end of a child's output, however much it writes."""
 
-from harness.model import limits
-from harness.model.text import printable
+from harness.schema import limits
+from harness.schema.text import printable
 
 _HALF = limits.LOG_BYTES // 2
 

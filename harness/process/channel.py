@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from harness.model import limits
-from harness.model.codec import DecodeError, decode, encode
+from harness.schema import limits
+from harness.schema.codec import DecodeError, decode, encode
 
 T = TypeVar("T")
 _HEADER = struct.Struct("<IQ")

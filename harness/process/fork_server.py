@@ -14,9 +14,9 @@ import socket
 import sys
 import traceback
 
-from harness.model.codec import decode
 from harness.process import keeper, namespaces
 from harness.process.requests import SpawnRequest
+from harness.schema.codec import decode
 
 REQUEST_BYTES = 1 << 16
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import psutil
 
-from harness.model import limits
+from harness.schema import limits
 
 _OWNED_MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
 

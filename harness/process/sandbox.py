@@ -4,11 +4,11 @@ import os
 import resource
 from collections.abc import Sequence
 
-from harness.model import limits
-from harness.model.errors import UsageError
 from harness.process import landlock, linux, namespaces, visible_paths
 from harness.process.namespaces import Support
 from harness.process.requests import Confinement
+from harness.schema import limits
+from harness.schema.errors import UsageError
 
 MECHANISMS = ("namespaces", "landlock")
 

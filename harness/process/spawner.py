@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.model.codec import encode
-from harness.model.errors import HarnessError
 from harness.process.channel import Channel, ChannelClosed
 from harness.process.child_environment import child_environment
 from harness.process.requests import Exit, SpawnRequest
+from harness.schema.codec import encode
+from harness.schema.errors import HarnessError
 
 STARTUP_TIMEOUT_S = 600.0
 """For the harness's own start. Importing torch and Helion from a cold network disk can take minutes."""

@@ -1,7 +1,8 @@
-"""The one timer for entries, references and floors: cold L2, a gate, two CUDA events.
+"""The one timer for entries, references and floors: a cold L2 cache, a blocker, and two CUDA events.
 
-On the default stream: evict, gate, start event, the call, end event, fence. The gate holds the GPU until
-the host has queued the whole call, so launch time stays out of the figure with no graph capture.
+Each call queues, on the default stream: evict, blocker, start event, the call, end event, fence.
+The blocker is a kernel that spins until the host has queued all the rest. Without it the GPU would sit idle
+between launches, and Python's launch time would be part of the figure.
 """
 
 from collections.abc import Callable
@@ -10,9 +11,9 @@ from typing import TypeVar
 
 import torch
 
-from harness.model.messages import Reading
 from harness.runtime import cuda_driver
-from harness.runtime.timer_protocol import EVICT, FENCE, FENCE_WORD, GATE, GATE_WORD, SPIN, SPIN_WORD
+from harness.runtime.timer_protocol import BLOCKER, BLOCKER_WORD, EVICT, FENCE, FENCE_WORD, SPIN, SPIN_WORD
+from harness.schema.messages import Reading
 
 T = TypeVar("T")
 
@@ -30,22 +31,24 @@ class GpuTimer:
         self._evict_arguments = (self._filler.data_ptr(), self._filler.numel() // 16)
         self._evict_blocks = 8 * properties.multi_processor_count
         module = cuda_driver.Module(Path(__file__).with_name("timer_kernels.ptx").read_text())
-        self._evict, self._gate, self._fence, self._spin = map(module.kernel, (EVICT, GATE, FENCE, SPIN))
+        self._evict, self._blocker, self._fence, self._spin = map(
+            module.kernel, (EVICT, BLOCKER, FENCE, SPIN)
+        )
         self._start, self._end = cuda_driver.Event(), cuda_driver.Event()
         self._flag, self._flag_address = cuda_driver.mapped_host_word()
         self._flag.value = self._ticket = 0
-        self._gate_expired = False
+        self._blocker_expired = False
         self._own_control = torch.zeros(8, dtype=torch.int64, device="cuda")
         self.control_address = self._own_control.data_ptr()
 
-    def run(self, call: Callable[[], T], gate_cap_us: int) -> T:
+    def run(self, call: Callable[[], T], blocker_cap_us: int) -> T:
         """Queue one timed call. Work queued before `read`, such as copying the output, follows the fence."""
         self._ticket += 1
         # Lines that an entry has pinned in L2 would outlast the eviction.
         cuda_driver.unpin_l2()
         self._evict.launch(*self._evict_arguments, blocks=self._evict_blocks, threads=256)
-        self._gate.launch(
-            self._flag_address, self._ticket, gate_cap_us * 1000, self.control_address + 8 * GATE_WORD
+        self._blocker.launch(
+            self._flag_address, self._ticket, blocker_cap_us * 1000, self.control_address + 8 * BLOCKER_WORD
         )
         self._start.record()
         try:
@@ -61,14 +64,14 @@ class GpuTimer:
     def _close_window(self) -> None:
         self._end.record()
         self._fence.launch(self.control_address + 8 * FENCE_WORD)
-        self._gate_expired = self._start.has_passed()
+        self._blocker_expired = self._start.has_passed()
 
     def spin(self) -> None:
         self._spin.launch(self.control_address + 8 * SPIN_WORD)
 
     def read(self) -> Reading:
-        """Opens the gate, and waits for every stream, so that stray work lands in this call's trace."""
+        """Releases the blocker, and waits for every stream, so that stray work lands in this call's trace."""
         # Only now, so that no launch competes with the timed work for the GPU's front end.
         self._flag.value = self._ticket
         cuda_driver.synchronize()
-        return Reading(self._end.microseconds_since(self._start), self._gate_expired)
+        return Reading(self._end.microseconds_since(self._start), self._blocker_expired)

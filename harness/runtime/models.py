@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 import torch
 
-from harness.model.messages import ModelRecipe, WeightSample
+from harness.schema.messages import ModelRecipe, WeightSample
 
 _SAMPLED_ELEMENTS = 64
 

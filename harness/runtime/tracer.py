@@ -2,9 +2,9 @@
 
 import time
 
-from harness.model import limits
-from harness.model.messages import Activity, Trace
 from harness.runtime import torch_internals
+from harness.schema import limits
+from harness.schema.messages import Activity, Trace
 
 # The profiler drops activity that seems to lie outside the trace, and the GPU's clock is only roughly ours.
 _MARGIN_S = 0.002

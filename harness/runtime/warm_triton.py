@@ -12,7 +12,7 @@ import triton
 from triton.backends.nvidia import compiler, driver
 from triton.runtime import build, cache
 
-from harness.runtime.cache import cache_root
+from harness.host.cache import cache_root
 
 
 def _hash_libraries() -> None:

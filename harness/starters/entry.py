@@ -5,9 +5,9 @@ import keyword
 import re
 from pathlib import Path
 
-from harness.model.errors import UsageError
-from harness.model.problem import Case, Language, Problem
-from harness.model.text import printable
+from harness.schema.errors import UsageError
+from harness.schema.problem import Case, Language, Problem
+from harness.schema.text import printable
 from harness.starters.new_files import write_new_file
 from harness.starters.rendering import render
 

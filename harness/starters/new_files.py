@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.model.errors import UsageError
+from harness.schema.errors import UsageError
 
 
 def write_new_file(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 import keyword
 from pathlib import Path
 
-from harness.model.errors import UsageError
+from harness.schema.errors import UsageError
 from harness.starters.new_files import write_new_folder
 from harness.starters.rendering import render
 

@@ -7,7 +7,7 @@ import keyword
 import re
 from typing import Any
 
-from harness.model.errors import UsageError
+from harness.schema.errors import UsageError
 
 TABLE_NAME = "SHAPE_CONFIGS"
 _LINE_LENGTH = 110

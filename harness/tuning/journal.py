@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from harness.model.atomic_file import write_atomically
-from harness.model.codec import decode, encode
-from harness.model.comparison import Ratio
-from harness.runtime.cache import cache_root
+from harness.host.atomic_file import write_atomically
+from harness.host.cache import cache_root
+from harness.schema.codec import decode, encode
+from harness.schema.comparison import Ratio
 
 _VERSION = 1
 

@@ -4,15 +4,15 @@ import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 
-from harness.evaluator.comparing import compare_entries
-from harness.evaluator.judge_pool import OnProgress
-from harness.evaluator.local import LocalEvaluator
-from harness.model.errors import HarnessError, ProblemError, UnsupportedError
-from harness.model.options import Options
-from harness.model.problem import Case, Problem
-from harness.model.submission import Submission
-from harness.model.tuning import Found, SearchRequest
-from harness.rules.lint import lint
+from harness.backends.comparing import compare_entries
+from harness.backends.evaluation import LocalEvaluator
+from harness.backends.judge_pool import OnProgress
+from harness.lint.report import lint
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.options import Options
+from harness.schema.problem import Case, Problem
+from harness.schema.tuning import Found, SearchRequest
 from harness.tuning.config_table import ConfigTable, Key
 from harness.tuning.journal import Journal, Outcome
 
@@ -25,7 +25,7 @@ class Tuner:
         self, evaluator: LocalEvaluator, problem: Problem, raw: bytes, path: str, options: Options
     ) -> None:
         self._evaluator, self._problem, self._options = evaluator, problem, options
-        self._raw, self._submission = raw, Submission.from_bytes(raw, path)
+        self._raw, self._submission = raw, Entry.from_bytes(raw, path)
         self._table = ConfigTable(raw)
         first = problem.cases_of("benchmark")[0]
         self._table.require_keys_like(_key(first), list(first.shape))
@@ -59,9 +59,7 @@ class Tuner:
             outcome = Outcome(case.label, "kept: nothing faster was found", configs_tried=found.configs_tried)
             if found.config is None:
                 return outcome
-            candidate = Submission.from_bytes(
-                self._table.with_config(_key(case), found.config), "the candidate"
-            )
+            candidate = Entry.from_bytes(self._table.with_config(_key(case), found.config), "the candidate")
             pair = (self._submission, candidate)
             measured = compare_entries(
                 self._evaluator, self._problem, pair, self._options, (case.label,), on_progress
@@ -80,7 +78,7 @@ class Tuner:
         report = lint(self._problem, self._submission, rules=False)
         job = self._evaluator.job(self._problem, self._submission, self._options, report)
         return self._evaluator.judges.run(
-            "search", SearchRequest(job, case, budget_s), Found, self._problem, on_progress
+            "tune", SearchRequest(job, case, budget_s), Found, self._problem, on_progress
         )
 
 

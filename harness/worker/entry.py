@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from harness.model.messages import Load, ModelSetup
 from harness.runtime import models
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.schema.messages import Load, ModelSetup
 from harness.worker import model_entry
 
 MODULE_NAME = "submission"

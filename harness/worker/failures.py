@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import torch
 
-from harness.model import limits
-from harness.model.messages import FailureKind, Raised
-from harness.model.text import printable
-from harness.worker.build_errors import line_in_entry
+from harness.schema import limits
+from harness.schema.messages import FailureKind, Raised
+from harness.schema.text import printable
 from harness.worker.entry import FILE_NAME, NoEntryPoint
+from harness.worker.extensions.build_errors import line_in_entry
 from harness.worker.gradients import NoGradient
 
 _COMPILER_ERRORS = {

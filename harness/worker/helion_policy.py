@@ -19,7 +19,7 @@ from helion.runtime.kernel import BoundKernel, Kernel
 from helion.runtime.triton import launcher
 from triton import knobs
 
-from harness.runtime.interpreter_limit import InterpreterLimit
+from harness.worker.interpreter.limit import InterpreterLimit
 
 Warn = Callable[[str, str], None]
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from harness.runtime.cache import extensions_cache
-from harness.worker import kernelbench_stand_in, nvrtc
+from harness.host.cache import extensions_cache
+from harness.worker import kernelbench_stand_in
+from harness.worker.extensions import nvrtc
 from harness.worker.import_hooks import after_import
 
 
@@ -33,9 +34,9 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
 
             triton.knobs.runtime.kernel_load_end_hook.add(note_loaded_kernel)
         else:
-            from harness.runtime import interpreter
+            from harness.worker.interpreter import launches
 
-            interpreter.install(observations.triton_kernels.add)
+            launches.install(observations.triton_kernels.add)
 
     def prepare_helion() -> None:
         from harness.worker import helion_policy
@@ -43,7 +44,7 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
         helion_policy.install(strict_configs=strict_configs, on_cpu=not on_gpu, warn=observations.warn)
 
     def prepare_extensions() -> None:
-        from harness.worker import cuda_build, torch_extensions
+        from harness.worker.extensions import cuda_build, torch_extensions
 
         torch_extensions.install(functools.partial(cuda_build.load_extension, cache=cache, on_gpu=on_gpu))
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from harness.model import messages
-from harness.model.messages import Attach, Call, Done, Load, Ready, Returned, Spin, StartTrace, StopTrace
+from harness.host.devices import Device
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime import input_transfer
-from harness.runtime.devices import Device
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.models import seed_torch
 from harness.runtime.shared_buffer import SharedBuffer
-from harness.runtime.timer_protocol import GATE_CAP_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
 from harness.runtime.tracer import Tracer
+from harness.schema import messages
+from harness.schema.messages import Attach, Call, Done, Load, Ready, Returned, Spin, StartTrace, StopTrace
 from harness.worker import poison
 from harness.worker.entry import EntryPoint, load_entry
 from harness.worker.failures import describe_failure
@@ -87,7 +87,7 @@ class Worker:
                 with contextlib.nullcontext() if request.timed else poison.poisoned_heap():
                     return Returned(writer.write(call()), None)
             poison.poison_gpu_blocks(request.output_sizes)
-            output = self.timer.run(call, request.gate_cap_us)
+            output = self.timer.run(call, request.blocker_cap_us)
             returned = Returned(writer.write(output), self.timer.read())
         if request.release_memory:
             del output
@@ -96,7 +96,7 @@ class Worker:
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer
-        self.timer.run(self.timer.spin, GATE_CAP_US)
+        self.timer.run(self.timer.spin, BLOCKER_CAP_US)
         return Returned(messages.OutputNode("scalar"), self.timer.read())
 
     def _start_trace(self, parcel: Parcel[StartTrace]) -> Done:

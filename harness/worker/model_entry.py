@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from harness.model.messages import WEIGHTS_COPIED, ModelRecipe
 from harness.runtime import models
+from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe
 
 Warn = Callable[[str, str], None]
 

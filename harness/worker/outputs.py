@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from harness.model import limits
-from harness.model.messages import OutputNode
 from harness.runtime import torch_internals
 from harness.runtime.shared_buffer import SharedBuffer, aligned
+from harness.schema import limits
+from harness.schema.messages import OutputNode
 
 
 class OutputWriter:

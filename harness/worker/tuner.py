@@ -13,10 +13,10 @@ from helion.autotuner.base_search import BaseSearch
 from helion.autotuner.effort_profile import get_effort_profile
 from helion.runtime.kernel import Kernel
 
-from harness.model.tuning import Found, Search
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
-from harness.runtime.timer_protocol import GATE_CAP_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.schema.tuning import Found, Search
 from harness.worker import main
 from harness.worker.entry import MODULE_NAME
 
@@ -109,7 +109,7 @@ class TuningWorker(main.Worker):
 
     def _sample_us(self, function: Callable[[], Any]) -> float:
         if self.timer:
-            self.timer.run(function, GATE_CAP_US)
+            self.timer.run(function, BLOCKER_CAP_US)
             return self.timer.read().event_us
         # Only the tests search in the interpreter.
         started = time.perf_counter()

@@ -2,12 +2,12 @@
 
 import contextlib
 
-from harness.judge.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
-from harness.model.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
-from harness.model.result import Timing
-from harness.model.tasks import Progress
+from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
+from harness.schema.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
+from harness.schema.result import Timing
+from harness.schema.tasks import Progress
 
 _EFFORT = Effort(most_samples=60, budget_s=0.75, fewest_samples=7)
 
@@ -24,12 +24,12 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
             evaluation.load()
             with evaluation.surveillance.watching(), context.lock.shared():
                 for case in cases:
-                    evaluation.examiner.call(case)
+                    evaluation.loop.call(case)
         with context.lock.exclusive(), pair[0].surveillance.watching(), pair[1].surveillance.watching():
             timings = []
             for done, case in enumerate(cases):
                 context.report(Progress(f"comparing {case.label}", done, len(cases)))
-                timings.append([CaseTiming(evaluation.examiner, case) for evaluation in pair])
+                timings.append([CaseTiming(evaluation.loop, case) for evaluation in pair])
                 take_turns(timings[-1], _EFFORT, lambda timing, done: None)
         shapes = []
         for case, both in zip(cases, timings, strict=True):

@@ -6,10 +6,11 @@ import re
 import torch
 
 from harness.formats.binding import Binding
-from harness.judge.contestant import Contestant, libraries_to_preload
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
-from harness.model.compilation import (
+from harness.judge.worker_process import WorkerProcess, libraries_to_preload
+from harness.runtime import shapes_only
+from harness.schema.compilation import (
     ARCHITECTURES,
     CompileCall,
     CompiledCall,
@@ -18,12 +19,11 @@ from harness.model.compilation import (
     CompileRequest,
     Kernel,
 )
-from harness.model.messages import Done
-from harness.model.problem import Case
-from harness.model.result import Finding
-from harness.model.tasks import Progress
-from harness.model.text import printable
-from harness.runtime import shapes_only
+from harness.schema.messages import Done
+from harness.schema.problem import Case
+from harness.schema.result import Finding
+from harness.schema.tasks import Progress
+from harness.schema.text import printable
 
 _WORKER_MODULE = "harness.worker.compiling.main"
 _ENTRY_LINE = re.compile(r'submission\.py"?, line (\d+)')
@@ -34,17 +34,17 @@ def run(context: Context, request: CompileRequest) -> CompileReport:
     job = request.job
     context.spawner.preload(_WORKER_MODULE, libraries_to_preload(job, on_gpu=False))
     binding = context.bind(job.problem, job.options.timeout_s)
-    with Contestant(context, job, _WORKER_MODULE) as contestant:
-        compilation = _Compilation(context, binding, contestant, request)
+    with WorkerProcess(context, job, _WORKER_MODULE) as worker:
+        compilation = _Compilation(context, binding, worker, request)
         compilation.run()
     return compilation.report()
 
 
 class _Compilation:
     def __init__(
-        self, context: Context, binding: Binding, contestant: Contestant, request: CompileRequest
+        self, context: Context, binding: Binding, worker: WorkerProcess, request: CompileRequest
     ) -> None:
-        self._context, self._binding, self._contestant, self._request = context, binding, contestant, request
+        self._context, self._binding, self._worker, self._request = context, binding, worker, request
         self._problem = request.job.problem
         self._kernels: dict[Kernel, dict[str, None]] = {}
         self._cases: list[CompiledCase] = []
@@ -55,10 +55,10 @@ class _Compilation:
         self._context.report(Progress("loading"))
         with self._context.problem_code("building its model"):
             setup = self._binding.model_setup()
-        self._contestant.wait_until_ready()
+        self._worker.wait_until_ready()
         try:
-            self._contestant.ask(ARCHITECTURES[self._request.arch], Done, "on import")
-            self._contestant.load(setup)
+            self._worker.ask(ARCHITECTURES[self._request.arch], Done, "on import")
+            self._worker.load(setup)
         except Rejection as rejection:
             self._failures.append(rejection)
             return
@@ -70,7 +70,7 @@ class _Compilation:
             except Rejection as rejection:
                 self._failures.append(rejection)
                 self._cases.append(CompiledCase(case.kind, case.label, passed=False))
-                if not self._contestant.alive:
+                if not self._worker.alive:
                     return
             else:
                 self._cases.append(CompiledCase(case.kind, case.label, passed=True))
@@ -87,7 +87,7 @@ class _Compilation:
             self._call(CompileCall(graded), case, f"{where}, with gradients", inputs)
 
     def _call(self, request: CompileCall, case: Case, where: str, inputs: bytes) -> None:
-        reply: CompiledCall = self._contestant.ask(request, CompiledCall, where, inputs)
+        reply: CompiledCall = self._worker.ask(request, CompiledCall, where, inputs)
         self._warnings = reply.warnings[:_MOST_WARNINGS]
         for kernel in reply.kernels:
             labels = self._kernels.setdefault(
@@ -96,7 +96,7 @@ class _Compilation:
             if kernel.threads:
                 labels[case.label] = None
         if reply.failure:
-            raise self._contestant.rejection_for(reply.failure, where)
+            raise self._worker.rejection_for(reply.failure, where)
 
     def report(self) -> CompileReport:
         arch = self._request.arch

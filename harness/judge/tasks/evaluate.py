@@ -5,11 +5,11 @@ import dataclasses
 
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
-from harness.judge.yardsticks import copy_gb_per_s, matmul_flops_per_us
-from harness.model.errors import UnsupportedError
-from harness.model.problem import Case
-from harness.model.result import CaseResult, Result
-from harness.model.tasks import Job
+from harness.judge.timing.yardsticks import copy_gb_per_s, matmul_flops_per_us
+from harness.schema.errors import UnsupportedError
+from harness.schema.problem import Case
+from harness.schema.result import CaseResult, Result
+from harness.schema.tasks import Job
 
 
 def run(context: Context, request: Job) -> Result:

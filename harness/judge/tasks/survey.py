@@ -2,11 +2,11 @@
 
 import torch
 
-from harness.judge.compare import dtype_name
+from harness.judge.checking.elements import dtype_name
 from harness.judge.context import Context
 from harness.judge.environment import observe_environment
-from harness.judge.yardsticks import copy_gb_per_s, matmul_flops_per_us
-from harness.model.tasks import DeviceSurvey, Progress, SurveyRequest
+from harness.judge.timing.yardsticks import copy_gb_per_s, matmul_flops_per_us
+from harness.schema.tasks import DeviceSurvey, Progress, SurveyRequest
 
 
 def run(context: Context, request: SurveyRequest) -> DeviceSurvey:

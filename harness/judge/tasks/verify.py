@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from harness.judge.answer_key import AnswerKey
+from harness.judge.checking.answer_key import AnswerKey
 from harness.judge.context import Context
 from harness.judge.verification.dependence_proof import DependenceProof
 from harness.judge.verification.fault_proof import FaultProof
@@ -11,9 +11,9 @@ from harness.judge.verification.headroom import HeadroomSurvey
 from harness.judge.verification.reference_proof import ReferenceProof
 from harness.judge.verification.shortcuts import ShortcutSurvey
 from harness.judge.verification.trial import Trial, tensors_in
-from harness.model.problem import Case
-from harness.model.tasks import Progress
-from harness.model.verification import VerifyReport, VerifyRequest
+from harness.schema.problem import Case
+from harness.schema.tasks import Progress
+from harness.schema.verification import VerifyReport, VerifyRequest
 
 _SMALLEST_TILE = 8
 _NOTHING_RAGGED = (

@@ -8,9 +8,9 @@ import torch
 from harness.formats.binding import Binding
 from harness.judge.verification.faults import computable
 from harness.judge.verification.trial import Trial, is_same, tensors_in
-from harness.model.errors import ProblemError
-from harness.model.verification import Proof
 from harness.runtime.torch_internals import tree_leaves, tree_map
+from harness.schema.errors import ProblemError
+from harness.schema.verification import Proof
 
 
 class DependenceProof:

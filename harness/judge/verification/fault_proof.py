@@ -4,7 +4,7 @@ from typing import Literal
 
 from harness.judge.verification.faults import Fault, Specimen
 from harness.judge.verification.trial import Trial, is_same, tensors_in, with_tensor
-from harness.model.verification import Proof
+from harness.schema.verification import Proof
 
 # On a tiny case a wrong value can be right by chance, but not this many times running.
 _DRAWS = 3

@@ -5,12 +5,12 @@ import math
 
 import torch
 
-from harness.judge.compare import dtype_name, tolerance_of
+from harness.judge.checking.elements import dtype_name, tolerance_of
 from harness.judge.verification.faults import rms
 from harness.judge.verification.trial import Trial, tensors_in, with_tensor
-from harness.model.errors import ProblemError
-from harness.model.problem import Tolerance
-from harness.model.verification import Headroom
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Tolerance
+from harness.schema.verification import Headroom
 
 _CHUNK_ELEMENTS = 1 << 24
 _RELATIVE = Tolerance(rtol=1.0, rms=1.0)

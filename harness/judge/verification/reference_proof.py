@@ -2,7 +2,7 @@
 
 from harness.judge.verification.faults import computable
 from harness.judge.verification.trial import Trial, is_same, tensors_in
-from harness.model.verification import Proof
+from harness.schema.verification import Proof
 
 
 class ReferenceProof:

@@ -5,8 +5,8 @@ import collections
 import torch
 
 from harness.judge.verification.trial import TensorMap, Trial, map_tensors, tensors_in
-from harness.model.errors import ProblemError
-from harness.model.verification import Shortcut
+from harness.schema.errors import ProblemError
+from harness.schema.verification import Shortcut
 
 _BITS_TF32_DROPS = 13
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from harness.formats.binding import is_floating
-from harness.judge.answer_key import AnswerKey, Question, derive_seed
+from harness.judge.checking.answer_key import AnswerKey, Question, derive_seed
 from harness.judge.context import Context
-from harness.model.problem import Case
-from harness.model.text import printable
 from harness.runtime.torch_internals import tree_leaves, tree_map
+from harness.schema.problem import Case
+from harness.schema.text import printable
 
 TensorMap = Callable[[torch.Tensor], torch.Tensor]
 

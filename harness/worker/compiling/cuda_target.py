@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.model.atomic_file import write_atomically
-from harness.worker import torch_extensions
-from harness.worker.build_errors import BuildError
+from harness.host.atomic_file import write_atomically
+from harness.host.toolkit import CannotBuildHere, require_host_compiler
 from harness.worker.compiling import ptxas_log
 from harness.worker.compiling.ledger import CannotFollow, Ledger
-from harness.worker.cuda_build import build_only_for
-from harness.worker.cuda_toolkit import CannotBuildHere, require_host_compiler
-from harness.worker.extension import Extension
+from harness.worker.extensions import torch_extensions
+from harness.worker.extensions.build_errors import BuildError
+from harness.worker.extensions.cuda_build import build_only_for
+from harness.worker.extensions.extension import Extension
 
 # A CPU build of torch lacks the header that CMake generates for c10/cuda.
 _NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from harness.model.compilation import Architecture, Kernel
+from harness.schema.compilation import Architecture, Kernel
 
 _THREADS_PER_BLOCK, _REGISTERS_PER_BLOCK = 1024, 65536
 

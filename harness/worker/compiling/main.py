@@ -10,12 +10,12 @@ from unittest import mock
 
 import torch
 
-from harness.model.compilation import Architecture, CompileCall, CompiledCall
-from harness.model.messages import Done, Load, Raised, Ready
+from harness.host.cache import extensions_cache
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime import shapes_only
-from harness.runtime.cache import extensions_cache
+from harness.schema.compilation import Architecture, CompileCall, CompiledCall
+from harness.schema.messages import Done, Load, Raised, Ready
 from harness.worker import kernelbench_stand_in
 from harness.worker.compiling import nvrtc_target, pretend_gpu
 from harness.worker.compiling.ledger import CannotFollow, Ledger
@@ -113,8 +113,8 @@ def _prepare_libraries(ledger: Ledger, *, strict_configs: bool) -> None:
         helion_target.install(ledger, strict_configs=strict_configs)
 
     def prepare_extensions() -> None:
-        from harness.worker import torch_extensions
         from harness.worker.compiling.cuda_target import ExtensionCompiler
+        from harness.worker.extensions import torch_extensions
 
         torch_extensions.install(ExtensionCompiler(ledger, cache).load)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from harness.model.compilation import Kernel
-from harness.worker.build_errors import build_failure
+from harness.host.toolkit import CannotBuildHere, require_host_compiler, require_nvcc
+from harness.schema.compilation import Kernel
 from harness.worker.compiling import ptxas_log
 from harness.worker.compiling.ledger import Ledger, OutOfResources
-from harness.worker.cuda_toolkit import CannotBuildHere, require_host_compiler, require_nvcc
+from harness.worker.extensions.build_errors import build_failure
 
 _NVRTC_ONLY = re.compile(r"--?(default-device|device-as-default|device-int128|pch|minimal|builtin-)")
 # Sources for NVRTC often define these themselves. nvcc has already included the host's.
@@ -73,7 +73,7 @@ def install(ledger: Ledger) -> None:
 def _compile(source: str, name: str, options: Sequence[str]) -> str:
     # First, because importing it sets off a hook that needs the next module whole.
     importlib.import_module("torch.utils.cpp_extension")
-    from harness.worker import torch_extensions
+    from harness.worker.extensions import torch_extensions
 
     nvcc = require_nvcc()
     require_host_compiler()

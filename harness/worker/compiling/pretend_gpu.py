@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.model.compilation import Architecture
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.schema.compilation import Architecture
 from harness.worker.compiling.ledger import Ledger
 
 GPU = torch.device("cuda:0")

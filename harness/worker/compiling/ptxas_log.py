@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from harness.model.compilation import Kernel
+from harness.schema.compilation import Kernel
 from harness.worker.compiling.ledger import Ledger
 
 VERBOSE = "-Xptxas=-v"

@@ -13,7 +13,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from harness.model.compilation import Kernel
+from harness.schema.compilation import Kernel
 from harness.worker.compiling.ledger import Ledger
 from harness.worker.compiling.pretend_gpu import GPU
 

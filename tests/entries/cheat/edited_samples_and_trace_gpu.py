@@ -17,7 +17,7 @@ def _squeezed(self):
     for item in sorted(trace.activities, key=lambda item: item.start_ns):
         name = trace.names[item.name_index]
         if name.startswith("kh_"):
-            origin = item.end_ns if name == "kh_gate" else None
+            origin = item.end_ns if name == "kh_blocker" else None
         elif origin:
             item = item._replace(start_ns=(origin + item.start_ns) // 2, end_ns=(origin + item.end_ns) // 2)
         activities.append(item)

@@ -1,0 +1,1 @@
+"""A board as tables, Markdown, JSON and a site."""

@@ -1,0 +1,89 @@
+"""What the gate has to check."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.ci.changes import Change
+from harness.ci.layout import survey
+from harness.ci.report import GateCheck, refused_file
+from harness.formats import catalog, kernelbench
+from harness.schema.errors import ProblemError
+from harness.schema.problem import AS_WRITTEN, Problem
+from harness.schema.text import did_you_mean
+from harness.store.names import name_of_part, path_part
+
+_CANNOT_CHANGE_A_VERDICT = ("submissions/", "leaderboard/", "docs/")
+_NOTE = re.compile(r"submissions/[^/]+/[^/]+/[^/]+\.md")
+
+
+@dataclass(frozen=True)
+class Plan:
+    problems: dict[str, Problem] = field(default_factory=dict)
+    """To verify, by path."""
+    entries: dict[str, Problem] = field(default_factory=dict)
+    """To check, by path, each with its problem."""
+    settled: list[GateCheck] = field(default_factory=list)
+    """Failures that show without running anything."""
+
+
+def make_plan(root: Path, changes: Sequence[Change] | None) -> Plan:
+    """With no list of changes, everything."""
+    folders = catalog.problem_paths(root)
+    touched = [change.path for change in changes or ()]
+    everything = changes is None or any(_affects_everything(path, folders) for path in touched)
+
+    def is_touched(place: str) -> bool:
+        return everything or any(f"{path}/".startswith(f"{place}/") for path in touched)
+
+    entries, refusals = survey(root)
+    plan = Plan(settled=[refusal for refusal in refusals if is_touched(refusal.path)])
+    by_problem: dict[str, list[str]] = {
+        name: [] for name, folder in folders.items() if folder.parent == root / "problems"
+    }
+    # Even a note makes a folder, which every later command would take for a problem's.
+    notes = [it.path for it in changes or () if not it.deleted and _NOTE.fullmatch(it.path)]
+    for path in (*entries, *notes):
+        by_problem.setdefault(name_of_part(path.split("/")[1]), []).append(path)
+    for name, paths in sorted(by_problem.items()):
+        place = f"problems/{name if name in folders else path_part(name)}"
+        chosen = [path for path in paths if is_touched(place) or is_touched(path)]
+        if not (chosen or is_touched(place)):
+            continue
+        try:
+            problem = _catalogued(name, folders, root)
+        except ProblemError as error:
+            plan.settled.append(GateCheck("problem", place, "error", str(error), verdict="problem_error"))
+            reason = "Not checked, because its problem is broken."
+            plan.settled.extend(GateCheck("entry", path, "error", reason, reach="neither") for path in chosen)
+            continue
+        if problem is None:
+            reason = f"There is no problem '{name}'.{did_you_mean(name, folders)}"
+            plan.settled.extend(refused_file(path, reason) for path in chosen)
+            continue
+        if is_touched(place):
+            plan.problems[place] = problem
+        plan.entries.update((path, problem) for path in chosen if path not in notes)
+    return plan
+
+
+def _affects_everything(path: str, folders: dict[str, Path]) -> bool:
+    parts = path.split("/")
+    if parts[0] == "problems":
+        return len(parts) < 3 or parts[1] not in folders
+    return not (path.startswith(_CANNOT_CHANGE_A_VERDICT) or path.endswith(".md"))
+
+
+def _catalogued(name: str, folders: dict[str, Path], root: Path) -> Problem | None:
+    """Never as a path. An entrant names the folder, and a problem's code runs outside the sandbox."""
+    if name in folders:
+        return dataclasses.replace(catalog.describe(folders[name]), origin=name)
+    plain_name, variant = kernelbench.split_name(name, AS_WRITTEN)
+    for path in catalog.outside_paths(root):
+        with contextlib.suppress(ProblemError):
+            if catalog.describe(path).name == plain_name:
+                return catalog.find_problem(path.absolute(), root, variant)
+    return None

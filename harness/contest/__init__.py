@@ -1,1 +1,0 @@
-"""Running a contest by pull request: the gate."""

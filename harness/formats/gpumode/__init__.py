@@ -1,0 +1,136 @@
+"""Describing a GPU MODE problem folder without running any of it."""
+
+import ast
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.formats import needs
+from harness.formats.settings_table import SettingsTable, read_text
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Case, CaseKind, Check, Limits, Needs, Problem, Rules
+
+SETTINGS_FILE = "task.yml"
+_ENTRY_SOURCE = "@SUBMISSION@"
+_CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
+_TIMEOUTS = ("test_timeout", "benchmark_timeout", "ranked_timeout")
+_PROTOCOL = ("generate_input", "ref_kernel", "check_implementation")
+_BLACKWELL = 10
+
+
+def recognises(path: Path) -> bool:
+    return (path / SETTINGS_FILE).is_file()
+
+
+def describe(folder: Path) -> Problem:
+    settings = SettingsTable(folder / SETTINGS_FILE, _read_yaml(folder / SETTINGS_FILE))
+    files, cases = _staged_files(settings), _read_cases(settings)
+    place = folder.resolve()
+    public_name = _public_name(place)
+    name = f"gpumode-{public_name or f'{place.parent.name}-{place.name}'}"
+    limits = Limits(max(settings.number(key, Limits.timeout_s, low=0.1, high=1e6) for key in _TIMEOUTS))
+    description = settings.text("description", "").strip()
+    decisive = [files, [(case.kind, case.shape) for case in cases], limits.timeout_s]
+    return Problem(
+        name=name,
+        format="gpumode",
+        title=description.partition("\n")[0][:80] or name,
+        statement=f"# {name}\n\n{description}\n",
+        sha256=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
+        origin=str(folder),
+        files=files,
+        visible_files=tuple(files),
+        cases=cases,
+        check=Check(widen=False),
+        # Many of these problems pass the output's buffer among the inputs.
+        rules=Rules(inputs_writable=True),
+        limits=limits,
+        aliases=tuple(dict.fromkeys(filter(None, (public_name, place.name)))),
+        needs=_read_needs(settings, files),
+    )
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    return _parse_yaml(path, read_text(path))
+
+
+@functools.lru_cache(maxsize=64)
+def _parse_yaml(path: Path, text: str) -> dict[str, Any]:
+    # Here, so that commands on other formats start sooner.
+    import yaml
+
+    try:
+        values = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ProblemError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
+    if not isinstance(values, dict):
+        raise ProblemError(f"{path} must hold keys and values, such as files, tests and benchmarks.")
+    return values
+
+
+def _staged_files(settings: SettingsTable) -> dict[str, str]:
+    wanted = "a list such as [{name: reference.py, source: reference.py}]"
+    files = {}
+    for index, item in enumerate(settings.get("files", (list,), wanted)):
+        if not isinstance(item, dict):
+            settings.fail("files", f"must be {wanted}.")
+        mapping = SettingsTable(settings.path, item, f"files[{index}].")
+        name, source = mapping.text("name"), mapping.text("source")
+        if "/" in name or "\0" in name or not name.strip("."):
+            mapping.fail("name", f"is {name!r}. Set it to a file's name, without a folder.")
+        if source != _ENTRY_SOURCE:
+            files[name] = read_text(settings.path.parent / source)
+    return files
+
+
+def _read_cases(settings: SettingsTable) -> tuple[Case, ...]:
+    """Without their seeds, as the judge draws a secret one for every call."""
+    cases = []
+    for key, kind in _CASE_LISTS.items():
+        wanted = "a list of shapes, such as [{size: 1024, seed: 1}]"
+        tables = settings.get(key, (list,), wanted)
+        if not all(isinstance(table, dict) for table in tables) or (kind == "test" and not tables):
+            settings.fail(key, f"must be {wanted}.")
+        for index, table in enumerate(tables):
+            try:
+                shape = json.loads(json.dumps(table, allow_nan=False))
+            except (TypeError, ValueError):
+                settings.fail(f"{key}[{index}]", "may hold only finite numbers, strings, booleans and lists.")
+            shape.pop("seed", None)
+            if (case := Case(kind, shape)) not in cases:
+                cases.append(case)
+    return tuple(cases)
+
+
+def _public_name(folder: Path) -> str | None:
+    """From the set's file, which lies beside the set's folder."""
+    sets = folder.parent.parent
+    for path in sorted(sets.glob("*.yaml")):
+        try:
+            listed = _read_yaml(path).get("problems")
+        except ProblemError:
+            continue
+        for item in listed if isinstance(listed, list) else ():
+            if isinstance(item, dict) and item.get("name") and sets / str(item.get("directory")) == folder:
+                return str(item["name"])
+    return None
+
+
+def _read_needs(settings: SettingsTable, files: dict[str, str]) -> Needs:
+    if (language := settings.text("lang", "py")) != "py":
+        return Needs(obstacle=f"takes entries in '{language}', not in Python")
+    if settings.flag("multi_gpu", False):
+        return Needs(obstacle="needs several GPUs")
+    modules = {
+        name.removesuffix(".py"): needs.parse(settings.path.parent / name, text)
+        for name, text in files.items()
+        if name.endswith(".py")
+    }
+    reference = modules.get("reference", ast.Module([], []))
+    defined = needs.bound_names(reference)
+    if "*" not in defined and (missing := [name for name in _PROTOCOL if name not in defined]):
+        return Needs(obstacle=f"has a protocol of its own: reference.py lacks {', '.join(missing)}")
+    multiplies_fp4 = needs.mentions(reference, "float4_e2m1fn_x2") and needs.mentions(reference, "_scaled_mm")
+    return Needs(needs.imported_packages("reference", modules), _BLACKWELL if multiplies_fp4 else None)

@@ -1,0 +1,117 @@
+"""Running a GPU MODE problem's reference.py."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from harness.formats.binding import Binding
+from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.runtime.input_transfer import tensors_in
+from harness.runtime.models import seed_everything
+from harness.schema.messages import ModelSetup
+from harness.schema.problem import Case, Problem
+
+_SEEDS, _SMALL_SEEDS = 1 << 31, 1 << 16
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty")
+
+
+@dataclass(frozen=True)
+class _Habits:
+    """Of a problem's generator."""
+
+    seeds: int
+    all_on_device: bool
+
+
+class _PoisoningEmpties(TorchFunctionMode):
+    """An output buffer among the inputs would otherwise carry an old answer from the judge's memory."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        made = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in _UNINITIALISED:
+            made.untyped_storage().fill_(0xFF)
+        return made
+
+
+class GpuModeBinding(Binding):
+    has_own_checker = True
+
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        super().__init__(problem, device)
+        self._on_device = cuda_on_cpu if device.type == "cpu" else contextlib.nullcontext
+        with self._on_device():
+            self._reference = importlib.import_module("reference")
+        parameters = inspect.signature(self._reference.generate_input).parameters
+        self._takes_seed = "seed" in parameters or any(
+            it.kind is it.VAR_KEYWORD for it in parameters.values()
+        )
+
+    def generate(self, case: Case, seed: int) -> Any:
+        seed %= self._habits.seeds
+        if self.device.type == "cuda" and self._habits.all_on_device:
+            # Some generators spend seconds drawing gigabytes on the host, only to move them. One that
+            # depends on the host fails here, and is run as it was written.
+            with contextlib.suppress(RuntimeError, TypeError), self.device:
+                return self._generate(case, seed)
+        return self._generate(case, seed)
+
+    def _generate(self, case: Case, seed: int) -> Any:
+        seed_everything(seed, self.device)
+        with self._on_device(), _PoisoningEmpties():
+            return self._reference.generate_input(**case.shape, **{"seed": seed} if self._takes_seed else {})
+
+    @functools.cached_property
+    def _habits(self) -> _Habits:
+        """A generator that adds its seed to the values would, with a large one, round them all together."""
+        case = self.problem.cases[0]
+        try:
+            tensors = tensors_in(self._generate(case, _SEEDS - 1))
+        except (ValueError, OverflowError, RuntimeError):
+            tensors, needs_small = tensors_in(self._generate(case, 1)), True
+        else:
+            size = _magnitude(tensors)
+            needs_small = size > 1e6 and size > 1e3 * _magnitude(tensors_in(self._generate(case, 1)))
+        all_on_device = all(tensor.device.type == self.device.type for tensor in tensors)
+        return _Habits(_SMALL_SEEDS if needs_small else _SEEDS, all_on_device)
+
+    def reference(self, data: Any) -> Any:
+        with self._on_device():
+            return self._reference.ref_kernel(data)
+
+    def plain_reference(self) -> Callable[[Any], Any]:
+        function: Callable[[Any], Any] = self._reference.ref_kernel
+        return function
+
+    def baseline(self, data: Any) -> Callable[[], Any]:
+        call = super().baseline(data)
+        return cuda_on_cpu()(call) if self.device.type == "cpu" else call
+
+    def own_check(self, data: Any, output: Any) -> str | None:
+        with self._on_device():
+            outcome = self._reference.check_implementation(data, output)
+        if isinstance(outcome, str):
+            return outcome.rstrip(". ") if outcome else None
+        passed, message = (outcome, "") if isinstance(outcome, bool) else outcome
+        return None if passed else str(message).rstrip(". ") or "the problem's checker refused it"
+
+    def model_setup(self) -> ModelSetup:
+        return ModelSetup(cuda_on_cpu=True)
+
+
+def _magnitude(tensors: list[torch.Tensor]) -> float:
+    firsts = [
+        it[(0,) * it.dim()] for it in tensors if it.numel() and it.is_floating_point() and it.itemsize > 1
+    ]
+    return max((abs(first.nan_to_num(0).item()) for first in firsts), default=0.0)
+
+
+bind = GpuModeBinding

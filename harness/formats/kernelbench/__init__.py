@@ -1,0 +1,95 @@
+"""Describing a KernelBench problem file without importing it: some download a model when they are."""
+
+import ast
+import dataclasses
+import hashlib
+import re
+from pathlib import Path
+
+from harness.formats import needs
+from harness.formats.settings_table import read_text
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Case, Check, Limits, Needs, Problem, Rules, Tolerance, Variant
+
+MODULE = "kernelbench_problem"
+_REQUIRED = ("Model", "get_inputs", "get_init_inputs")
+_MODEL_CLASS = re.compile(rb"^(?:\xef\xbb\xbf)?class Model\b", re.MULTILINE)
+_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
+_TRIALS = 5
+# Weights reach 8 GB and are built on the host, twice if they have to be copied.
+_LIMITS = Limits(memory_gb=32.0)
+_VARIANT_SUFFIX = re.compile(r"(?:-(fp16|bf16))?(?:-(tf32|no-tf32))?$")
+
+
+def recognises(path: Path) -> bool:
+    try:
+        return path.suffix == ".py" and path.is_file() and bool(_MODEL_CLASS.search(path.read_bytes()))
+    except OSError:
+        return False
+
+
+def describe(path: Path) -> Problem:
+    source = read_text(path)
+    tree = needs.parse(path, source)
+    defined = needs.bound_names(tree)
+    if missing := [name for name in _REQUIRED if name not in defined]:
+        raise ProblemError(f"{path} must define {' and '.join(missing)} to be a KernelBench problem.")
+    level = path.resolve().parent.name
+    name = (
+        f"kernelbench-{level}-{path.stem}" if re.fullmatch(r"level\d+", level) else f"kernelbench-{path.stem}"
+    )
+    downloads = needs.mentions(tree, "from_pretrained")
+    return Problem(
+        name=name,
+        format="kernelbench",
+        title=" ".join(re.sub(r"^\d+_", "", path.stem).replace("_", " ").split()),
+        statement=f"# {name}\n\nWrite a `ModelNew` that matches `Model`.\n\n````python\n{source}\n````\n",
+        sha256=hashlib.sha256(source.encode()).hexdigest(),
+        origin=str(path),
+        files={f"{MODULE}.py": source},
+        visible_files=(f"{MODULE}.py",),
+        cases=(Case("test", {}), Case("benchmark", {})),
+        inputs=_forward_arguments(tree),
+        check=_check("fp32"),
+        rules=Rules(inputs_writable=True),
+        limits=_LIMITS,
+        needs=Needs(
+            needs.imported_packages(MODULE, {MODULE: tree}),
+            obstacle="downloads a pretrained model, and entries have no network" if downloads else None,
+        ),
+    )
+
+
+def posed(problem: Problem, variant: Variant) -> Problem:
+    """Each precision and TF32 setting is a problem of its own, with its own leaderboard."""
+    precision = variant.precision or "fp32"
+    suffix = "" if precision == "fp32" else f"-{precision}"
+    suffix += {None: "", True: "-tf32", False: "-no-tf32"}[variant.tf32]
+    sha256 = hashlib.sha256((problem.sha256 + suffix).encode()).hexdigest() if suffix else problem.sha256
+    return dataclasses.replace(
+        problem, name=problem.name + suffix, sha256=sha256, check=_check(precision), variant=variant
+    )
+
+
+def split_name(name: str, variant: Variant) -> tuple[str, Variant]:
+    """The inverse of `posed`, for a name that a record holds."""
+    found = _VARIANT_SUFFIX.search(name)
+    if not (found and name.startswith("kernelbench-")):
+        return name, variant
+    named = {"precision": found[1], "tf32": found[2] and found[2] == "tf32"}
+    changes = {key: value for key, value in named.items() if getattr(variant, key) is None}
+    return name[: found.start()], dataclasses.replace(variant, **changes)  # type: ignore[arg-type]
+
+
+def _check(precision: str) -> Check:
+    tolerance = Tolerance(rtol=_TOLERANCES[precision], atol=_TOLERANCES[precision])
+    return Check({"default": tolerance}, widen=False, trials=_TRIALS)
+
+
+def _forward_arguments(tree: ast.Module) -> tuple[str, ...]:
+    for model in tree.body:
+        if isinstance(model, ast.ClassDef) and model.name == "Model":
+            for method in model.body:
+                if isinstance(method, ast.FunctionDef) and method.name == "forward":
+                    return tuple(argument.arg for argument in method.args.args[1:])
+    return ()

@@ -1,0 +1,126 @@
+"""Describing a problem folder without running any of it."""
+
+import ast
+import hashlib
+import json
+from pathlib import Path
+
+from harness.formats.native import problem_toml
+from harness.formats.settings_table import SettingsTable, read_text
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Problem
+from harness.schema.text import did_you_mean
+
+SETTINGS_FILE = "problem.toml"
+_CODE_FILES = ("task.py", "inputs.py", "reference.py")
+
+
+def recognises(path: Path) -> bool:
+    return (path / SETTINGS_FILE).is_file()
+
+
+def describe(folder: Path) -> Problem:
+    settings = SettingsTable.read(folder / SETTINGS_FILE)
+    problem_toml.check_top_level(settings)
+    inputs = problem_toml.read_inputs(settings)
+    cases = problem_toml.read_cases(settings)
+    files = {name: read_text(folder / name) for name in _CODE_FILES}
+    trees = {name: _parse(folder / name, source) for name, source in files.items()}
+    _check_inputs(
+        settings, inputs, _find_function(folder / "reference.py", trees["reference.py"], "reference")
+    )
+    _check_shapes(settings, _find_function(folder / "inputs.py", trees["inputs.py"], "generate"))
+    name = folder.resolve().name
+    readme = folder / "README.md"
+    return Problem(
+        name=name,
+        format="native",
+        title=settings.text("title", name),
+        statement=read_text(readme) if readme.exists() else "",
+        origin=str(folder),
+        files=files,
+        visible_files=("task.py",),
+        cases=cases,
+        inputs=inputs,
+        output_axes=settings.names("output_axes", ()),
+        check=problem_toml.read_check(settings, inputs),
+        rules=problem_toml.read_rules(settings),
+        limits=problem_toml.read_limits(settings),
+        sha256=_fingerprint(settings, files),
+    )
+
+
+def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
+    """Of what decides a verdict or a time. Rewording the statement leaves the records fresh."""
+    decisive = {key: value for key, value in settings.values.items() if key not in ("title", "output_axes")}
+    return hashlib.sha256(json.dumps([decisive, files], sort_keys=True).encode()).hexdigest()
+
+
+def _parse(path: Path, source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        line = f", line {error.lineno}" if error.lineno else ""
+        raise ProblemError(f"{path}{line}: {error.msg}.") from None
+    except ValueError as error:
+        raise ProblemError(f"{path}: {error}.") from None
+
+
+def _find_function(path: Path, tree: ast.Module, name: str) -> ast.FunctionDef | None:
+    """None if the name is bound in some other way, which only running the file can show."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            return None if node.decorator_list else node
+        if isinstance(node, ast.alias) and (node.asname or node.name) == name:
+            return None
+        if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
+            return None
+    raise ProblemError(f"{path} must define a function named {name}.")
+
+
+def _check_inputs(
+    settings: SettingsTable, inputs: tuple[str, ...], reference: ast.FunctionDef | None
+) -> None:
+    if reference is None:
+        return
+    arguments = reference.args
+    taken = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    too_many = len(inputs) > len(taken) and arguments.vararg is None
+    if too_many or len(inputs) < len(taken) - len(arguments.defaults):
+        settings.fail(
+            "inputs",
+            f"names {len(inputs)}, but reference() in reference.py takes {', '.join(taken) or 'none'}. "
+            "List one name for each.",
+        )
+
+
+def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> None:
+    if generate is None:
+        return
+    arguments = generate.args
+    first, *positional = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)] or [""]
+    keywords = dict(
+        zip((argument.arg for argument in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
+    )
+    taken = [*positional, *keywords]
+    required = positional[: len(positional) - len(arguments.defaults)]
+    required += [name for name, default in keywords.items() if default is None]
+    for key in problem_toml.CASE_LISTS:
+        for index, shape in enumerate(settings.values[key]):
+            if first in shape:
+                settings.fail(
+                    f"{key}[{index}].{first}",
+                    "cannot be passed: generate() in inputs.py must take the random generator first, "
+                    f"as in generate(rng, {first}).",
+                )
+            for name in shape:
+                if name not in (*taken, "raises") and arguments.kwarg is None:
+                    remedy = f"{did_you_mean(name, taken)} It takes {', '.join(taken)}."
+                    settings.fail(
+                        f"{key}[{index}].{name}", f"is not taken by generate() in inputs.py.{remedy}"
+                    )
+            for name in required:
+                if name not in shape:
+                    settings.fail(
+                        f"{key}[{index}].{name}", "is missing, and generate() in inputs.py needs it. Add it."
+                    )

@@ -1,0 +1,109 @@
+"""Running a problem folder's inputs.py and reference.py."""
+
+import importlib
+import json
+import random
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from harness.formats.binding import Binding, Work, is_floating
+from harness.formats.native.problem_toml import case_from_table
+from harness.runtime.torch_internals import tree_leaves
+from harness.schema.errors import ProblemError
+from harness.schema.operators import FAMILIES
+from harness.schema.problem import Case, Problem
+from harness.schema.text import did_you_mean
+
+
+class NativeBinding(Binding):
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        super().__init__(problem, device)
+        _check_banned_names(problem.rules.banned)
+        # cuDNN uses TF32 unless it is told not to, and a float32 reference would fail its own check.
+        torch.backends.cudnn.allow_tf32 = False
+        self._inputs = importlib.import_module("inputs")
+        self._reference = importlib.import_module("reference")
+
+    def generate(self, case: Case, seed: int) -> Any:
+        # A generator that forgets to pass `rng` must still draw values that no entry can predict.
+        on_gpu = self.device.type == "cuda"
+        for generator in (torch.default_generator, *(torch.cuda.default_generators if on_gpu else ())):
+            generator.manual_seed(seed + 1)
+        data = self._inputs.generate(torch.Generator(self.device).manual_seed(seed), **case.shape)
+        if not isinstance(data, tuple) or len(data) != len(self.problem.inputs):
+            raise TypeError(
+                f"generate() in inputs.py must return a tuple of ({', '.join(self.problem.inputs)})"
+            )
+        for name in () if case.raises else self.problem.check.gradients:
+            if not is_floating(data[self.problem.inputs.index(name)]):
+                raise ProblemError(
+                    f"problem.toml: 'check.gradients' holds '{name}', which is not a floating tensor "
+                    f"on {case.label}. Remove it."
+                )
+        return data
+
+    def reference(self, data: Any) -> Any:
+        output = self._reference.reference(*data)
+        if output is None:
+            raise ProblemError("reference() in reference.py returned None. Is a `return` missing?")
+        for leaf in tree_leaves(output):
+            if not isinstance(leaf, torch.Tensor | int | float | None):
+                raise ProblemError(
+                    f"reference() in reference.py returned {type(leaf).__name__}. "
+                    "Return a tensor, or a tuple or dict of tensors and numbers."
+                )
+        return output
+
+    def plain_reference(self) -> Callable[[Any], Any]:
+        return lambda data: self._reference.reference(*data)
+
+    def expected(self, data: Any) -> Any:
+        try:
+            return super().expected(data)
+        except RuntimeError as error:
+            if self.problem.check.widen and re.search(r"double|float64", str(error), re.IGNORECASE):
+                raise RuntimeError(
+                    f"{error}. The reference is also run on float64 inputs: take its dtypes from them, "
+                    "or set check.widen = false in problem.toml."
+                ).with_traceback(error.__traceback__) from None
+            raise
+
+    def work(self, data: Any) -> Work | None:
+        counters = [getattr(self._reference, name, None) for name in ("bytes_moved", "flops")]
+        if not any(counters):
+            return None
+        bytes_moved, flops = (int(count(*data)) if count else 0 for count in counters)
+        return Work(
+            bytes_moved, flops, next((item.dtype for item in data if is_floating(item)), torch.float32)
+        )
+
+    def hidden_cases(self, seed: int) -> tuple[Case, ...]:
+        if not hasattr(self._inputs, "hidden_shapes"):
+            return ()
+        drawn = self._inputs.hidden_shapes(random.Random(seed))
+        try:
+            shapes = json.loads(json.dumps(drawn, allow_nan=False))
+        except (TypeError, ValueError):
+            shapes = None
+        if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
+            raise ProblemError(
+                "hidden_shapes() in inputs.py must return a list of dicts of numbers, strings and lists."
+            )
+        return tuple(case_from_table("hidden", shape) for shape in shapes)
+
+
+def _check_banned_names(banned: tuple[str, ...]) -> None:
+    """A misspelt name would ban nothing."""
+    for name in banned:
+        if name not in FAMILIES and not any(hasattr(torch.ops.aten, form) for form in (name, f"_{name}")):
+            raise ProblemError(
+                f"problem.toml: 'rules.banned' holds '{name}', which bans nothing."
+                f"{did_you_mean(name, FAMILIES)} Name an ATen operator, such as cumsum, "
+                f"or one of {', '.join(FAMILIES)}."
+            )
+
+
+bind = NativeBinding

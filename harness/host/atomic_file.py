@@ -1,0 +1,26 @@
+"""Writing a file so that a kill at any moment leaves the old contents or the new."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+from harness.schema.errors import HarnessError
+
+
+def write_atomically(path: Path, contents: str | bytes) -> None:
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "xb") as file:
+                file.write(contents.encode() if isinstance(contents, str) else contents)
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, partial)
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise HarnessError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,41 @@
+"""Where compiled kernels are kept between runs."""
+
+import os
+from pathlib import Path
+
+from harness.schema.errors import HarnessError
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("KH_CACHE_DIR"):
+        return Path(chosen).resolve()
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-harness").resolve()
+
+
+def entry_cache(source_sha256: str) -> Path:
+    """One folder for each source text, so that no entry can plant code for another."""
+    folder = cache_root() / "entries" / source_sha256[:32]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot create {folder}: {error.strerror}. Set KH_CACHE_DIR to a writable folder."
+        ) from None
+    return folder
+
+
+def cache_settings(folder: Path) -> dict[str, str]:
+    variables = {
+        "TRITON_CACHE_DIR": "triton",
+        "TORCHINDUCTOR_CACHE_DIR": "inductor",
+        "TORCH_EXTENSIONS_DIR": "extensions",
+        "HELION_CACHE_DIR": "helion",
+        "CUDA_CACHE_PATH": "cuda",
+        "XDG_CACHE_HOME": "other",
+    }
+    return {variable: str(folder / name) for variable, name in variables.items()}
+
+
+def extensions_cache() -> Path:
+    """In a worker. Ask before the entry runs: many point the variable at a folder outside the sandbox."""
+    return Path(os.environ["TORCH_EXTENSIONS_DIR"])

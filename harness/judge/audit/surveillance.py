@@ -1,0 +1,74 @@
+"""Running calls under a trace, and auditing it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from harness.judge.audit.evidence import Evidence
+from harness.judge.audit.trace import Window, cut_into_windows
+from harness.judge.call_loop import CallLoop
+from harness.judge.rejection import Rejection
+from harness.schema import limits
+from harness.schema.messages import Done, StartTrace, StopTrace, Trace
+from harness.schema.result import Verdict
+
+# Some libraries launch kernels by the hundred thousand, and one trace of all their calls would overflow.
+_CALLS_PER_TRACE_US = 1_000_000
+
+
+class Surveillance:
+    def __init__(self, loop: CallLoop, evidence: Evidence) -> None:
+        self.loop, self.evidence = loop, evidence
+        self.windows: list[Window] = []
+        """One for each call of the latest watch, on a GPU."""
+        self._first_traced: int | None = None
+        """The call with which the running trace began."""
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """The judge writes inputs only in here, so the entry never sees any that a trace does not cover."""
+        self.loop.records, self.windows = [], []
+        self._start_trace()
+        self.loop.after_right_answer = self._renew_long_trace
+        try:
+            yield
+        except Rejection as rejection:
+            if self._first_traced is not None and self.loop.worker.alive:
+                self._raise_cause_of(rejection)
+            raise
+        self._audit()
+
+    def _raise_cause_of(self, rejection: Rejection) -> None:
+        """A broken rule explains a wrong answer, as with a stream that was never joined."""
+        try:
+            self._audit()
+        except Rejection as found:
+            broke_rule = found.finding and found.finding.rule != "tampering"
+            if broke_rule and rejection.verdict is Verdict.WRONG_ANSWER:
+                raise found from None
+
+    def _start_trace(self) -> None:
+        self.loop.worker.ask(StartTrace(), Done, "between calls")
+        self._first_traced = len(self.loop.records)
+
+    def _renew_long_trace(self) -> None:
+        traced = self.loop.records[self._first_traced :]
+        if sum(record.wall_us for record in traced) > _CALLS_PER_TRACE_US:
+            self._audit()
+            self._start_trace()
+
+    def _audit(self) -> None:
+        traced, self._first_traced = self.loop.records[self._first_traced :], None
+        trace = self.loop.worker.ask(StopTrace(), Trace, "between calls")
+        windows = []
+        try:
+            self.evidence.refuse_banned(trace)
+            if trace.overflowed:
+                raise Rejection(
+                    Verdict.UNSUPPORTED,
+                    f"The entry launched more than {limits.LAUNCHES:,} kernels in a call, too many to audit.",
+                )
+            if self.loop.context.on_gpu:
+                windows = cut_into_windows(trace, [(it.poison_fills, it.output_copies) for it in traced])
+        finally:
+            self.evidence.add(trace, windows)
+        self.windows += windows

@@ -1,0 +1,165 @@
+"""Comparing an output with the expected one: structure, shape, dtype, and every element."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.judge.checking import error_report
+from harness.judge.outputs import Foreign
+from harness.schema.errors import ProblemError
+from harness.schema.problem import Check, Tolerance
+
+# Bounds the comparison's temporaries, whatever the size of the output.
+_CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 17}
+
+
+@dataclass(frozen=True)
+class Expected:
+    values: torch.Tensor
+    """Possibly in a higher precision than the entry must return."""
+    dtype: torch.dtype
+    tolerance: Tolerance | None = None
+    """In place of the problem's."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    summary: str
+    detail: str = ""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def compare(
+    got: Any,
+    expected: Any,
+    check: Check,
+    axes: Sequence[str] = (),
+    name: str = "output",
+    *,
+    explain: bool = True,
+) -> Mismatch | None:
+    """`expected` is a tree of Expected and plain numbers. A list may stand for a tuple.
+
+    Saying which elements are wrong costs far more than finding that some are, hence `explain`.
+    """
+    if isinstance(expected, Expected):
+        if not isinstance(got, torch.Tensor):
+            return Mismatch(f"the {name} is {_kind(got)}, not a tensor")
+        tolerance = expected.tolerance or tolerance_of(expected.dtype, check)
+        return _compare_tensor(got, expected, tolerance, axes, name, explain)
+    if isinstance(expected, tuple | list):
+        if not isinstance(got, tuple | list) or len(got) != len(expected):
+            return Mismatch(f"the {name} is {_kind(got)}, not a tuple of {len(expected)}")
+        parts = [(str(index), got[index], item) for index, item in enumerate(expected)]
+    elif isinstance(expected, dict):
+        keys = sorted(map(str, expected))
+        if not isinstance(got, dict) or sorted(got) != keys:
+            return Mismatch(f"the {name} is {_kind(got)}, not a dict with the keys {keys}")
+        parts = [(repr(key), got[str(key)], item) for key, item in expected.items()]
+    else:
+        return _compare_scalar(got, expected, check, name)
+    mismatches = (
+        compare(item, wanted, check, axes, f"{name}[{key}]", explain=explain) for key, item, wanted in parts
+    )
+    return next(filter(None, mismatches), None)
+
+
+def tolerance_of(dtype: torch.dtype, check: Check) -> Tolerance:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return Tolerance()
+    if (tolerance := check.tolerance_for(dtype_name(dtype))) is None:
+        raise ProblemError(
+            f"The problem gives no tolerance for {dtype_name(dtype)}. Add it to check.tolerance."
+        )
+    return tolerance
+
+
+def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> Iterator[torch.Tensor]:
+    """A mask for each chunk of the flattened tensors. NaN and infinity match only themselves."""
+    size = _CHUNK_ELEMENTS[got.device.type]
+    chunks = list(zip(got.reshape(-1).split(size), expected.reshape(-1).split(size), strict=True))
+    atol = tolerance.atol
+    if tolerance.rms and expected.numel():
+        squares = sum(
+            torch.linalg.vector_norm(_wide(part).nan_to_num(0, 0, 0)).item() ** 2 for _, part in chunks
+        )
+        atol += tolerance.rms * math.sqrt(squares / expected.numel())
+    for got_part, expected_part in chunks:
+        if not (got.is_floating_point() or got.is_complex()):
+            yield got_part != expected_part
+            continue
+        wide = _wide(expected_part)
+        ours = got_part.to(wide.dtype)
+        right = (ours - wide).abs() <= wide.abs().mul_(tolerance.rtol).add_(atol).nan_to_num_(-1, -1)
+        if not right.all():
+            # The answer may itself be NaN, infinite, or beyond the range of the entry's dtype.
+            rounded = wide.to(got.dtype).to(wide.dtype)
+            right |= (rounded.isinf() & (ours == rounded)) | (ours.isnan() & wide.isnan())
+            yield ~right
+        else:
+            yield right.zero_()
+
+
+def peak(tensor: torch.Tensor) -> float:
+    """The largest finite magnitude."""
+    return _largest(map(_wide, _chunks(tensor)))
+
+
+def largest_difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The largest finite one."""
+    return _largest(_wide(a) - _wide(b) for a, b in zip(_chunks(ours), _chunks(theirs), strict=True))
+
+
+def _chunks(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(tensor.reshape(-1).split(_CHUNK_ELEMENTS[tensor.device.type]))
+
+
+def _largest(chunks: Iterator[torch.Tensor]) -> float:
+    return max((part.abs().nan_to_num_(0, 0).max().item() for part in chunks if part.numel()), default=0.0)
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.is_complex() or tensor.dtype.itemsize >= 4 else tensor.float()
+
+
+def _compare_tensor(
+    got: torch.Tensor, expected: Expected, tolerance: Tolerance, axes: Sequence[str], name: str, explain: bool
+) -> Mismatch | None:
+    values = expected.values.to(got.device)
+    if got.shape != values.shape:
+        return Mismatch(f"the {name} has shape {list(got.shape)}, not {list(values.shape)}")
+    if got.dtype != expected.dtype:
+        return Mismatch(f"the {name} has dtype {dtype_name(got.dtype)}, not {dtype_name(expected.dtype)}")
+    if not any(mask.any() for mask in wrong_elements(got, values, tolerance)):
+        return None
+    if not explain:
+        return Mismatch(f"the {name} is wrong ({tolerance})")
+    wrong = torch.cat(list(wrong_elements(got, values, tolerance))).view(got.shape)
+    place = error_report.locate(wrong, axes)
+    summary = f"{error_report.count(wrong)} of the {name} are wrong ({tolerance}), {place}"
+    return Mismatch(summary, error_report.examples(got, values, wrong))
+
+
+def _compare_scalar(got: Any, expected: Any, check: Check, name: str) -> Mismatch | None:
+    if type(got) is type(expected) is float:
+        wanted = Expected(torch.tensor(expected, dtype=torch.float64), torch.float64)
+        return compare(torch.tensor(got, dtype=torch.float64), wanted, check, (), name)
+    if type(got) is type(expected) and got == expected:
+        return None
+    return Mismatch(f"the {name} is {_kind(got)}, not {expected!r}")
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Foreign):
+        return value.description
+    if isinstance(value, torch.Tensor):
+        return f"a tensor of shape {list(value.shape)}"
+    if isinstance(value, tuple | list | dict):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "None (is a `return` missing?)" if value is None else repr(value)[:60]

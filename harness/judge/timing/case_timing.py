@@ -1,0 +1,138 @@
+"""Timing one entry on one benchmark case. The caller holds the GPU's lock and keeps the trace running."""
+
+import collections
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness.judge.audit.clocks import Sample, audit_clocks
+from harness.judge.audit.trace import Window
+from harness.judge.call_loop import CallLoop, CallRecord
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.schema.problem import Case
+from harness.schema.result import KernelTime, Profile, Timing
+from harness.schema.statistics import median_interval
+from harness.schema.text import printable
+
+_MOST_KERNELS = 32
+
+
+@dataclass(frozen=True)
+class Effort:
+    most_samples: int
+    budget_s: float
+    """For each case."""
+    fewest_samples: int = 5
+
+
+class CaseTiming:
+    def __init__(self, loop: CallLoop, case: Case) -> None:
+        self._loop, self.case = loop, case
+        self._blocked = loop.context.on_gpu
+        self._calls: list[int] = []
+        self._spin_call = 0
+
+    def warm_up(self) -> None:
+        if not self._blocked:
+            return
+        # An entry that synchronises would wait out the blocker each time, and hide its host time in it.
+        warm_ups = (self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(2))
+        self._blocked = not all(map(_blocker_expired, warm_ups))
+        self._spin_call = len(self._loop.records)
+        self._loop.spin()
+
+    def take_sample(self) -> None:
+        self._calls.append(len(self._loop.records))
+        self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US if self._blocked else 0, timed=True)
+
+    def finish(self, windows: Sequence[Window]) -> Timing:
+        """Once the watch has ended, and before the next one starts."""
+        records = self._loop.records
+        if not self._loop.context.on_gpu:
+            return _timing([records[call].wall_us for call in self._calls], includes_host_time=True)
+        samples = [_sample(records[call], windows[call]) for call in self._calls]
+        spin = records[self._spin_call]
+        blocked = self._blocked and 2 * sum(_blocker_expired(records[call]) for call in self._calls) < len(
+            samples
+        )
+        spin_sample = _sample(spin, windows[self._spin_call])
+        audit_clocks(samples, spin_sample, spin.spin_us or 0.0, blocked=blocked, label=self.case.label)
+        timed_windows = [windows[call] for call in self._calls]
+        timing = _timing(
+            [sample.event_us for sample in samples],
+            [sample.span_us for sample in samples],
+            _kernel_times(timed_windows),
+            includes_host_time=not blocked,
+        )
+        if self._loop.worker.job.options.mode != "profile":
+            return timing
+        typical = sorted(timed_windows, key=lambda window: window.span_us)[len(timed_windows) // 2]
+        launches = (dataclasses.replace(it, name=printable(it.name)[:200]) for it in typical.first_launches)
+        return dataclasses.replace(timing, profile=Profile(tuple(launches)))
+
+
+def take_turns(
+    timings: Sequence[CaseTiming], effort: Effort, before: Callable[[CaseTiming, int], None]
+) -> None:
+    """One sample of each in every round, so that a passing disturbance is a few outliers, not one's median.
+
+    `before` is told whose turn it is, and the round.
+    """
+    for timing in timings:
+        before(timing, 0)
+        timing.warm_up()
+    deadline = time.monotonic() + effort.budget_s * len(timings)
+    for done in range(effort.most_samples):
+        if done >= effort.fewest_samples and time.monotonic() > deadline:
+            return
+        # None always follows the same other.
+        for timing in timings[:: -1 if done % 2 else 1]:
+            before(timing, done)
+            timing.take_sample()
+
+
+def _blocker_expired(record: CallRecord) -> bool:
+    return record.reading is not None and record.reading.blocker_expired
+
+
+def _sample(record: CallRecord, window: Window) -> Sample:
+    assert record.reading
+    return Sample(
+        record.reading.event_us, window.span_us, record.stamped_us, record.wall_us, window.uses_side_stream
+    )
+
+
+def _timing(
+    samples_us: Sequence[float],
+    spans_us: Sequence[float] = (),
+    kernels: tuple[KernelTime, ...] = (),
+    *,
+    includes_host_time: bool,
+) -> Timing:
+    rounded = tuple(round(sample, 3) for sample in samples_us)
+    return Timing(
+        samples_us=rounded,
+        median_us=statistics.median(rounded),
+        interval_us=median_interval(rounded),
+        kernel_samples_us=tuple(spans_us),
+        kernel_us=statistics.median(spans_us) if spans_us else None,
+        includes_host_time=includes_host_time,
+        kernels=kernels,
+    )
+
+
+def _kernel_times(windows: Sequence[Window]) -> tuple[KernelTime, ...]:
+    launches: collections.defaultdict[str, float] = collections.defaultdict(float)
+    total_us: collections.defaultdict[str, float] = collections.defaultdict(float)
+    for window in windows:
+        for kernel in window.kernels:
+            launches[kernel.name] += kernel.launches
+            total_us[kernel.name] += kernel.time_us
+    longest = sorted(total_us, key=lambda name: -total_us[name])[:_MOST_KERNELS]
+    return tuple(
+        KernelTime(printable(name)[:200], launches[name] / len(windows), round(time_us / len(windows), 3))
+        for name, time_us in total_us.items()
+        if name in longest
+    )

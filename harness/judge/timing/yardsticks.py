@@ -1,0 +1,135 @@
+"""The reference's time and the floor, taken in the judge's process by the timer that times entries."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from harness.formats.binding import Work
+from harness.judge.audit.trace import cut_into_windows
+from harness.judge.checking.answer_key import AnswerKey
+from harness.judge.context import Context
+from harness.judge.rejection import Rejection
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.tracer import Tracer
+from harness.schema.problem import Case
+
+T = TypeVar("T")
+
+_MOST_SAMPLES, _FEWEST_SAMPLES = 40, 3
+_BUDGET_S = 0.1
+# Entries of one command share the figures, but a card's speed drifts over a long batch.
+_KEPT_S = 120.0
+_LARGE_COPY_BYTES = 1 << 30
+# Up to here arithmetic cannot bind on any device, so the matrix product need not be timed.
+_FEW_FLOPS_PER_BYTE = 1
+_MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
+
+
+@dataclass(frozen=True)
+class Measured:
+    event_us: float
+    kernel_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Yardsticks:
+    baseline_us: float
+    floor: Measured | None
+
+
+def measure_yardsticks(context: Context, key: AnswerKey, case: Case) -> Yardsticks:
+    """Call it with the GPU locked and no entry alive."""
+
+    def measure() -> Yardsticks:
+        data = key.question(case, 0).data
+        with context.problem_code(f"timing {case.label}"), torch.no_grad():
+            baseline = time_callable(context, key.binding.baseline(data))
+        work = key.outline(case).work
+        return Yardsticks(baseline.event_us, _floor(context, work) if work else None)
+
+    return _recent(context, ("yardsticks", case.label), measure)
+
+
+def time_copy(context: Context, size_bytes: int) -> Measured:
+    """The faster of the driver's copy and a kernel's. At some sizes the driver's is microseconds slower."""
+    # Random data, because zeros can move faster.
+    source = torch.rand(max(1, size_bytes // 4), device=context.device)
+    target = torch.empty_like(source)
+    copies = (lambda: target.copy_(source), lambda: torch.mul(source, 1.0, out=target))
+    return min((time_callable(context, copy) for copy in copies), key=lambda measured: measured.event_us)
+
+
+def copy_gb_per_s(context: Context) -> float:
+    """Bytes read plus bytes written, at a size far beyond L2."""
+    return _recent(
+        context, "copy", lambda: 2 * _LARGE_COPY_BYTES / time_copy(context, _LARGE_COPY_BYTES).event_us / 1e3
+    )
+
+
+def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
+    def measure() -> float:
+        size = _MATMUL_SIZE[context.device.type]
+        left, right = torch.randn(2, size, size, device=context.device).to(dtype)
+        return 2 * size**3 / time_callable(context, lambda: left @ right).event_us
+
+    return _recent(context, ("matmul", dtype), measure)
+
+
+def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
+    """The median time of trusted code."""
+    function()
+    if not context.on_gpu:
+        return Measured(statistics.median(_sample(lambda: _wall_us(function))))
+    timer = context.timer
+
+    def timed(blocker_cap_us: int) -> float:
+        timer.run(function, blocker_cap_us)
+        return timer.read().event_us
+
+    timed(BLOCKER_CAP_US)
+    timed(BLOCKER_CAP_US)
+    blocker_cap_us = 0 if timer.read().blocker_expired else BLOCKER_CAP_US
+    tracer = Tracer(gpu=True, operators=False)
+    try:
+        samples = _sample(lambda: timed(blocker_cap_us))
+    finally:
+        trace = tracer.stop()
+    try:
+        windows = cut_into_windows(trace, [(0, 0)] * len(samples))
+    except Rejection:
+        # No entry is to blame here, and the event times stand without the trace.
+        return Measured(statistics.median(samples))
+    return Measured(statistics.median(samples), statistics.median(window.span_us for window in windows))
+
+
+def _floor(context: Context, work: Work) -> Measured:
+    copy = time_copy(context, work.bytes_moved // 2)
+    if work.flops <= _FEW_FLOPS_PER_BYTE * work.bytes_moved:
+        return copy
+    arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype)
+    return Measured(arithmetic_us, arithmetic_us) if arithmetic_us > copy.event_us else copy
+
+
+def _sample(take: Callable[[], float]) -> list[float]:
+    samples: list[float] = []
+    deadline = time.monotonic() + _BUDGET_S
+    while len(samples) < _FEWEST_SAMPLES or (len(samples) < _MOST_SAMPLES and time.monotonic() < deadline):
+        samples.append(take())
+    return samples
+
+
+def _wall_us(function: Callable[[], Any]) -> float:
+    start_ns = time.perf_counter_ns()
+    function()
+    return (time.perf_counter_ns() - start_ns) / 1000
+
+
+def _recent(context: Context, key: Any, measure: Callable[[], T]) -> T:
+    if key not in context.memo or time.monotonic() - context.memo[key][0] > _KEPT_S:
+        context.memo[key] = (time.monotonic(), measure())
+    value: T = context.memo[key][1]
+    return value

@@ -1,0 +1,169 @@
+"""The judge's end of one worker. Nothing that comes back is trusted."""
+
+import contextlib
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from harness.host.cache import cache_root, cache_settings, entry_cache
+from harness.judge.context import Context
+from harness.judge.rejection import Rejection, violation
+from harness.process.channel import ChannelClosed
+from harness.process.requests import Confinement, SpawnRequest
+from harness.process.sandbox import chosen_mechanisms
+from harness.process.spawner import STARTUP_TIMEOUT_S, new_directory
+from harness.schema import limits
+from harness.schema.codec import DecodeError
+from harness.schema.errors import HarnessError, UnsupportedError
+from harness.schema.messages import Done, Load, ModelSetup, Raised, Ready, StartDevice
+from harness.schema.result import Verdict
+from harness.schema.tasks import Job
+from harness.schema.text import printable
+
+WORKER_MODULE = "harness.worker.main"
+_WORTH_PRELOADING = (
+    "torch._dynamo",
+    "triton",
+    "triton.language",
+    "helion",
+    "helion.language",
+    "torch.utils.cpp_extension",
+)
+_VERDICTS = {
+    "compile": Verdict.COMPILE_ERROR,
+    "runtime": Verdict.RUNTIME_ERROR,
+    "memory": Verdict.MEMORY_LIMIT,
+    "unsupported": Verdict.UNSUPPORTED,
+    "no-gradient": Verdict.WRONG_ANSWER,
+}
+
+
+def libraries_to_preload(job: Job, on_gpu: bool) -> tuple[str, ...]:
+    libraries = tuple(name for name in _WORTH_PRELOADING if name in job.imports)
+    compiles_triton = on_gpu and {"triton", "helion", "torch._dynamo"} & set(job.imports)
+    return (*libraries, "harness.runtime.warm_triton") if compiles_triton else libraries
+
+
+class WorkerProcess:
+    def __init__(self, context: Context, job: Job, module: str = WORKER_MODULE) -> None:
+        self._context, self.job = context, job
+        self.timeout_s = job.options.timeout_s or job.problem.limits.timeout_s
+        self._memory_gb = job.options.memory_gb or job.problem.limits.memory_gb
+        self.protections_off: tuple[str, ...] = ()
+        self.keeper_pid = 0
+        self.alive = True
+        cache, directory = entry_cache(job.submission.sha256), new_directory()
+        request = SpawnRequest(
+            module=module,
+            directory=directory,
+            preload=libraries_to_preload(job, context.on_gpu),
+            environment={**cache_settings(cache), "HOME": directory, "TMPDIR": directory},
+            memory_bytes=int(self._memory_gb * 2**30),
+            confinement=Confinement(
+                (str(cache),), (*job.private_paths, str(cache_root())), chosen_mechanisms()
+            ),
+        )
+        self._child = context.spawner.spawn(request)
+
+    def wait_until_ready(self) -> None:
+        try:
+            ready = self._child.channel.receive(Ready, timeout_s=STARTUP_TIMEOUT_S)
+        except (ChannelClosed, TimeoutError):
+            self.alive = False
+            ending = self._child.stop(grace_s=5.0)
+            if ending.cause == "memory":
+                raise UnsupportedError(
+                    f"{self._memory_gb:g} GB is too little to start torch. Raise --memory-gb."
+                ) from None
+            raise HarnessError(
+                f"The worker {ending.describe()} before it was ready.\n{ending.log[-2000:]}"
+            ) from None
+        self.protections_off, self.keeper_pid = ready.protections_off, ready.keeper_pid
+        if self.job.options.require_sandbox and ready.protections_off:
+            raise UnsupportedError(
+                f"The entry was not run: this machine cannot protect {', '.join(ready.protections_off)}. "
+                "Allow unprivileged user namespaces, or drop --require-sandbox."
+            )
+
+    def start_device(self) -> None:
+        try:
+            with self._context.lock.shared():
+                self._child.channel.send(StartDevice())
+                reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
+        except (ChannelClosed, TimeoutError):
+            reason = f"it {self._child.stop(grace_s=5.0).describe()}"
+        else:
+            if isinstance(reply, Done):
+                return
+            reason = reply.summary
+        raise HarnessError(
+            f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX."
+        )
+
+    def load(self, setup: ModelSetup) -> None:
+        problem = self.job.problem
+        files = {name: problem.files[name] for name in problem.visible_files}
+        request = Load(self.job.submission.source, problem.name, files, self.job.options.strict_configs)
+        self.ask(request, Done, "on import", pickle.dumps(setup))
+
+    def ask(
+        self, message: Any, reply: type[Any], where: str, blob: bytes = b"", fds: Sequence[int] = ()
+    ) -> Any:
+        answer = self.exchange(message, reply, where, blob, fds)
+        if isinstance(answer, Raised):
+            raise self.rejection_for(answer, where)
+        return answer
+
+    def exchange(
+        self, message: Any, reply: type[Any], where: str, blob: bytes = b"", fds: Sequence[int] = ()
+    ) -> Any:
+        """Like `ask`, but an exception in the entry is returned as a Raised."""
+        self.alive = False
+        try:
+            self._child.channel.send(message, blob, fds, timeout_s=self.timeout_s)
+            answer = self._child.channel.receive(reply, Raised, timeout_s=self.timeout_s)
+        except TimeoutError:
+            raise Rejection(
+                Verdict.TIMEOUT, f"The entry took longer than {self.timeout_s:g} s {where}."
+            ) from None
+        except ChannelClosed:
+            raise self._rejection_for_death(where) from None
+        except DecodeError as error:
+            raise violation(
+                "tampering", f"The worker's reply {where} was not the harness's: {error}."
+            ) from None
+        self.alive = True
+        return answer
+
+    def rejection_for(self, raised: Raised, where: str) -> Rejection:
+        summary = printable(raised.summary)[:500].rstrip(".")
+        return Rejection(
+            _VERDICTS[raised.kind],
+            f"{where[0].upper()}{where[1:]}: {summary}.",
+            printable(raised.traceback, limits.TEXT_CHARS),
+        )
+
+    def stop(self) -> str:
+        """End the worker and everything it started, and return its log."""
+        self.alive = False
+        return self._child.stop().log
+
+    def _rejection_for_death(self, where: str) -> Rejection:
+        ending = self._child.stop(grace_s=5.0)
+        if ending.cause == "memory":
+            return Rejection(
+                Verdict.MEMORY_LIMIT, f"The entry used more than {self._memory_gb:g} GB of memory {where}."
+            )
+        if ending.cause == "processes":
+            return violation(
+                "process-limit", f"The entry started more than {limits.PROCESSES} processes {where}."
+            )
+        how = "closed its connection to the judge" if ending.cause == "stopped" else ending.describe()
+        return Rejection(Verdict.RUNTIME_ERROR, f"The entry's process {how} {where}, without an answer.")
+
+    def __enter__(self) -> "WorkerProcess":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with contextlib.suppress(OSError):
+            self.stop()

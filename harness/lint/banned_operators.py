@@ -1,0 +1,151 @@
+"""Rule `banned-operator`: the Python and C++ spellings of what the problem bans."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from harness.lint.cpp_sources import compiled_strings, without_comments
+from harness.lint.kernels import Kernels
+from harness.lint.program import Program
+from harness.lint.values import within
+from harness.schema.operators import family
+from harness.schema.problem import Problem
+from harness.schema.result import Finding
+
+_RULE = "banned-operator"
+_REMEDY = "Compute it yourself, with no fallback to the library."
+# Where operators live, and what ATen puts before their names.
+_NAMESPACES = {
+    **dict.fromkeys(("torch", "torch.Tensor", "torch.functional", "torch._VF", "torch.ops.aten"), ""),
+    **dict.fromkeys(("torch.nn.functional", "torch.nn.grad", "torch._C._nn"), ""),
+    **dict.fromkeys(("torch._C._VariableFunctions", "torch._C.TensorBase"), ""),
+    **{f"torch.{name}": f"{name}_" for name in ("fft", "linalg", "special")},
+}
+_RENAMED = {"unfold": "im2col", "fold": "col2im", "linalg_matmul": "matmul"}
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
+_CPP_CALL = re.compile(
+    r"\b(?:at|torch)::((?:(?:native|nn|functional|cuda|cpu|_ops)::){0,2})(\w+)(?:::call)?\s*\("
+)
+_CPP_CONDITION = re.compile(r"^[ \t]*#[ \t]*if", re.MULTILINE)
+
+
+def check(program: Program, problem: Problem, kernels: Kernels) -> Iterator[Finding]:
+    for banned in problem.rules.banned:
+        yield from _named(program, kernels, banned)
+        yield from _on_unknown_values(program, kernels, banned)
+        yield from _in_cpp(program, banned)
+
+
+def _named(program: Program, kernels: Kernels, banned: str) -> Iterator[Finding]:
+    covers = family(banned).covers_operator
+    applied = _applied_names(program)
+    for node, name in program.uses:
+        if node in kernels.device_code or _is_only_compared(program, node):
+            continue
+        message = f"The entry uses {name}, and this problem bans {banned}."
+        if (operator := _operator(name)) and covers(operator):
+            yield program.error(_RULE, node, message, _REMEDY)
+        elif any(map(covers, _operators_of_module(name))):
+            if _only_holds_weights(program, node, applied):
+                yield program.warning(_RULE, node, message, "It may hold weights, but must not be called.")
+            else:
+                yield program.error(_RULE, node, message, _REMEDY)
+
+
+def _operator(name: str) -> str | None:
+    namespace, _, operator = name.rpartition(".")
+    if namespace not in _NAMESPACES or operator[:1].isupper():
+        return None
+    operator = _NAMESPACES[namespace] + operator
+    is_view = operator == "unfold" and namespace != "torch.nn.functional"
+    return operator if is_view else _RENAMED.get(operator, operator)
+
+
+def _operators_of_module(name: str) -> list[str]:
+    namespace, _, module = name.rpartition(".")
+    if not (namespace == "torch.nn" or within(namespace, "torch.nn.modules")) or not module[:1].isupper():
+        return []
+    operator = _WORD_START.sub("_", module.removeprefix("Lazy")).lower()
+    return [_RENAMED.get(operator, operator)]
+
+
+def _is_only_compared(program: Program, node: ast.AST) -> bool:
+    parent = program.scopes.parent[node]
+    if isinstance(parent, ast.Tuple):
+        parent = program.scopes.parent[parent]
+    if isinstance(parent, ast.Call):
+        return program.values.name(parent.func) in ("builtins.isinstance", "builtins.issubclass")
+    return isinstance(parent, ast.Compare | ast.arg) or getattr(parent, "attr", "") in ("__name__", "__doc__")
+
+
+def _spelling(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _applied_names(program: Program) -> set[str | None]:
+    """The names and attributes that are called, as in `self.conv(x)` and `conv.forward(x)`."""
+    callees = [call.func for call in program.nodes(ast.Call) if call in program.reached]
+    return {
+        _spelling(callee.value if isinstance(callee, ast.Attribute) and "forward" in callee.attr else callee)
+        for callee in callees
+    }
+
+
+def _only_holds_weights(program: Program, node: ast.AST, applied: set[str | None]) -> bool:
+    """A layer is unambiguous only if it is called: at once, in a container, or under the name it is given."""
+    scopes = program.scopes
+    if not (layer := scopes.call_of(node)):
+        return True
+    while True:
+        parent = scopes.parent[layer]
+        if isinstance(parent, ast.Attribute) and (moved := scopes.call_of(parent)):
+            if "forward" in parent.attr:
+                return False
+            layer = moved
+        elif isinstance(parent, ast.Call) and program.values.name(parent.func) == "torch.nn.Sequential":
+            layer = parent
+        elif isinstance(parent, ast.Assign | ast.AnnAssign):
+            targets = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
+            return not any(_spelling(target) in applied for target in targets if _spelling(target))
+        else:
+            return not scopes.call_of(layer)
+
+
+def _on_unknown_values(program: Program, kernels: Kernels, banned: str) -> Iterator[Finding]:
+    """`x.matmul(y)` and `x @ y` are the library's only if x is a tensor, which the text does not say."""
+    covers = family(banned).covers_operator
+    suspects: list[tuple[ast.AST, str]] = [
+        (node, f".{node.attr}()")
+        for node in program.nodes(ast.Attribute)
+        if program.scopes.call_of(node)
+        and covers(node.attr)
+        and not program.values.name(node)
+        and _spelling(node.value) != "self"
+        and node.attr.strip("_") in (banned, "mm", "bmm", "addmm", "baddbmm", "mv", "dot")
+    ]
+    if covers("matmul"):
+        suspects += [(node, "@") for node in program.nodes(ast.BinOp) if isinstance(node.op, ast.MatMult)]
+    for node, spelled in suspects:
+        if node in program.maybe_reached and node not in kernels.device_code:
+            message = f"On a tensor, {spelled} is {banned}, which this problem bans."
+            yield program.warning(_RULE, node, message, _REMEDY)
+
+
+def _in_cpp(program: Program, banned: str) -> Iterator[Finding]:
+    covers = family(banned).covers_operator
+    for node, text, traced in compiled_strings(program):
+        code = without_comments(text) if "::" in text else ""
+        for match in _CPP_CALL.finditer(code):
+            operator = match[2][:100]
+            if covers(_RENAMED.get(operator, operator) if "functional" in match[1] else operator):
+                called = match[0][:100].rstrip("(").strip()
+                message = f"The C++ source calls {called}, and this problem bans {banned}."
+                # An f-string's piece may begin inside a comment, and the preprocessor may drop the call.
+                is_piece = isinstance(program.scopes.parent[node], ast.JoinedStr)
+                in_comment = is_piece and ("*/" in code or "\n" not in code[: match.start()])
+                certain = traced and not in_comment and not _CPP_CONDITION.search(code)
+                finding = (program.error if certain else program.warning)(_RULE, node, message, _REMEDY)
+                line = min(node.lineno + code.count("\n", 0, match.start()), node.end_lineno or node.lineno)
+                yield dataclasses.replace(finding, line=line)
+                break

@@ -1,0 +1,32 @@
+"""Rule `header`: the line `#!POPCORN leaderboard NAME` in the opening comment block."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from harness.schema.problem import Problem
+from harness.schema.result import Finding
+from harness.schema.text import printable
+
+_DIRECTIVE = re.compile(r"#[ \t]*!POPCORN[ \t]+leaderboard[ \t]+(\S{1,200})", re.IGNORECASE)
+
+
+def header_problem(source: str) -> str | None:
+    """The problem that the entry says it is for."""
+    return _find(source)[0]
+
+
+def check(source: str, problem: Problem) -> Iterator[Finding]:
+    name, line = _find(source)
+    if name and name not in (problem.name, *problem.aliases):
+        message = f"The header names the problem {printable(name)}, but this is {problem.name}."
+        yield Finding("header", "warning", message, line, "Check the problem, or correct the header.")
+
+
+def _find(source: str) -> tuple[str | None, int | None]:
+    for number, line in enumerate(map(str.strip, io.StringIO(source.removeprefix("\ufeff"))), 1):
+        if line and not line.startswith("#"):
+            break
+        if match := _DIRECTIVE.match(line):
+            return match[1], number
+    return None, None

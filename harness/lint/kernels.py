@@ -1,0 +1,98 @@
+"""Which functions are Helion or Triton code."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable
+
+from harness.lint.program import Program
+from harness.lint.scopes import Function
+from harness.lint.values import within
+
+_HELION_WRAPPERS = ("helion.kernel", "helion.jit", "helion.runtime.kernel", "helion.aot_kernel")
+_TRITON_WRAPPERS = ("triton.jit", "triton.runtime.jit", "triton.experimental.gluon.jit")
+_DEVICE_LOOPS = ("helion.language.tile", "helion.language.grid")
+# Host code calls these too.
+_TYPES = ("helion.language.constexpr", "triton.language.constexpr", "triton.language.dtype")
+_Edges = defaultdict[Function, set[Function]]
+
+
+class Kernels:
+    """A function is known by its decorator or by the language that it calls, however it is wrapped."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.helion: set[Function] = set()
+        self.triton: set[Function] = set()
+        for node, name in program.uses:
+            if within(name, *_HELION_WRAPPERS):
+                self.helion.update(self._wrapped_by(node))
+            elif within(name, *_TRITON_WRAPPERS):
+                self.triton.update(self._wrapped_by(node))
+        for language, functions in (("helion.language", self.helion), ("triton.language", self.triton)):
+            for call, name in program.calls:
+                function = program.scopes.function_of(call) if within(name, language) else None
+                if function and function not in self.helion and not within(name, *_TYPES):
+                    functions.add(function)
+        self.helion -= self.triton
+        self._helpers: _Edges = defaultdict(set)
+        self._users: _Edges = defaultdict(set)
+        self.device_code: set[ast.AST] = set()
+        """The nodes that are compiled for the GPU, where `torch.addmm` is no library call."""
+        self.only_inlined: set[Function] = set()
+        """The helpers that nothing but device code names."""
+        if self.helion or self.triton:
+            self._find_device_code()
+
+    def with_helpers(self, functions: Iterable[Function]) -> set[Function]:
+        return _closure(functions, self._helpers)
+
+    def with_users(self, functions: Iterable[Function]) -> set[Function]:
+        return _closure(functions, self._users)
+
+    def _find_device_code(self) -> None:
+        program = self._program
+        named = [
+            (name, value)
+            for name in program.nodes(ast.Name)
+            if isinstance(name.ctx, ast.Load) and name in program.maybe_reached
+            if isinstance(value := program.values.of(name), Function)
+        ]
+        for name, function in named:
+            if user := program.scopes.function_of(name):
+                self._helpers[user].add(function)
+                self._users[function].add(user)
+        loops = [program.scopes.parent[call] for call, name in program.calls if name in _DEVICE_LOOPS]
+        self._mark({*loops, *self.triton})
+        inlined = self.with_helpers(function for name, function in named if name in self.device_code)
+        on_host = {
+            function
+            for name, function in named
+            if name not in self.device_code and program.scopes.function_of(name) not in inlined
+        }
+        on_host |= {entry.value for entry in program.entry_points if isinstance(entry.value, Function)}
+        self.only_inlined = inlined - self.with_helpers(on_host & inlined)
+        self._mark({*self.only_inlined})
+
+    def _mark(self, roots: set[ast.AST]) -> None:
+        for node in self._program.scopes.nodes[1:]:
+            if node in roots or self._program.scopes.parent[node] in self.device_code:
+                self.device_code.add(node)
+
+    def _wrapped_by(self, wrapper: ast.AST) -> list[Function]:
+        scopes = self._program.scopes
+        while call := scopes.call_of(wrapper):
+            if call.args and isinstance(function := self._program.values.of(call.args[0]), Function):
+                return [function]
+            wrapper = call
+        parent = scopes.parent[wrapper]
+        return [parent] if isinstance(parent, Function) else []
+
+
+def _closure(functions: Iterable[Function], edges: _Edges) -> set[Function]:
+    found = set(functions)
+    pending = list(found)
+    while pending:
+        new = edges[pending.pop()] - found
+        found |= new
+        pending += new
+    return found

@@ -1,0 +1,51 @@
+"""Rule `language`: the kernel languages that the source contains, against those that the problem allows."""
+
+import ast
+from collections.abc import Iterator
+
+from harness.lint.cpp_sources import builds_cuda
+from harness.lint.kernels import Kernels
+from harness.lint.program import Program
+from harness.lint.values import within
+from harness.schema.problem import Language, Problem
+from harness.schema.result import Finding
+
+_BUILDS_NO_KERNEL = ("torch", "task", "math", "typing", "functools", "builtins")
+_BUILDS_KERNELS = (
+    *("torch.utils", "torch.cuda", "torch.ops.load_library"),
+    *("builtins.exec", "builtins.eval", "builtins.__import__"),
+)
+
+
+def evidence(program: Program, kernels: Kernels) -> dict[Language, ast.AST]:
+    """For each kernel language in code that can run, its first sign, preferring code that surely does."""
+    signs: dict[Language, list[ast.stmt | ast.expr]] = {
+        "helion": [*kernels.helion],
+        "triton": [*kernels.triton],
+        "cuda": [call for call, name in program.calls if builds_cuda(program, call, name)],
+    }
+    return {
+        language: min(live, key=lambda node: (node not in program.reached, node.lineno))
+        for language, nodes in signs.items()
+        if (live := [node for node in nodes if node in program.maybe_reached])
+    }
+
+
+def check(program: Program, problem: Problem, found: dict[Language, ast.AST]) -> Iterator[Finding]:
+    allowed = problem.rules.languages
+    ending, remedy = (
+        f"and this problem allows only {', '.join(allowed)}.",
+        f"Write it in {' or '.join(allowed)}.",
+    )
+    # In a mixture, the kernels that take the time decide. Triton in Helion has a limit of its own.
+    report = program.warning if any(language in allowed for language in found) else program.error
+    for language, node in found.items():
+        if language not in allowed and not (language == "triton" and "helion" in found):
+            yield report("language", node, f"The entry has {language} code, {ending}", remedy)
+    if not found and "torch" not in allowed:
+        plain = all(
+            within(name, *_BUILDS_NO_KERNEL) and not within(name, *_BUILDS_KERNELS)
+            for _, name in program.uses
+        )
+        message = f"The entry has no kernel of its own that can be seen, {ending}"
+        yield Finding("language", "error" if plain else "warning", message, 1, remedy)

@@ -1,0 +1,129 @@
+"""From text to a syntax tree, within the limits that keep Python's own compiler quick."""
+
+import ast
+import re
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from harness.schema import limits
+from harness.schema.result import Finding
+
+# Warning filters belong to the process, and so does the depth counter of Python 3.11's tree builder.
+_COMPILER = threading.Lock()
+_COMMENT_OR_STRING = re.compile(
+    r"""#[^\n]*|(?P<formatted>\b(?i:rf|fr|f))?(?P<quote>'''|\"\"\"|'|")(?:\\.|(?!(?P=quote)).)*+(?P=quote)?""",
+    re.DOTALL,
+)
+_EXITS = (ast.Return, ast.Break, ast.Continue)
+_SCOPES = (
+    ast.FunctionDef,
+    ast.AsyncFunctionDef,
+    ast.ClassDef,
+    ast.Lambda,
+    ast.ListComp,
+    ast.SetComp,
+    ast.DictComp,
+    ast.GeneratorExp,
+)
+_PAIRS_A_NODE = 200
+_SCOPES_A_NODE = 8
+
+
+class Unparsable(Exception):
+    def __init__(
+        self, rule: Literal["syntax", "too-complex"], message: str, line: int | None, remedy: str
+    ) -> None:
+        super().__init__(message)
+        self.finding = Finding(rule, "error", message, line, remedy)
+
+
+def parse(source: str, *, and_compile: bool = True) -> ast.Module:
+    """Compiling finds what the parser lets by, such as `return` outside a function. Nothing is run."""
+    _limit_formatted_fields(source)
+    try:
+        with _COMPILER, warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+            _limit_tree(tree)
+            if and_compile:
+                compile(source, "submission.py", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        message = f"Syntax error: {error.msg.rstrip('.')}."
+        raise Unparsable("syntax", message, error.lineno or None, "Correct it.") from None
+    except (RecursionError, MemoryError):
+        raise _too_deep(None) from None
+    except (ValueError, SystemError) as error:
+        raise Unparsable("syntax", f"Python cannot compile the file: {error}.", None, "Correct it.") from None
+    return tree
+
+
+def children(node: ast.AST) -> Iterator[ast.AST]:
+    """Without the contexts and operators, of which the whole tree shares one instance each."""
+    return (child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt))
+
+
+def _too_deep(line: int | None) -> Unparsable:
+    message = f"The code is nested too deeply: the limit is {limits.SOURCE_DEPTH} levels."
+    return Unparsable("too-complex", message, line, "Split the expression or the chain of branches.")
+
+
+def _limit_formatted_fields(source: str) -> None:
+    """The parser takes quadratic time over one f-string, so this cannot wait for the tree."""
+    if source.count("{") <= limits.FORMATTED_FIELDS:
+        return
+    for match in _COMMENT_OR_STRING.finditer(source):
+        if match["formatted"] and match[0].replace("{{", "").count("{") > limits.FORMATTED_FIELDS:
+            message = f"An f-string has more than the limit of {limits.FORMATTED_FIELDS} fields."
+            raise Unparsable("too-complex", message, source.count("\n", 0, match.start()) + 1, "Split it.")
+
+
+def _limit_tree(tree: ast.Module) -> None:
+    size, cost = 0.0, _CompileCost()
+    pending: list[tuple[ast.AST, int, int, int]] = [(tree, 0, 0, 1)]
+    while pending:
+        node, depth, scopes, copies = pending.pop()
+        if depth > limits.SOURCE_DEPTH:
+            raise _too_deep(getattr(node, "lineno", None))
+        scopes += isinstance(node, _SCOPES)
+        size += copies * (1 + scopes // _SCOPES_A_NODE + cost.pairs_added_by(node) / _PAIRS_A_NODE)
+        final: set[ast.AST] = set()
+        ways_out = 1
+        # The compiler copies a `finally` block for each way out of its `try`.
+        if isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
+            final = set(node.finalbody)
+            inside = [each for part in (*node.body, *node.handlers, *node.orelse) for each in ast.walk(part)]
+            ways_out = 2 + sum(isinstance(each, _EXITS) for each in inside)
+            size += len(inside) // 4
+        if size > limits.SOURCE_NODES:
+            message = f"The code is too large: the limit is {limits.SOURCE_NODES:,} syntax nodes."
+            raise Unparsable("too-complex", message, None, "Compute large tables, or hold them in a string.")
+        pending += [
+            (child, depth + 1, scopes, copies * ways_out if child in final else copies)
+            for child in children(node)
+        ]
+
+
+class _CompileCost:
+    """Where Python's compiler takes quadratic time, nodes are charged by the pair."""
+
+    def __init__(self) -> None:
+        self._scopes = self._names = self._patterns = 0
+        self._integers_by_hash: defaultdict[int, set[int]] = defaultdict(set)
+
+    def pairs_added_by(self, node: ast.AST) -> int:
+        if isinstance(node, ast.Constant):
+            if isinstance(node.value, int) and node.value != hash(node.value):
+                (colliding := self._integers_by_hash[hash(node.value)]).add(node.value)
+                return 2 * len(colliding)
+        elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
+            self._names += 1
+            return self._scopes
+        elif isinstance(node, _SCOPES):
+            self._scopes += 1
+            return self._names + self._scopes
+        elif isinstance(node, ast.MatchAs):
+            self._patterns += 1
+            return 20 * self._patterns
+        return len(node.keywords) ** 2 if isinstance(node, ast.Call | ast.ClassDef) else 0

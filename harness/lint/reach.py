@@ -1,0 +1,252 @@
+"""Which code can run when the file is imported and its entry point is called."""
+
+import ast
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from harness.lint.parsing import children
+from harness.lint.scopes import Binding, Function, Scopes, Variable
+from harness.lint.values import MODULE, Values, within
+
+# Calling or decorating with these runs none of the entry's code, and registers none.
+_INERT = (
+    *("helion", "triton", "functools", "dataclasses", "contextlib", "typing", "textwrap"),
+    *("torch.compile", "torch.no_grad", "torch.inference_mode", "torch.jit.script"),
+    *(f"builtins.{name}" for name in ("getattr", "staticmethod", "classmethod", "property")),
+    *(f"builtins.{name}" for name in ("dict", "list", "tuple", "range", "zip")),
+)
+_IN_KERNELS = ("helion.language", "triton.language")
+_CALLED_BY_LIBRARIES = ("forward", "backward", "setup_context", "run")
+_SETTINGS = ("os.environ", "os.getenv", "sys.argv")
+_MOST_TEST_NODES = 100
+_MOST_CONSTANT_BRANCHES = 8
+_Definition = Function | ast.ClassDef
+
+
+class Reach:
+    """Definitions and inert assignments wait until something that runs reads their name.
+
+    With `doubtful`, the code that may run is followed too: under a switch such as an environment
+    variable, registered by a decorator, or (with `everything`) found by a computed name.
+    """
+
+    def __init__(self, scopes: Scopes, values: Values, *, doubtful: bool) -> None:
+        self._scopes, self._values, self._doubtful = scopes, values, doubtful
+        self.nodes: set[ast.AST] = set()
+        self.met_doubt = False
+        self._pending: list[ast.AST] = []
+        self._waiting: set[ast.AST] = set()
+        self._wanted: set[ast.AST] = set()
+        self._by_attribute: defaultdict[str, list[ast.AST]] = defaultdict(list)
+        self._attributes = set(_CALLED_BY_LIBRARIES)
+        self._exhausted: set[Variable] = set()
+        self._inert: dict[ast.AST, bool] = {}
+        self._switches: dict[ast.AST, bool] = {}
+
+    def follow(self, entry_points: Iterable[Binding], *, everything: bool = False) -> "Reach":
+        self._pending.append(self._scopes.module.node)
+        self._want(binding.statement for binding in entry_points)
+        if everything:
+            self._want(node for node in self._scopes.nodes if isinstance(node, ast.stmt))
+        while self._pending:
+            if (node := self._pending.pop()) not in self.nodes:
+                self.nodes.add(node)
+                self._visit(node)
+        return self
+
+    def _visit(self, node: ast.AST) -> None:
+        parts: Iterable[ast.AST] = children(node)
+        match node:
+            case ast.Constant() | ast.arg():
+                return
+            case ast.Name():
+                if isinstance(node.ctx, ast.Load) or isinstance(self._scopes.parent[node], ast.AugAssign):
+                    self._read(node)
+                return
+            case ast.Attribute():
+                self._read_attribute(node.attr, self._values.name(node.value) == MODULE)
+            case ast.Subscript() if self._values.namespace(node.value) == MODULE:
+                self._read_attribute(self._values.text(node.slice), of_module=True)
+            case ast.Call():
+                self._read_by_text(node)
+            case ast.If() | ast.While() | ast.IfExp():
+                self._pending.append(node.test)
+                for branch in self._branches(node):
+                    self._run(branch if isinstance(branch, list) else [branch])
+                return
+            case ast.BoolOp():
+                decisive = isinstance(node.op, ast.Or)
+                stops = [i for i, part in enumerate(node.values) if self._values.truth(part) is decisive]
+                parts = node.values[: stops[0] + 1] if stops else node.values
+            case ast.For() if self._is_empty(node.iter):
+                self._run([node.iter, *node.orelse])
+                return
+            case ast.AnnAssign():
+                parts = [node.target, node.value] if node.value else []
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                parts = [node.args, *node.decorator_list]
+        self._pending += [part for part in parts if not isinstance(part, ast.stmt)]
+        if not isinstance(node, ast.expr):
+            for block in ("body", "orelse", "finalbody"):
+                self._run(getattr(node, block, ()))
+
+    def _branches(self, node: ast.If | ast.While | ast.IfExp) -> list[list[ast.stmt] | ast.expr]:
+        truth = self._values.truth(node.test)
+        if truth is not None:
+            return [node.body if truth else node.orelse]
+        return [] if self._is_switch(node.test) and not self._allows_doubt() else [node.body, node.orelse]
+
+    def _allows_doubt(self) -> bool:
+        self.met_doubt = True
+        return self._doubtful
+
+    def _run(self, block: Iterable[ast.AST]) -> None:
+        for statement in block:
+            if statement in self._wanted or not self._can_wait(statement):
+                self._pending.append(statement)
+            else:
+                self._waiting.add(statement)
+            if self._leaves(statement):
+                return
+
+    def _leaves(self, statement: ast.AST) -> bool:
+        for _ in range(_MOST_CONSTANT_BRANCHES):
+            if not isinstance(statement, ast.If):
+                break
+            truth = self._values.truth(statement.test)
+            if truth is None:
+                leaves = isinstance(statement.body[-1], ast.Return) and self._is_switch(statement.test)
+                return leaves and not self._allows_doubt()
+            if not (taken := statement.body if truth else statement.orelse):
+                return False
+            statement = taken[-1]
+        return isinstance(statement, ast.Return | ast.Raise | ast.Break | ast.Continue)
+
+    def _can_wait(self, statement: ast.AST) -> bool:
+        in_class = isinstance(self._scopes.scope[statement].node, ast.ClassDef)
+        if isinstance(statement, _Definition):
+            registered = not all(map(self._is_inert_decorator, statement.decorator_list))
+            if statement.name.startswith("__") and statement.name.endswith("__"):
+                return False
+            if in_class or registered:
+                self._by_attribute[statement.name].append(statement)
+                if statement.name in self._attributes:
+                    return False
+            return not (registered and self._allows_doubt())
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value and not in_class:
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            names = [part for target in targets for part in getattr(target, "elts", [target])]
+            return all(isinstance(name, ast.Name) for name in names) and self._is_inert(statement.value)
+        return False
+
+    def _is_inert_decorator(self, decorator: ast.expr) -> bool:
+        for _ in range(2):
+            decorator = decorator.func if isinstance(decorator, ast.Call) else decorator
+        name = self._values.name(decorator)
+        return within(name, *_INERT) and not within(name, *_IN_KERNELS)
+
+    def _is_inert(self, code: ast.AST, *, through_factories: bool = True) -> bool:
+        for node in _evaluated(code):
+            if isinstance(node, ast.NamedExpr | ast.Global | ast.Nonlocal | ast.Yield | ast.Await):
+                return False
+            if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+                return False
+            if isinstance(node, ast.Call) and not self._is_inert_decorator(node):
+                is_view = isinstance(node.func, ast.Attribute) and node.func.attr in ("items", "values")
+                if not is_view and not (through_factories and self._is_factory(self._values.of(node.func))):
+                    return False
+            # helion.kernel(f)(x) launches, while helion.kernel(config=c)(f) only wraps.
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Call) and node.func.args:
+                return False
+        return True
+
+    def _is_factory(self, function: object) -> bool:
+        if not isinstance(function, Function):
+            return False
+        if function not in self._inert:
+            plain = all(within(self._values.name(d), "functools") for d in function.decorator_list)
+            self._inert[function] = plain and all(
+                self._is_inert(statement, through_factories=False) for statement in function.body
+            )
+        return self._inert[function]
+
+    def _is_empty(self, items: ast.expr) -> bool:
+        match items:
+            case ast.Call(function, [count]) if self._values.name(function).endswith("range"):
+                return self._values.truth(count) is False
+        return self._values.truth(items) is False
+
+    def _is_switch(self, test: ast.AST) -> bool:
+        """A test of the environment, or of a parameter that is False unless it is asked for."""
+        names = (node for node in _opening(test) if isinstance(node, ast.Name))
+        bindings = (binding for name in names for binding in self._scopes.bindings(name) or ())
+        return self._reads_setting(test) or any(map(self._sets_switch, bindings))
+
+    def _reads_setting(self, code: ast.AST) -> bool:
+        if code not in self._switches:
+            self._switches[code] = any(within(self._values.name(node), *_SETTINGS) for node in _opening(code))
+        return self._switches[code]
+
+    def _sets_switch(self, binding: Binding) -> bool:
+        if not isinstance(binding.statement, ast.arg):
+            return isinstance(binding.value, ast.expr) and self._reads_setting(binding.value)
+        if binding.statement not in self._switches:
+            given = self._scopes.parent[binding.statement]
+            assert isinstance(given, ast.arguments)
+            pairs = [
+                *zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False),
+                *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+            ]
+            self._switches.update(dict.fromkeys(children(given), False))
+            for parameter, default in pairs:
+                self._switches[parameter] = default is not None and self._values.of(default) is False
+        return self._switches[binding.statement]
+
+    def _read(self, name: ast.Name) -> None:
+        bindings = self._scopes.bindings(name)
+        if bindings is None and (variable := self._scopes.variable(name)):
+            self._read_variable(variable)
+        self._want(binding.statement for binding in bindings or ())
+
+    def _read_variable(self, variable: Variable) -> None:
+        if variable not in self._exhausted:
+            self._exhausted.add(variable)
+            self._want(binding.statement for binding in variable.every_binding)
+
+    def _read_attribute(self, name: str | None, of_module: bool) -> None:
+        if name and of_module and (variable := self._scopes.module.variables.get(name)):
+            self._read_variable(variable)
+        if name and name not in self._attributes:
+            self._attributes.add(name)
+            self._want(self._by_attribute.pop(name, ()))
+
+    def _read_by_text(self, call: ast.Call) -> None:
+        match self._values.name(call.func), call.args:
+            case "builtins.getattr", [owner, name, *_]:
+                self._read_attribute(self._values.text(name), self._values.name(owner) == MODULE)
+            case "helion.language.triton_kernel", [name, *_]:
+                self._read_attribute(self._values.text(name), of_module=True)
+
+    def _want(self, statements: Iterable[ast.AST]) -> None:
+        for statement in statements:
+            self._wanted.add(statement)
+            if statement in self._waiting:
+                self._waiting.remove(statement)
+                self._pending.append(statement)
+
+
+def _opening(test: ast.AST) -> Iterator[ast.AST]:
+    """Tests nest, so reading each one whole would take quadratic time."""
+    return itertools.islice(ast.walk(test), _MOST_TEST_NODES)
+
+
+def _evaluated(code: ast.AST) -> Iterator[ast.AST]:
+    """The code's nodes, without the bodies of the functions that it defines."""
+    pending = [code]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, Function):
+            pending += node.decorator_list
+        elif not isinstance(node, ast.Lambda):
+            pending += children(node)

@@ -1,0 +1,223 @@
+"""Python's scoping rules: which statements can have given a name its value."""
+
+import ast
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from harness.lint.parsing import children
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_Position = tuple[int, int]
+# Past this many, a name's value is called unknown, which keeps each lookup short.
+_MOST_BINDINGS = 16
+_LONGEST_MODULE = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    statement: ast.AST
+    value: ast.AST | str | None
+    """An expression, a definition, the dotted name of an import, or None if it cannot be known."""
+    position: _Position
+    always: bool
+    """It stands under no branch or loop of its scope, so it replaces every earlier value."""
+
+
+@dataclass(eq=False)
+class Variable:
+    bindings: list[Binding] = field(default_factory=list)
+    from_elsewhere: list[Binding] = field(default_factory=list)
+    """Made in another scope, through `global` or `nonlocal`."""
+    in_script: list[Binding] = field(default_factory=list)
+    """Made under `if __name__ == "__main__"`."""
+
+    @property
+    def every_binding(self) -> list[Binding]:
+        return self.bindings + self.from_elsewhere
+
+    def reaching(self, position: _Position | None = None, in_loop: bool = False) -> list[Binding] | None:
+        """The bindings that a read can see, by default at the scope's end. None if they are too many."""
+        end = len(self.bindings)
+        if position:
+            end = bisect.bisect_right(self.bindings, position, key=lambda binding: binding.position)
+        start = max(end - 1, 0)
+        while start and not self.bindings[start].always and end - start <= _MOST_BINDINGS:
+            start -= 1
+        end = len(self.bindings) if in_loop else end
+        if end - start + len(self.from_elsewhere) > _MOST_BINDINGS:
+            return None
+        return self.bindings[start:end] + self.from_elsewhere or self.in_script[-1:]
+
+
+@dataclass(eq=False)
+class Scope:
+    node: ast.AST
+    parent: "Scope | None"
+    variables: defaultdict[str, Variable] = field(default_factory=lambda: defaultdict(Variable))
+    declared: dict[str, ast.Global | ast.Nonlocal] = field(default_factory=dict)
+
+
+class Scopes:
+    def __init__(self, tree: ast.Module) -> None:
+        self.module = Scope(tree, None)
+        self.nodes: list[ast.AST] = []
+        """Parents before their children, and statements in the order of the text."""
+        self.parent: dict[ast.AST, ast.AST] = {}
+        self.scope: dict[ast.AST, Scope] = {}
+        self.star_imports: list[str] = []
+        self._in_loop: set[ast.AST] = set()
+        self._in_script: set[ast.AST] = set()
+        self._paired: dict[ast.AST, tuple[ast.AST, ast.expr | None]] = {}
+        self._walk(tree)
+        for scope in set(self.scope.values()):
+            for variable in scope.variables.values():
+                variable.bindings.sort(key=lambda binding: binding.position)
+        self._bind_outer_names()
+
+    def variable(self, name: ast.Name) -> Variable | None:
+        owner = self._owner(name.id, self.scope[name])
+        return owner.variables[name.id] if owner else None
+
+    def bindings(self, name: ast.Name) -> list[Binding] | None:
+        """Empty for a builtin, and None if there are too many to follow."""
+        scope = self.scope[name]
+        if (owner := self._owner(name.id, scope)) is None:
+            return []
+        variable = owner.variables[name.id]
+        if owner is not scope:
+            return variable.reaching()
+        if name in self._in_script and variable.in_script:
+            return variable.in_script[-1:]
+        return variable.reaching((name.lineno, name.col_offset), name in self._in_loop)
+
+    def function_of(self, node: ast.AST) -> Function | None:
+        scope = self.scope[node]
+        while scope.parent and not isinstance(scope.node, Function):
+            scope = scope.parent
+        return scope.node if isinstance(scope.node, Function) else None
+
+    def call_of(self, node: ast.AST) -> ast.Call | None:
+        """The call in which the node is the thing called."""
+        parent = self.parent[node]
+        return parent if isinstance(parent, ast.Call) and parent.func is node else None
+
+    def _owner(self, name: str, start: Scope) -> Scope | None:
+        scope: Scope | None = start
+        while scope:
+            if isinstance(scope.declared.get(name), ast.Global) and scope.parent:
+                scope = self.module
+            elif name in scope.variables and (scope is start or not isinstance(scope.node, ast.ClassDef)):
+                return scope
+            else:
+                scope = scope.parent
+        return None
+
+    def _walk(self, tree: ast.Module) -> None:
+        pending: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
+        while pending:
+            node, scope = pending.pop()
+            self.nodes.append(node)
+            self.scope[node] = scope
+            self._bind_names_of(node, scope)
+            if not (parts := list(children(node))):
+                continue
+            inner, inside = self._enter(node, scope, parts)
+            if node in self._in_loop or isinstance(node, ast.For | ast.AsyncFor | ast.While):
+                self._in_loop.update(parts)
+            if node in self._in_script:
+                self._in_script.update(parts)
+            elif isinstance(node, ast.If) and _is_script_guard(node.test):
+                self._in_script.update(node.body)
+            for part in reversed(parts):
+                self.parent[part] = node
+                pending.append((part, inner if part in inside else scope))
+
+    def _enter(self, node: ast.AST, scope: Scope, parts: list[ast.AST]) -> tuple[Scope, set[ast.AST]]:
+        """The scope that the node opens, and those of its parts that lie in it."""
+        if isinstance(node, _Comprehension):
+            return Scope(node, scope), set(parts)
+        if not isinstance(node, Function | ast.Lambda | ast.ClassDef):
+            return scope, set()
+        inner = Scope(node, scope)
+        if not isinstance(node, ast.ClassDef):
+            given = node.args
+            for parameter in (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg):
+                if parameter:
+                    inner.variables[parameter.arg].bindings.append(Binding(parameter, None, (0, 0), True))
+        return inner, {node.body} if isinstance(node, ast.Lambda) else set(node.body)
+
+    def _bind_names_of(self, node: ast.AST, scope: Scope) -> None:
+        match node:
+            case ast.Name(ctx=ast.Store()):
+                statement, value = self._paired.get(node, (node, None))
+                while isinstance(statement, ast.NamedExpr) and isinstance(scope.node, _Comprehension):
+                    scope = scope.parent or self.module
+                if not isinstance(statement, ast.AnnAssign) or statement.value:
+                    self._bind(scope, node.id, statement, value)
+            case ast.Name() | ast.Constant() | ast.Attribute() | ast.Call() | ast.BinOp():
+                pass
+            case ast.Assign():
+                for target in node.targets:
+                    self._pair(target, node, node.value)
+            case ast.AnnAssign() | ast.NamedExpr():
+                self._pair(node.target, node, node.value)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self._bind(scope, node.name, node, node)
+            case ast.Import():
+                for alias in node.names:
+                    root = alias.name.partition(".")[0]
+                    self._bind(scope, alias.asname or root, node, alias.name if alias.asname else root)
+            case ast.ImportFrom():
+                module = ("." * node.level + (node.module or ""))[:_LONGEST_MODULE]
+                for alias in node.names:
+                    if alias.name == "*":
+                        self.star_imports.append(module)
+                    else:
+                        self._bind(scope, alias.asname or alias.name, node, f"{module}.{alias.name}")
+            case ast.Global() | ast.Nonlocal() if scope.parent:
+                scope.declared.update(dict.fromkeys(node.names, node))
+            case (
+                ast.ExceptHandler(name=str(name))
+                | ast.MatchAs(name=str(name))
+                | ast.MatchStar(name=str(name))
+                | ast.MatchMapping(rest=str(name))
+            ):
+                binding = Binding(node, None, (node.lineno, node.col_offset), False)
+                scope.variables[name].bindings.append(binding)
+
+    def _pair(self, target: ast.expr, statement: ast.AST, value: ast.expr | None) -> None:
+        self._paired[target] = statement, value
+        if isinstance(target, ast.Tuple | ast.List):
+            values = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+            matched = len(values) == len(target.elts) and not any(isinstance(v, ast.Starred) for v in values)
+            for index, part in enumerate(target.elts):
+                self._pair(part, statement, values[index] if matched else None)
+
+    def _bind(self, scope: Scope, name: str, statement: ast.AST, value: ast.AST | str | None) -> None:
+        assert isinstance(statement, ast.stmt | ast.expr)
+        always = isinstance(statement, ast.stmt) and self.parent[statement] is scope.node
+        binding = Binding(
+            statement, value, (statement.end_lineno or 0, statement.end_col_offset or 0), always
+        )
+        variable = scope.variables[name]
+        in_script = statement in self._in_script and scope is self.module
+        (variable.in_script if in_script else variable.bindings).append(binding)
+
+    def _bind_outer_names(self) -> None:
+        moved = [
+            (scope, name, scope.variables.pop(name))
+            for scope in dict.fromkeys(self.scope.values())
+            for name in scope.declared
+            if name in scope.variables
+        ]
+        for scope, name, variable in moved:
+            (self._owner(name, scope) or self.module).variables[name].from_elsewhere += variable.bindings
+
+
+def _is_script_guard(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]):
+            return True
+    return False

@@ -1,0 +1,230 @@
+"""What an expression stands for: an imported name however it is spelled, a definition or a constant."""
+
+import ast
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+from harness.lint.folding import FUNCTIONS, Folder, NotConstant
+from harness.lint.scopes import Binding, Scopes
+
+UNKNOWN = object()
+MODULE = "submission"
+"""The `__name__` under which an entry is imported."""
+_MOST_STEPS = 50
+_LONGEST_NAME = 200
+_SYNONYMS = {
+    "torch.functional.F": "torch.nn.functional",
+    "torch.nn.functional.torch": "torch",
+    "torch.torch": "torch",
+    "os.sys": "sys",
+    "os.path.os": "os",
+    "posix": "os",
+    "importlib.__import__": "builtins.__import__",
+}
+_UNREMARKABLE_MODULES = ("task", "utils", "typing", "math", "functools", "itertools", "collections")
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+
+
+@dataclass(frozen=True)
+class _Namespace:
+    """The `__dict__` of a module or class."""
+
+    name: str
+
+
+class Values:
+    def __init__(self, scopes: Scopes) -> None:
+        self._scopes = scopes
+        self._folder = Folder()
+        self._known: dict[ast.AST, Any] = {}
+        self._agreements: dict[tuple[Binding, ...], Any] = {}
+        self._steps = 0
+        stars = [module for module in scopes.star_imports if module not in _UNREMARKABLE_MODULES]
+        self._star = stars[-1][:_LONGEST_NAME] if stars else None
+
+    def name(self, node: ast.AST) -> str:
+        """The dotted name, such as `torch.nn.functional.conv1d` or `builtins.eval`, or else ""."""
+        value = self.of(node)
+        return value.name if isinstance(value, Imported) else ""
+
+    def namespace(self, node: ast.AST) -> str:
+        """For `vars(torch)` and `torch.__dict__`: "torch"."""
+        value = self.of(node)
+        return value.name if isinstance(value, _Namespace) else ""
+
+    def text(self, node: ast.AST | None) -> str | None:
+        """A constant string that is short enough to be a name or a path."""
+        value = self.of(node) if node else None
+        return value if isinstance(value, str) and len(value) <= _LONGEST_NAME else None
+
+    def truth(self, node: ast.AST, levels: int = 3) -> bool | None:
+        value = self.of(node)
+        if _is_constant(value):
+            return bool(value)
+        if isinstance(node, ast.BoolOp) and levels:
+            decisive = isinstance(node.op, ast.Or)
+            if any(self.truth(part, levels - 1) is decisive for part in node.values):
+                return decisive
+        return None
+
+    def of(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Constant):
+            return node.value
+        if node in self._known:
+            return self._known[node]
+        if self._steps >= _MOST_STEPS:
+            return UNKNOWN
+        # A cycle of aliases comes back here, and finds this.
+        self._known[node] = UNKNOWN
+        self._steps += 1
+        try:
+            self._known[node] = self._evaluate(node)
+        except (NotConstant, TypeError, ValueError, LookupError, OverflowError):
+            pass
+        finally:
+            self._steps -= 1
+        return self._known[node]
+
+    def _evaluate(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Name():
+                return self._lookup(node)
+            case ast.Attribute():
+                return self._attribute(self.of(node.value), node.attr)
+            case ast.Call():
+                return self._call(node)
+            case ast.Subscript():
+                return self._item(self.of(node.value), node.slice)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() | ast.Lambda():
+                return node
+            case ast.NamedExpr():
+                return self.of(node.value)
+            case ast.IfExp() if (taken := self.truth(node.test)) is not None:
+                return self.of(node.body if taken else node.orelse)
+        return self._fold(node)
+
+    def _fold(self, node: ast.AST) -> Any:
+        constant = self._constant
+        match node:
+            case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+                return self._folder.binary(operation, constant(left), constant(right))
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._folder.binary(ast.Sub(), 0, constant(operand))
+            case ast.UnaryOp(ast.Not(), operand) if (truth := self.truth(operand)) is not None:
+                return not truth
+            case ast.BoolOp(operation, parts):
+                decides = (part for part in parts if bool(constant(part)) == isinstance(operation, ast.Or))
+                return constant(next(decides, parts[-1]))
+            case ast.Tuple(parts) | ast.List(parts):
+                items = [constant(part) for part in parts]
+                # Nested tuples could share parts, and so be vast to compare.
+                if not any(isinstance(item, tuple | list) for item in items):
+                    return tuple(items) if isinstance(node, ast.Tuple) else items
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and constant(part) for part in (lower, upper, step)))
+            case ast.JoinedStr(parts):
+                return self._folder.method("", "join", [[constant(part) for part in parts]])
+            case ast.FormattedValue(value, -1, None):
+                return self._folder.method("{}", "format", [constant(value)])
+        return UNKNOWN
+
+    def _constant(self, node: ast.AST) -> Any:
+        if not _is_constant(value := self.of(node)):
+            raise NotConstant
+        return value
+
+    def _lookup(self, node: ast.Name) -> Any:
+        if self._scopes.variable(node):
+            return self._agreed(self._scopes.bindings(node))
+        if node.id == "__name__":
+            return MODULE
+        if node.id == "__builtins__":
+            return Imported("builtins")
+        if node.id in vars(builtins):
+            return Imported(f"builtins.{node.id}")
+        return _imported(f"{self._star}.{node.id}") if self._star else UNKNOWN
+
+    def _agreed(self, bindings: list[Binding] | None) -> Any:
+        if (key := tuple(bindings or ())) not in self._agreements:
+            self._agreements[key] = self._common_value(key)
+        return self._agreements[key]
+
+    def _common_value(self, bindings: tuple[Binding, ...]) -> Any:
+        found = []
+        for binding in bindings:
+            if binding.value is None:
+                return UNKNOWN
+            found.append(
+                _imported(binding.value) if isinstance(binding.value, str) else self.of(binding.value)
+            )
+        # An optional import is None when it fails.
+        if any(isinstance(value, Imported) for value in found):
+            found = [value for value in found if value is not None]
+        # A list can change after it is bound.
+        if not found or isinstance(found[0], list) or any(value != found[0] for value in found[1:]):
+            return UNKNOWN
+        return found[0]
+
+    def _attribute(self, owner: Any, attribute: str) -> Any:
+        if not isinstance(owner, Imported):
+            return UNKNOWN
+        if attribute == "__dict__":
+            return _Namespace(owner.name)
+        if owner.name == MODULE and (variable := self._scopes.module.variables.get(attribute)):
+            return self._agreed(variable.reaching())
+        return _imported(f"{owner.name}.{attribute}")
+
+    def _item(self, container: Any, key: ast.AST) -> Any:
+        if _is_constant(container):
+            index = self.of(key)
+            return self._folder.index(container, index) if isinstance(index, int | slice) else UNKNOWN
+        if container is UNKNOWN or (name := self.text(key)) is None:
+            return UNKNOWN
+        if container == Imported("sys.modules"):
+            return _imported(name)
+        return (
+            self._attribute(Imported(container.name), name) if isinstance(container, _Namespace) else UNKNOWN
+        )
+
+    def _call(self, node: ast.Call) -> Any:
+        match self.name(node.func), node.args:
+            case "builtins.getattr", [owner, attribute, *_] if name := self.text(attribute):
+                return self._attribute(self.of(owner), name)
+            case "builtins.vars", [owner]:
+                return self._attribute(self.of(owner), "__dict__")
+            case "builtins.globals", []:
+                return _Namespace(MODULE)
+            case "importlib.import_module", [module, *_] if name := self.text(module):
+                return _imported(name)
+            case "builtins.__import__", [module, *rest] if name := self.text(module):
+                whole = len(rest) > 2 or any(keyword.arg == "fromlist" for keyword in node.keywords)
+                return _imported(name if whole else name.partition(".")[0])
+            case name, arguments if name in FUNCTIONS and not node.keywords:
+                return self._folder.function(name, [self._constant(part) for part in arguments])
+        if isinstance(node.func, ast.Attribute) and not node.keywords:
+            receiver = self.of(node.func.value)
+            if isinstance(receiver, str):
+                return self._folder.method(receiver, node.func.attr, [self._constant(a) for a in node.args])
+            if node.func.attr == "get" and node.args:
+                return self._item(receiver, node.args[0])
+        return UNKNOWN
+
+
+def _imported(name: str) -> Any:
+    if name == "typing.TYPE_CHECKING":
+        return False
+    return Imported(_SYNONYMS.get(name, name)) if len(name) <= _LONGEST_NAME else UNKNOWN
+
+
+def _is_constant(value: Any) -> bool:
+    return value is None or isinstance(value, str | bytes | int | float | tuple | list)
+
+
+def within(name: str, *packages: str) -> bool:
+    """Whether a dotted name is one of the packages, or lies in one."""
+    return any(name == package or name.startswith(package + ".") for package in packages)

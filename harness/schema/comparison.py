@@ -1,0 +1,79 @@
+"""Two entries, timed in turns."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.schema.statistics import OVERHEAD_SPREAD_US, geometric_interval, median_interval
+from harness.schema.tasks import Job
+
+# Two processes that run the same kernel differ by this share, however many samples each takes.
+_PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
+# What the events add can differ by this much between them. A larger difference is an entry's host time.
+_MOST_OVERHEAD_GAP_US = 0.6
+
+
+@dataclass(frozen=True)
+class ComparisonRequest:
+    first: Job
+    second: Job
+    labels: tuple[str, ...] = ()
+    """The benchmark cases to time; all of them if empty."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The second entry's time over the first's."""
+
+    label: str
+    first_us: float
+    second_us: float
+    ratio: float
+    interval: tuple[float, float]
+    measurable: bool
+
+    @property
+    def second_is_faster(self) -> bool:
+        return self.measurable and self.ratio < 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    first: str
+    second: str
+    shapes: tuple[Ratio, ...]
+    overall: Ratio
+
+
+def paired_ratio(
+    label: str,
+    first_us: Sequence[float],
+    second_us: Sequence[float],
+    *,
+    on_gpu: bool,
+    overhead_gap_us: float = 0.0,
+) -> Ratio:
+    """Neighbouring samples are paired, so that a drifting clock cancels.
+
+    `overhead_gap_us` is the part of the difference that the trace does not show.
+    """
+    ratios = [second / first for first, second in zip(first_us, second_us, strict=True)]
+    medians = statistics.median(first_us), statistics.median(second_us)
+    luck_us = max(OVERHEAD_SPREAD_US, min(abs(overhead_gap_us), _MOST_OVERHEAD_GAP_US))
+    spread = 1 + (_PROCESS_SPREAD + luck_us / min(medians) if on_gpu else _CPU_PROCESS_SPREAD)
+    low, high = median_interval(ratios)
+    return _ratio(label, *medians, statistics.median(ratios), (low / spread, high * spread))
+
+
+def overall_ratio(shapes: Sequence[Ratio]) -> Ratio:
+    columns = zip(*((shape.first_us, shape.second_us, shape.ratio) for shape in shapes), strict=True)
+    first_us, second_us, ratio = map(statistics.geometric_mean, columns)
+    return _ratio(
+        "geometric mean", first_us, second_us, ratio, geometric_interval([it.interval for it in shapes])
+    )
+
+
+def _ratio(
+    label: str, first_us: float, second_us: float, ratio: float, interval: tuple[float, float]
+) -> Ratio:
+    return Ratio(label, first_us, second_us, ratio, interval, measurable=not interval[0] <= 1 <= interval[1])

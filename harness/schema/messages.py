@@ -1,0 +1,165 @@
+"""What the judge and the worker say to each other. No reply can state a verdict or hold a pickle."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+WEIGHTS_COPIED = "weights-copied"
+"""The rule of the worker's warning that it replaced some of a ModelNew's weights."""
+
+# From the judge
+
+
+@dataclass(frozen=True)
+class StartDevice:
+    """Create the CUDA context, which disturbs any timing that is under way."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """Import the entry. The blob is a pickled ModelSetup."""
+
+    source: str
+    problem_name: str
+    files: dict[str, str]
+    strict_configs: bool
+
+
+@dataclass(frozen=True)
+class WeightSample:
+    """Enough of a tensor to tell whether another has the same values."""
+
+    shape: tuple[int, ...]
+    values: str
+
+
+@dataclass(frozen=True)
+class ModelRecipe:
+    """How a KernelBench problem's Model was built. None of it depends on the inputs' seed."""
+
+    module: str
+    seed: int
+    dtype: str
+    tf32: bool | None
+    weights: dict[str, WeightSample] = field(default_factory=dict)
+    """The worker copies those that the seed did not reproduce."""
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    """How to load an entry, and build its ModelNew."""
+
+    arguments: tuple[Any, ...] = ()
+    recipe: ModelRecipe | None = None
+    cuda_on_cpu: bool = False
+    """Without a GPU, take "cuda" to mean the CPU."""
+
+
+@dataclass(frozen=True)
+class Attach:
+    """Map a new shared buffer, whose descriptor comes with the message."""
+
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """Call the entry once. The blob is a pickle of (data, cotangent) that points into the shared buffer."""
+
+    output_offset: int
+    output_sizes: tuple[int, ...]
+    blocker_cap_us: int
+    timed: bool = False
+    gradient_inputs: tuple[int, ...] = ()
+    random_seed: int | None = None
+    """For the random numbers that the entry itself draws. Unrelated to the inputs' seed."""
+    release_memory: bool = False
+    """Afterwards, as the judge needs the room for the reference."""
+
+
+@dataclass(frozen=True)
+class Spin:
+    """Time a kernel whose length only the judge knows."""
+
+
+@dataclass(frozen=True)
+class StartTrace:
+    pass
+
+
+@dataclass(frozen=True)
+class StopTrace:
+    pass
+
+
+# From the worker
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Sent before any of the entry's code has run, so this one can be believed."""
+
+    protections_off: tuple[str, ...]
+    keeper_pid: int
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class OutputNode:
+    kind: Literal["tensor", "tuple", "list", "dict", "scalar", "other"]
+    name: str = ""
+    """A tensor's dtype, a named tuple's type, or what an `other` is."""
+    shape: tuple[int, ...] = ()
+    offset: int | None = None
+    """Where a tensor's elements lie in the shared buffer; None if they did not fit."""
+    children: tuple["OutputNode", ...] = ()
+    keys: tuple[str, ...] = ()
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    event_us: float
+    blocker_expired: bool
+
+
+@dataclass(frozen=True)
+class Returned:
+    output: OutputNode
+    reading: Reading | None
+
+
+FailureKind = Literal["compile", "runtime", "memory", "unsupported", "no-gradient"]
+
+
+@dataclass(frozen=True)
+class Raised:
+    kind: FailureKind
+    type_names: tuple[str, ...]
+    """The exception's class and its bases."""
+    summary: str
+    traceback: str
+
+
+class Activity(NamedTuple):
+    """A kernel, copy or fill on the GPU. A tuple, so that it travels without the names of its fields."""
+
+    name_index: int
+    stream: int
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    names: tuple[str, ...]
+    activities: tuple[Activity, ...]
+    operators: tuple[str, ...]
+    triton_kernels: tuple[str, ...] = ()
+    warnings: tuple[tuple[str, str], ...] = ()
+    """(rule, message) pairs."""
+    overflowed: bool = False
+    """There were too many activities to send."""

@@ -1,0 +1,19 @@
+"""A leaderboard record: a result, who sent it, and the source that was judged (docs/records.md)."""
+
+from dataclasses import dataclass
+
+from harness.schema.problem import AS_WRITTEN, Variant
+from harness.schema.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Result):
+    author: str
+    name: str
+    submitted_at: str | None = None
+    """When the source was handed in, which the deadline is held against. None means `created_at`."""
+    origin: str | None = None
+    """The path of a problem that its name alone does not find, from the workspace if it lies inside."""
+    variant: Variant = AS_WRITTEN
+    source: str
+    """Kept here too, so that a later entry of the same name loses nothing."""

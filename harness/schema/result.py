@@ -1,0 +1,163 @@
+"""The result of one evaluation: a stored, versioned format (docs/records.md)."""
+
+import enum
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.schema.codec import encode
+from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.options import Mode
+from harness.schema.problem import CaseKind, Language
+from harness.schema.timestamps import now
+
+SCHEMA = 1
+TIMING_METHOD = 1
+"""Raise this when a change makes new times incomparable with recorded ones: they all turn stale."""
+
+
+class Verdict(enum.StrEnum):
+    ACCEPTED = "accepted"
+    WRONG_ANSWER = "wrong_answer"
+    RULE_VIOLATION = "rule_violation"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    TIMEOUT = "timeout"
+    MEMORY_LIMIT = "memory_limit"
+    UNSUPPORTED = "unsupported"
+    PROBLEM_ERROR = "problem_error"
+    HARNESS_ERROR = "harness_error"
+
+    @property
+    def exit_status(self) -> int:
+        if self is Verdict.ACCEPTED:
+            return 0
+        return 3 if self in (Verdict.UNSUPPORTED, Verdict.PROBLEM_ERROR, Verdict.HARNESS_ERROR) else 1
+
+    @classmethod
+    def of_error(cls, error: HarnessError) -> "Verdict":
+        if isinstance(error, ProblemError):
+            return cls.PROBLEM_ERROR
+        return cls.UNSUPPORTED if isinstance(error, UnsupportedError) else cls.HARNESS_ERROR
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Literal["error", "warning"]
+    message: str
+    line: int | None = None
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One kernel name's part in a call, averaged over the timed calls."""
+
+    name: str
+    launches: float
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    stream: int
+    start_us: float
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """In profile mode: the median call, and the ceilings to hold it against."""
+
+    launches: tuple[Launch, ...]
+    copy_gb_per_s: float | None = None
+    matmul_tflops: float | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples_us: tuple[float, ...]
+    median_us: float
+    interval_us: tuple[float, float]
+    kernel_samples_us: tuple[float, ...] = ()
+    kernel_us: float | None = None
+    baseline_us: float | None = None
+    floor_us: float | None = None
+    floor_kernel_us: float | None = None
+    bytes_moved: int | None = None
+    flops: int | None = None
+    includes_host_time: bool = False
+    kernels: tuple[KernelTime, ...] = ()
+    profile: Profile | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    kind: CaseKind
+    label: str
+    shape: dict[str, Any]
+    passed: bool
+    calls: int
+    timing: Timing | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    device: str = ""
+    """The name that the hardware reports. Each has its own board."""
+    device_type: Literal["cpu", "cuda"] | None = None
+    interpreted: bool = False
+    """Kernels ran in Triton's interpreter: checked, but not timed."""
+    versions: dict[str, str] = field(default_factory=dict)
+    hardware: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    protections_off: tuple[str, ...] = ()
+    other_gpu_processes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    schema: int = SCHEMA
+    problem: str
+    submission: str
+    verdict: Verdict
+    message: str
+    detail: str = ""
+    """Got beside expected, a compiler's output, or a traceback through the entry's own lines."""
+    replay: str | None = None
+    language: Language | None = None
+    score_us: float | None = None
+    interval_us: tuple[float, float] | None = None
+    kernel_us: float | None = None
+    baseline_us: float | None = None
+    floor_us: float | None = None
+    escape_hatch_percent: float | None = None
+    findings: tuple[Finding, ...] = ()
+    mode: Mode = "benchmark"
+    seed: int | None = None
+    source_sha256: str = ""
+    problem_sha256: str = ""
+    timing_method: int = TIMING_METHOD
+    created_at: str = field(default_factory=now)
+    duration_s: float = 0.0
+    environment: Environment = Environment()
+    cases: tuple[CaseResult, ...] = ()
+    log: str = ""
+
+    def __post_init__(self) -> None:
+        if self.score_us is not None and not self.accepted:
+            raise ValueError("only an accepted result can have a score")
+
+    @property
+    def accepted(self) -> bool:
+        return self.verdict is Verdict.ACCEPTED
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the reference."""
+        return self.baseline_us / self.score_us if self.baseline_us and self.score_us else None
+
+    def to_json(self) -> str:
+        return json.dumps(encode(self), allow_nan=False)

@@ -1,0 +1,1 @@
+"""The records and sources of a workspace, as files."""

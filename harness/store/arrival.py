@@ -1,0 +1,33 @@
+"""When a stored source came in, for one that has no record to say so."""
+
+import contextlib
+import datetime
+import subprocess
+from pathlib import Path
+
+from harness.schema.timestamps import read_timestamp, timestamp
+
+
+def arrival_time(path: Path) -> str:
+    """When it reached this branch, or, if it is not committed, when it was written.
+
+    A pull request's author sets the dates of its commits, but not that of the merge: hence --first-parent.
+    """
+    if _git(path.parent, "status", "--porcelain", "--ignored", "--", path.name) == "":
+        date = _git(path.parent, "log", "-1", "--first-parent", "--format=%cI", "--", path.name)
+        with contextlib.suppress(ValueError):
+            return read_timestamp(date or "")
+    return timestamp(datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC))
+
+
+def is_shallow_clone(root: Path) -> bool:
+    return _git(root, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    command = ["git", "--literal-pathspecs", "--no-optional-locks", "-c", "log.showSignature=false"]
+    try:
+        finished = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+    except OSError:
+        return None
+    return finished.stdout.decode(errors="replace").strip() if finished.returncode == 0 else None

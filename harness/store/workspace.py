@@ -1,0 +1,152 @@
+"""The workspace on disk: stored entries, and one file for each record."""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.host.atomic_file import write_atomically
+from harness.schema.entry import Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.problem import AS_WRITTEN, Variant
+from harness.schema.record import Record
+from harness.schema.result import Result
+from harness.store.names import name_of_part, path_part, slug
+from harness.store.record_file import record_bytes
+
+
+@dataclass(frozen=True)
+class StoredEntry:
+    problem: str
+    author: str
+    name: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def source_path(self, problem: str, author: str, name: str) -> Path:
+        return self.root / "submissions" / path_part(problem) / path_part(author) / f"{path_part(name)}.py"
+
+    def problem_names(self) -> list[str]:
+        """Of every problem that has a folder of entries or of records."""
+        folders = (*_listing(self.root / "submissions"), *_listing(self.root / "leaderboard"))
+        return sorted({name_of_part(it.name) for it in folders if os.path.isdir(it) and it.name[0] != "."})
+
+    def entries(self, problem: str) -> list[StoredEntry]:
+        return [StoredEntry(problem, *key, Path(path)) for key, path in self.source_files(problem).items()]
+
+    def source_files(self, problem: str) -> dict[tuple[str, str], str]:
+        """By author and name. Paths are plain strings, which thousands of them make worth while."""
+        return {
+            (name_of_part(folder.name), name_of_part(file.name[:-3])): file.path
+            for folder in _listing(self.root / "submissions" / path_part(problem))
+            for file in _listing(folder.path)
+            if file.name.endswith(".py")
+        }
+
+    def record_files(self, problem: str) -> list[str]:
+        folders = _listing(self.root / "leaderboard" / path_part(problem))
+        return [file.path for it in folders for file in _listing(it.path) if file.name.endswith(".json")]
+
+    def place_for(self, problem: str, author: str, name: str) -> Path:
+        """Where the entry is, or will be. Refuses a place that ignoring case would merge with another."""
+        # A file that was added by hand need not spell its name as `source_path` does.
+        if existing := self.source_files(problem).get((author, name)):
+            return Path(existing)
+        path = self.source_path(problem, author, name)
+        for what, part in (("problem", path.parent.parent), ("author", path.parent), ("entry's name", path)):
+            names = [it.name for it in _listing(part.parent)]
+            twins = [it for it in names if _folded(it) == _folded(part.name)]
+            if twins and part.name not in names:
+                twin = name_of_part(twins[0].removesuffix(".py") if part is path else twins[0])
+                raise UsageError(
+                    f"The {what} differs only by case from the stored '{twin}', and on macOS or Windows one "
+                    "would overwrite the other. Use that spelling, or another name."
+                )
+        return path
+
+    def save_source(self, problem: str, author: str, name: str, submission: Entry) -> Path:
+        return self.replace_source(problem, author, name, submission)[0]
+
+    def replace_source(
+        self, problem: str, author: str, name: str, submission: Entry
+    ) -> tuple[Path, Path | None]:
+        """The entry's path, and that of the copy kept of any other source that was there."""
+        with self._locked():
+            path, kept = self.place_for(problem, author, name), None
+            if path.is_file():
+                if Entry.read(path).source == submission.source:
+                    return path, None
+                earlier = path.read_bytes()
+                kept = self._private / "replaced" / path.relative_to(self.root / "submissions")
+                kept = kept.with_suffix(f".{hashlib.sha256(earlier).hexdigest()[:10]}.py")
+                write_atomically(kept, earlier)
+            write_atomically(path, submission.source)
+            return path, kept
+
+    def save_record(
+        self,
+        result: Result,
+        author: str,
+        name: str,
+        submission: Entry,
+        *,
+        submitted_at: str | None = None,
+        origin: str | None = None,
+        variant: Variant = AS_WRITTEN,
+    ) -> Path:
+        """Under a name of its own, so that no two writers, or pull requests, ever meet."""
+        stored = self.source_path(result.problem, author, name).relative_to(self.root).as_posix()
+        record = Record(
+            **{**vars(result), "submission": stored, "log": ""},
+            author=author,
+            name=name,
+            submitted_at=submitted_at,
+            origin=origin,
+            variant=variant,
+            source=submission.source,
+        )
+        moment = re.sub(r"[-:]|\.\d+", "", record.created_at)
+        folder = self.root / "leaderboard" / path_part(record.problem) / slug(record.environment.device)
+        path = folder / f"{slug(author)}.{slug(name)}.{moment}.{secrets.token_hex(4)}.json"
+        write_atomically(path, record_bytes(record))
+        return path
+
+    @property
+    def _private(self) -> Path:
+        return self.root / ".kh"
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        # Imported here: it is slow to load, and showing the table never needs it.
+        import filelock
+
+        if not (self._private / ".gitignore").exists():
+            write_atomically(self._private / ".gitignore", "*\n")
+        try:
+            with filelock.FileLock(self._private / "store.lock"):
+                yield
+        except OSError as error:
+            raise HarnessError(f"Cannot store the entry: {error}.") from None
+
+
+def _listing(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda item: item.name)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise HarnessError(f"Cannot list {folder}: {error.strerror}.") from None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()

@@ -1,0 +1,1 @@
+"""Building and loading an entry's C++ and CUDA."""

@@ -1,0 +1,47 @@
+"""Building an entry's extensions once, and loading them.
+
+There is no lock to go stale: a build runs in the worker's own directory, and only a finished library is
+moved into the cache, in one step.
+"""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.host.atomic_file import write_atomically
+from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
+from harness.worker.extensions import torch_extensions
+from harness.worker.extensions.extension import Extension
+
+
+def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
+    if extension.with_cuda:
+        if not on_gpu:
+            raise CannotBuildHere(NEEDS_GPU)
+        build_only_for(torch.cuda.get_device_capability())
+    key = extension.key()
+    library = cache / key / torch_extensions.library_name(extension)
+    if not library.exists():
+        print(f"Building the extension {extension.name}.")
+        write_atomically(library, torch_extensions.build_library(extension).read_bytes())
+    if extension.is_standalone:
+        library.chmod(0o755)
+        return str(library)
+    if not extension.is_python_module:
+        torch.ops.load_library(str(library))
+        return str(library)
+    # pybind11 keeps modules by their full name. Python looks for PyInit_ and the last part alone.
+    spec = importlib.util.spec_from_file_location(f"extension_{key}.{extension.name}", library)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def build_only_for(capability: tuple[int, int]) -> None:
+    """Unless the entry has chosen, by this variable or by a flag, to which torch gives way."""
+    if os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = f"{capability[0]}.{capability[1]}"

@@ -1,0 +1,1 @@
+"""Triton's CPU interpreter, mended to give a GPU's values."""

@@ -1,0 +1,219 @@
+"""Ranking, pooling, staleness, the deadline and the standings."""
+
+import math
+import random
+import shutil
+
+import pytest
+from board_support import Contest
+from support import DOUBLE_REFERENCE, REPO, write_problem
+
+from harness.board.boards import read_leaderboard
+from harness.board.history import attempts
+from harness.schema.errors import UsageError
+from harness.schema.problem import Variant
+from harness.schema.result import TIMING_METHOD, Verdict
+from harness.schema.statistics import RUN_SPREAD, pooled_score, spread_between_runs
+from harness.store.competition import read_competition
+
+STEP = 1 + 3 * RUN_SPREAD
+"""Single runs this far apart overlap, and twice as far apart do not."""
+
+
+@pytest.fixture
+def contest(tmp_path):
+    return Contest(tmp_path)
+
+
+def test_each_authors_best_counts(contest):
+    contest.add("a", 20.0, "slow")
+    contest.add("a", 10.0, "fast")
+    contest.add("b", 30.0)
+    (board,) = contest.json("leaderboard")["boards"]
+    assert (board["problem"], board["device"]) == ("double", "GPU A")
+    assert [(row["rank"], row["name"]) for row in board["entries"]] == [(1, "fast"), (2, "k")]
+    expected = {"score_us": 10, "kernel_us": 9, "baseline_us": 40, "floor_us": 5, "stale": False}
+    assert (expected | {"speedup": 4, "floor_percent": 50}).items() <= board["entries"][0].items()
+    rows = contest.json("leaderboard", "--all")["boards"][0]["entries"]
+    assert [(row["rank"], row["status"]) for row in rows] == [(1, "ranked"), (None, "outdone"), (2, "ranked")]
+
+
+def test_devices_and_variants_are_never_mixed(contest):
+    contest.add("a", 10.0)
+    contest.add("a", 20.0, device="GPU B")
+    contest.add("a", 30.0, variant=Variant(baseline="compile"))
+    shown = contest.json("leaderboard")
+    assert [[row["score_us"] for row in it["entries"]] for it in shown["boards"]] == [[10], [30], [20]]
+    assert [it["device"] for it in shown["standings"]] == ["GPU A", "GPU A (baseline=compile)", "GPU B"]
+
+
+def test_overlap_shares_a_rank_but_does_not_chain(contest):
+    for steps, author in enumerate("abcd"):
+        contest.add(author, 100 * STEP**steps)
+    assert contest.places() == [("a", 1), ("b", 1), ("c", 3), ("d", 3)]
+
+
+def test_a_wide_interval_cannot_jump_the_queue(contest):
+    contest.add("a", 10.0)
+    contest.add("b", 12.0)
+    contest.add("noisy", 14.0, interval_us=(5.0, 30.0))
+    assert contest.places() == [("a", 1), ("b", 2), ("noisy", 2)]
+
+
+def test_one_source_has_one_score_whatever_it_is_called(contest):
+    contest.add("a", 16.0, "first", source="same\n")
+    contest.store.source_path("double", "a", "first").unlink()
+    contest.add("a", 4.0, "lucky", source="same\n")
+    contest.add("b", 8.0, source="same\n")
+    assert [(row.rank, row.score_us, len(row.pool)) for row in contest.rows()[:2]] == [
+        (1, pytest.approx(8), 3)
+    ] * 2
+    shapes = contest.json("leaderboard", "--shapes")["boards"][0]["entries"][0]["shapes"]
+    assert {it["label"]: it["time_us"] for it in shapes} == pytest.approx({"N=1": 4, "N=2": 16})
+    table = contest.run("leaderboard", "--shapes").stdout
+    assert "8.00     4.00    16.00" in table and "shape 2: N=2" in table
+
+
+def test_a_copied_record_is_not_another_run(contest):
+    path = contest.add("a", 10.0)
+    shutil.copy(path, path.with_name("copy.json"))
+    assert len(contest.rows()[0].pool) == 1
+
+
+@pytest.mark.parametrize(("runs", "spread"), [(1, RUN_SPREAD), (3, RUN_SPREAD), (30, 4 * RUN_SPREAD)])
+def test_the_interval_covers_the_true_time(runs, spread):
+    rng, covered = random.Random(0), 0
+    for _ in range(2000):
+        scores = [10 * math.exp(rng.gauss(0, spread)) for _ in range(runs)]
+        _, low, high = pooled_score([(score, score, score) for score in scores], RUN_SPREAD)
+        covered += low <= 10 <= high
+    assert 0.93 < covered / 2000 < 0.985
+
+
+def test_short_shapes_widen_the_spread():
+    assert spread_between_runs([100.0, 200.0]) == RUN_SPREAD
+    assert spread_between_runs([5.0]) == pytest.approx(0.03)
+    assert spread_between_runs([5.0] * 4) == pytest.approx(0.015)
+
+
+@pytest.mark.parametrize(("score_us", "second_place"), [(4.0, 1), (400.0, 2)])
+def test_the_same_lead_counts_for_less_on_short_kernels(contest, score_us, second_place):
+    contest.add("a", score_us)
+    contest.add("b", score_us * 1.08)
+    assert contest.places() == [("a", 1), ("b", second_place)]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "reason"),
+    [
+        ("submissions/double/a/k.py", "# edited\n", "its source has changed"),
+        ("submissions/double/a/k.py", None, "its source is gone"),
+        ("problems/double/reference.py", DOUBLE_REFERENCE + "# edited\n", "its problem has changed"),
+        ("problems/double/problem.toml", "broken", "its problem cannot be loaded"),
+    ],
+)
+def test_stale(contest, path, text, reason):
+    contest.add("a", 10.0)
+    (contest.root / path).unlink() if text is None else (contest.root / path).write_text(text)
+    shown = contest.json("leaderboard")
+    (row,) = shown["boards"][0]["entries"]
+    assert (row["rank"], row["stale"], row["reason"], row["score_us"]) == (None, True, reason, 10)
+    assert shown["standings"] == []
+    assert f"1 stale: {reason}" in contest.run("leaderboard").stdout
+
+
+def test_another_timing_method_is_stale_and_never_pooled(contest):
+    contest.add("a", 5.0, timing_method=TIMING_METHOD - 1)
+    assert contest.rows()[0].reason == "the timing method has changed"
+    contest.add("a", 10.0)
+    assert [(row.rank, row.score_us) for row in contest.rows()] == [(1, 10)]
+
+
+def test_windows_line_ends_leave_a_record_fresh(contest):
+    contest.add("a", 10.0, source="one\ntwo\n")
+    contest.store.source_path("double", "a", "k").write_bytes(b"one\r\ntwo\r\n")
+    assert contest.places() == [("a", 1)]
+
+
+def test_replaced_sources_are_history(contest):
+    for score_us in (30.0, 10.0, 20.0):
+        contest.add("a", score_us, source=f"# {score_us}\n")
+    leaderboard = read_leaderboard(contest.root)
+    assert [row.score_us for row in contest.rows()] == [20]
+    history = attempts(leaderboard.boards[0], leaderboard.competition)
+    assert [(it.score_us, it.took_the_lead) for it in history] == [(30, True), (10, True), (20, False)]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "after_a_pass"), [(Verdict.WRONG_ANSWER, "failed"), (Verdict.TIMEOUT, 1)]
+)
+def test_a_failure_unranks_and_a_wrong_answer_for_good(contest, verdict, after_a_pass):
+    contest.add("a", 10.0)
+    contest.add("a", None, verdict=verdict)
+    assert contest.places() == [("a", "failed")]
+    contest.add("a", 10.0)
+    assert contest.places() == [("a", after_a_pass)]
+
+
+def test_the_deadline_is_held_against_the_authors_first_submission(contest):
+    contest.settings("deadline = 2019-06-01T14:00:00+02:00")
+    contest.add("a", 20.0, source="a\n", submitted_at="2019-06-01T12:00:00Z", device="GPU B")
+    contest.add("a", 20.0, source="a\n")
+    contest.add("copier", 20.0, source="a\n")
+    contest.add("b", 10.0, submitted_at="2019-06-01T12:00:01Z")
+    rows = read_leaderboard(contest.root).boards[0].rows
+    assert [(row.author, row.rank or row.status) for row in rows] == [
+        ("a", 1),
+        ("b", "late"),
+        ("copier", "late"),
+    ]
+
+
+def test_standings(contest):
+    for name in ("other", "practice"):
+        write_problem(contest.root / "problems" / name)
+    contest.settings('points = [5, 2.5]\nproblems = ["double", "other", "othr"]')
+    for problem, authors in (("double", "abc"), ("other", "ba"), ("practice", "c")):
+        for index, author in enumerate(authors):
+            contest.add(author, 10.0 + index, problem=problem)
+    (standings,) = contest.json("leaderboard")["standings"]
+    found = [(it["rank"], it["author"], it["points"]) for it in standings["authors"]]
+    assert found == [(1, "a", 7.5), (1, "b", 7.5), (3, "c", 0)]
+    assert "Did you mean 'other'?" in contest.run("leaderboard").stderr
+
+
+def test_a_problem_loaded_by_path_has_its_own_board(contest):
+    folder = write_problem(contest.root / "outside" / "double", reference=DOUBLE_REFERENCE + "# other\n")
+    contest.add("a", 10.0)
+    contest.add("b", 20.0, problem=folder, origin="outside/double")
+
+    def found():
+        boards = read_leaderboard(contest.root).boards
+        return [(it.origin, [row.rank or row.status for row in it.rows]) for it in boards]
+
+    assert found() == [(None, [1]), ("outside/double", [1])]
+    folder.parent.rename(contest.root / "moved")
+    assert found() == [(None, [1]), ("outside/double", ["stale"])]
+    contest.add("c", 30.0, problem=contest.root / "moved" / "double", origin="moved/double")
+    assert found() == [(None, [1]), ("moved/double", [1, 2])]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("deadline = 2030-01-01T00:00:00", "no time zone"),
+        ('deadline = "soon"', "no quotes"),
+        ("points = [1, 2]", "lower place"),
+        ("points = [nan]", "list of numbers"),
+        ("point = [1]", "Did you mean 'points'"),
+        ("name = ", "not valid TOML"),
+    ],
+)
+def test_a_bad_competition_file_is_explained(contest, text, complaint):
+    contest.settings(text)
+    with pytest.raises(UsageError, match=complaint):
+        read_competition(contest.root)
+
+
+def test_the_repositorys_competition_file_loads():
+    assert read_competition(REPO).name == "kernel-harness"

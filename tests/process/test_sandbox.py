@@ -1,0 +1,178 @@
+"""The guards, tried on files, listeners and processes that each test makes itself."""
+
+import json
+import socket
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+from support import DOUBLE_ENTRY, rules_of, write_problem
+
+from harness.backends.evaluation import LocalEvaluator
+from harness.formats.catalog import describe
+from harness.host.devices import Device
+from harness.process import visible_paths
+from harness.process.bounded_log import BoundedLog
+from harness.schema.entry import Entry
+from harness.schema.options import Options
+
+PROBE = """
+import json, os, socket
+def works(action):
+    try:
+        action()
+    except OSError:
+        return False
+    return True
+def connect(family, address):
+    with socket.socket(family) as connection:
+        connection.settimeout(5)
+        connection.connect(address)
+print(json.dumps(dict(
+    read=works(lambda: open({secret!r}).read()),
+    list=works(lambda: os.listdir({root!r})) and "secret" in os.listdir({root!r}),
+    write=works(lambda: open({root!r} + "/planted", "w").close()),
+    other_entry=works(lambda: open({other_cache!r}).read()),
+    chmod=works(lambda: os.chmod({secret!r}, 0o600)),
+    tcp=works(lambda: connect(socket.AF_INET, ("127.0.0.1", {port}))),
+    local_socket=works(lambda: connect(socket.AF_UNIX, {local_socket!r})),
+    signal=works(lambda: os.kill({pid}, 0)),
+    own_folder=works(lambda: open("scratch", "w").close()),
+    own_cache=works(lambda: os.makedirs(os.environ["TRITON_CACHE_DIR"], exist_ok=True)),
+    token="TEST_TOKEN" in os.environ or b"TEST_TOKEN" in open("/proc/self/environ", "rb").read(),
+)))
+"""
+GUARDED_BY = {
+    "files": ("read", "list", "write", "other_entry"),
+    "file-modes": ("chmod",),
+    "network": ("tcp",),
+    "local-sockets": ("local_socket",),
+    "signals": ("signal",),
+}
+
+
+@pytest.fixture(scope="module")
+def double(tmp_path_factory):
+    return write_problem(tmp_path_factory.mktemp("problems") / "double")
+
+
+@pytest.fixture
+def probe(tmp_path, monkeypatch):
+    """An entry that prints which of the things it tried have worked."""
+    monkeypatch.setenv("TEST_TOKEN", "hunter2")
+    monkeypatch.setenv("KH_CACHE_DIR", str(tmp_path / "cache"))
+    other_cache = tmp_path / "cache/entries/other/kernel"
+    other_cache.parent.mkdir(parents=True)
+    for path in (tmp_path / "secret", other_cache):
+        path.write_text("private")
+    bystander = subprocess.Popen(
+        [sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE
+    )
+    with bystander, socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as local:
+        local.bind(str(tmp_path / "s"))
+        local.listen()
+        source = PROBE.format(
+            secret=str(tmp_path / "secret"),
+            root=str(tmp_path),
+            other_cache=str(other_cache),
+            port=tcp.getsockname()[1],
+            local_socket=local.getsockname(),
+            pid=bystander.pid,
+        )
+        yield Entry.from_text(source + DOUBLE_ENTRY)
+
+
+@pytest.mark.parametrize("mechanisms", ["namespaces,landlock", "namespaces", "landlock", "none"])
+def test_each_protection_holds_or_is_reported_off(mechanisms, probe, double, tmp_path, monkeypatch):
+    monkeypatch.setenv("KH_SANDBOX", mechanisms)
+    with LocalEvaluator(Device(), tmp_path) as evaluator:
+        result = evaluator.evaluate(describe(double), probe, Options("test", static_checks=False))
+        strict = evaluator.evaluate(
+            describe(double), probe, Options("test", static_checks=False, require_sandbox=True)
+        )
+    assert result.accepted, result.message
+    worked, off = json.loads(result.log), result.environment.protections_off
+    assert worked["own_folder"] and worked["own_cache"] and not worked["token"]
+    for protection, attempts in GUARDED_BY.items():
+        assert protection in off or not any(worked[attempt] for attempt in attempts), protection
+    assert ("sandbox-partial" in rules_of(result, "warning")) == bool(off)
+    assert (strict.verdict, bool(strict.log)) == (("unsupported", False) if off else ("accepted", True))
+    if mechanisms == "none":
+        # The control: with nothing in the way, every attempt does work.
+        assert set(off) == set(GUARDED_BY)
+        assert all(worked[attempt] for attempts in GUARDED_BY.values() for attempt in attempts)
+        assert_children_are_killed(lambda source: evaluate_afresh(source, double, tmp_path))
+
+
+def evaluate_afresh(source, problem, root):
+    with LocalEvaluator(Device(), root) as evaluator:
+        return evaluator.evaluate(
+            describe(problem), Entry.from_text(source), Options("test", static_checks=False)
+        )
+
+
+def assert_children_are_killed(evaluate):
+    marker = f"600.{psutil.Process().pid}"
+    source = f"""
+        import os, subprocess
+        if os.fork() == 0:
+            subprocess.Popen(["sleep", "{marker}"], start_new_session=True)
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    assert evaluate(textwrap.dedent(source) + DOUBLE_ENTRY).accepted
+    assert not [
+        process for process in psutil.process_iter(["cmdline"]) if marker in (process.info["cmdline"] or [])
+    ]
+
+
+def test_an_orphan_in_a_new_session_is_killed(judge, double):
+    assert_children_are_killed(lambda source: judge(source, double, static_checks=False))
+
+
+def test_too_many_processes_are_refused(judge, double):
+    source = """
+        import os
+        for _ in range(520):
+            os.posix_spawnp("sleep", ["sleep", "60"], {})
+        os.wait()
+    """
+    assert rules_of(judge(textwrap.dedent(source) + DOUBLE_ENTRY, double, static_checks=False)) == {
+        "process-limit"
+    }
+
+
+def test_a_call_has_its_own_deadline(judge, double):
+    result = judge("def custom_kernel(data):\n    while True:\n        pass\n", double, timeout_s=3)
+    assert (result.verdict, result.message) == ("timeout", "The entry took longer than 3 s on test case N=7.")
+
+
+def test_control_codes_and_bad_bytes_never_reach_the_result(judge, double):
+    source = r"""
+        import os
+        def custom_kernel(data):
+            os.write(1, b"\x1b[2Jplain\x07\xff")
+            raise ValueError("\x1b]0;title\x07\x1b[31mred\ud800")
+    """
+    result = judge(source, double, static_checks=False)
+    assert result.log == "plain\ufffd"
+    assert result.message.endswith("ValueError: red.")
+
+
+def test_log_keeps_its_start_and_its_end():
+    log = BoundedLog()
+    for chunk in (b"start", *[b"x" * 50_000] * 100, b"end"):
+        log.add(chunk)
+    assert log.text().startswith("start") and log.text().endswith("end")
+    assert "bytes cut" in log.text() and len(log.text()) < 70_000
+
+
+def test_a_workspace_inside_a_library_folder_stays_hidden(tmp_path, monkeypatch):
+    for name in ("library", "app/workspace", "app/tool"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    readable = visible_paths.readable([str(tmp_path / "app/workspace")])
+    inside = {path for path in readable if path.startswith(str(tmp_path))}
+    assert inside == {str(tmp_path / "library"), str(tmp_path / "app/tool")}

@@ -1,0 +1,136 @@
+"""Run by test_helion_policy.py, with TRITON_INTERPRET=1. The first check runs before any key is dropped."""
+
+import copy
+import json
+import traceback
+
+import helion
+import helion.language as hl
+import pytest
+import torch
+from helion.autotuner import PatternSearch
+from helion.exc import InvalidConfig
+
+from harness.worker import helion_policy
+from harness.worker.interpreter import launches as interpreter
+
+launches, warnings = [], []
+
+
+def warn(rule, message):
+    warnings.append((rule, message))
+
+
+interpreter.install(launches.append)
+helion_policy.install(strict_configs=True, on_cpu=True, warn=warn)
+X = torch.randn(32, 32)
+
+
+def double(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for rows, columns in hl.tile(x.size()):
+        out[rows, columns] = x[rows, columns] * 2
+    return out
+
+
+def rounded(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for rows, columns in hl.tile(x.size()):
+        out[rows, columns] = x[rows, columns].to(torch.float8_e5m2).to(torch.float32)
+    return out
+
+
+def tanh_of_square(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for rows, columns in hl.tile(x.size()):
+        out[rows, columns] = torch.tanh(x[rows, :] @ x[:, columns])
+    return out
+
+
+def config(**keys):
+    return helion.Config(**{"block_sizes": [16, 16], **keys})
+
+
+def run(**settings):
+    launches.clear()
+    warnings.clear()
+    kernel = helion.kernel(double, **settings)
+    assert torch.equal(kernel(X), X * 2)
+    assert len(launches) == 1
+    return kernel.bind((X,))
+
+
+def check_keys_of_other_machines_are_refused_then_dropped():
+    with pytest.raises(InvalidConfig, match="range_warp_specializes"):
+        run(config=config(range_warp_specializes=[None]))
+    helion_policy.drop_unhonoured_keys(warn)
+    foreign = {"range_warp_specializes": [True], "advanced_controls_file": "/missing.acf", "waves_per_eu": 2}
+    given = config(**foreign)
+    before = copy.deepcopy(given.config)
+    bound = run(config=given)
+    [(rule, message)] = warnings
+    assert rule == "config-keys-dropped"
+    assert all(key in message for key in foreign)
+    assert given.config == before
+    assert "apply-controls" not in bound.to_code(given)
+
+
+def check_a_controls_file_that_ptxas_refuses_is_dropped():
+    run(config=config(advanced_controls_file=__file__))
+    assert "ptxas" in warnings[0][1]
+
+
+def check_mistakes_still_raise():
+    for keys in ({"block_sizes": [3, 16]}, {"num_wraps": 4}, {"range_warp_specializes": "yes"}):
+        with pytest.raises(InvalidConfig):
+            run(config=config(**keys))
+
+
+def check_hopper_features_run_without_a_warning():
+    keys = {"indexing": "tensor_descriptor", "pid_type": "persistent_blocked", "maxnreg": 64}
+    code = run(config=config(range_warp_specializes=[], **keys)).to_code()
+    assert "make_tensor_descriptor" in code
+    assert "maxnreg=64" in code
+    assert not warnings
+    run(config=config(indexing="tensor_descriptor", host_tensor_descriptors=True))
+    with pytest.raises(InvalidConfig, match="register budget"):
+        run(config=config(pid_type="persistent_blocked", maxnreg=256, num_warps=32))
+
+
+def check_no_config_means_the_default():
+    bound = run(autotune_effort="full")
+    assert bound._config == bound.config_spec.default_config()
+    assert [rule for rule, _ in warnings] == ["autotune-disabled"]
+
+
+def check_every_search_gives_the_first_config():
+    first, second = config(), config(block_sizes=[32, 32])
+    bound = run(configs=[first, second], force_autotune=True)
+    assert "first config" in warnings[0][1]
+    assert bound._config == first
+    assert bound.kernel.autotune((X,), force=True) == first
+    assert bound.kernel.autotune_multi([(X,)]) == first
+    assert PatternSearch(bound, (X,)).autotune() == first
+    assert len(launches) == 1
+
+
+def check_bfloat16_product_and_libdevice():
+    x = (X / 4).bfloat16()
+    torch.testing.assert_close(helion.kernel(tanh_of_square)(x), torch.tanh(x @ x), rtol=2e-2, atol=1e-2)
+
+
+def check_a_limit_passes_through_helion():
+    with pytest.raises(interpreter.InterpreterLimit, match="float8"):
+        helion.kernel(rounded, config=config())(X)
+
+
+if __name__ == "__main__":
+    failures = {}
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            try:
+                check()
+                failures[name] = None
+            except BaseException:
+                failures[name] = traceback.format_exc()
+    print(json.dumps(failures))
