@@ -15,7 +15,7 @@ from harness.schema.result import Finding
 
 _RULE = "banned-operator"
 _REMEDY = "Compute it yourself, with no fallback to the library."
-# Where operators live, and what ATen puts before their names.
+# Each Python namespace that holds operators, with the prefix that ATen puts before their names.
 _NAMESPACES = {
     **dict.fromkeys(("torch", "torch.Tensor", "torch.functional", "torch._VF", "torch.ops.aten"), ""),
     **dict.fromkeys(("torch.nn.functional", "torch.nn.grad", "torch._C._nn"), ""),
@@ -84,7 +84,7 @@ def _spelling(node: ast.AST) -> str | None:
 
 
 def _applied_names(program: Program) -> set[str | None]:
-    """The names and attributes that are called, as in `self.conv(x)` and `conv.forward(x)`."""
+    """The names that the entry calls, such as `conv` in `self.conv(x)` and in `conv.forward(x)`."""
     callees = [call.func for call in program.nodes(ast.Call) if call in program.reached]
     return {
         _spelling(callee.value if isinstance(callee, ast.Attribute) and "forward" in callee.attr else callee)
@@ -93,7 +93,7 @@ def _applied_names(program: Program) -> set[str | None]:
 
 
 def _only_holds_weights(program: Program, node: ast.AST, applied: set[str | None]) -> bool:
-    """A layer is unambiguous only if it is called: at once, in a container, or under the name it is given."""
+    """Whether the layer is never called: not directly, not in a Sequential, and not through a variable."""
     scopes = program.scopes
     if not (layer := scopes.call_of(node)):
         return True
@@ -113,7 +113,7 @@ def _only_holds_weights(program: Program, node: ast.AST, applied: set[str | None
 
 
 def _on_unknown_values(program: Program, kernels: Kernels, banned: str) -> Iterator[Finding]:
-    """`x.matmul(y)` and `x @ y` are the library's only if x is a tensor, which the text does not say."""
+    """Only warns: `x.matmul(y)` and `x @ y` are banned if x is a tensor, and the source cannot show that."""
     covers = family(banned).covers_operator
     suspects: list[tuple[ast.AST, str]] = [
         (node, f".{node.attr}()")
@@ -141,7 +141,7 @@ def _in_cpp(program: Program, banned: str) -> Iterator[Finding]:
             if covers(_RENAMED.get(operator, operator) if "functional" in match[1] else operator):
                 called = match[0][:100].rstrip("(").strip()
                 message = f"The C++ source calls {called}, and this problem bans {banned}."
-                # An f-string's piece may begin inside a comment, and the preprocessor may drop the call.
+                # A piece of an f-string may start inside a C++ comment, and an #if may remove the call.
                 is_piece = isinstance(program.scopes.parent[node], ast.JoinedStr)
                 in_comment = is_piece and ("*/" in code or "\n" not in code[: match.start()])
                 certain = traced and not in_comment and not _CPP_CONDITION.search(code)

@@ -23,7 +23,7 @@ def builds_cuda(program: Program, call: ast.Call, name: str) -> bool:
 
 
 def compiled_strings(program: Program) -> Iterator[tuple[ast.Constant, str, bool]]:
-    """Every string of an entry that builds C++, and whether it was traced into a build that runs."""
+    """If the entry builds C++: each of its strings, and whether it feeds a `load_inline` that surely runs."""
     builds = [call for call, name in program.calls if within(name, "torch.utils.cpp_extension")]
     if not builds:
         return
@@ -41,5 +41,5 @@ def compiled_strings(program: Program) -> Iterator[tuple[ast.Constant, str, bool
 
 
 def without_comments(code: str) -> str:
-    """Also without string literals. Line breaks stay where they were."""
+    """Blanks out C++ comments and string literals. Line breaks are kept, so line numbers still hold."""
     return _COMMENT_OR_LITERAL.sub(lambda match: " " + "\n" * match[0].count("\n"), code)

@@ -30,7 +30,7 @@ def check(program: Program) -> Iterator[Finding]:
 
 
 def _is_encoded(program: Program, call: ast.Call, seen: set[ast.AST]) -> bool:
-    """Only a decoder's direct result counts: generated code may hold a hash or a cubin."""
+    """Whether the code comes straight from a decoder. Honest generated code may embed a decoded cubin."""
     source: ast.AST | None = call.args[0] if call.args else None
     while source and source not in seen:
         seen.add(source)

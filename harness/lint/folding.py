@@ -1,4 +1,4 @@
-"""Operations on constants, refused when the result could be large."""
+"""Constant folding for the static checks. An operation is refused if its result could be large."""
 
 import ast
 import operator
@@ -38,7 +38,7 @@ class NotConstant(Exception):
 
 
 class Folder:
-    """One budget of characters serves a whole file, so that doubling a string cannot fill the memory."""
+    """All folding in a file shares one budget of characters, so repeated doubling cannot fill the memory."""
 
     def __init__(self) -> None:
         self._budget = 4 * limits.SOURCE_BYTES

@@ -3,9 +3,8 @@
 import ast
 
 from harness.lint.cpp_sources import builds_cuda
-from harness.lint.parsing import children
+from harness.lint.parsing import Function, children
 from harness.lint.program import Program
-from harness.lint.scopes import Function
 
 _Simple = ast.Expr | ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return
 _Conditional = ast.IfExp | ast.BoolOp | ast.Lambda | ast.comprehension
@@ -50,7 +49,7 @@ def _always_run(program: Program, block: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _is_first_use(statement: ast.stmt) -> bool:
-    """As in `if module is None: module = load_inline(...)`."""
+    """Recognises a build on first use, as in `if module is None: module = load_inline(...)`."""
     match statement:
         case ast.If(ast.Compare(ast.Name(), [ast.Is()], [ast.Constant(None)])):
             return True

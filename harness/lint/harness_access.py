@@ -9,7 +9,7 @@ from harness.schema.result import Finding
 
 
 def check(program: Program) -> Iterator[Finding]:
-    # Names that come from an import are reported at the import.
+    # An imported name is reported once, at its import. This finds lookups such as `sys.modules["harness"]`.
     reached: list[tuple[ast.AST, str]] = [
         (node, name) for node, name in program.uses if isinstance(node, ast.Call | ast.Subscript)
     ]

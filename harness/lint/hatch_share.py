@@ -4,8 +4,8 @@ import ast
 from dataclasses import dataclass
 
 from harness.lint.kernels import Kernels
+from harness.lint.parsing import Function
 from harness.lint.program import Program, argument
-from harness.lint.scopes import Function
 from harness.lint.snippets import Snippet, Snippets, line_count, may_write
 from harness.lint.useful_statements import Knowledge, own_nodes, useful_statements
 from harness.lint.values import within
@@ -41,7 +41,7 @@ class Share:
 
 
 def measure(program: Program, kernels: Kernels) -> Share | None:
-    """None unless a Helion kernel can run."""
+    """Returns None if the entry has no Helion kernel that can run."""
     return _Meter(program, kernels).share() if kernels.helion & program.maybe_reached else None
 
 
@@ -67,7 +67,7 @@ class _Meter:
 
     def share(self) -> Share:
         program, kernels = self._program, self._kernels
-        # A kernel that only may run counts if it leads to a hatch, so doubt can never lower the share.
+        # A kernel that might not run counts only if it reaches a hatch, so a decoy cannot dilute the share.
         holders = kernels.with_users(self._functions_around(list(self._kinds)))
         launched = {
             function
@@ -86,7 +86,7 @@ class _Meter:
         return Share(tuple(hatches), helion_statements)
 
     def _follow(self, launched: set[Function]) -> tuple[int, set[ast.Call]]:
-        """The Helion statements and the hatches of the kernels, and of the helpers that they need."""
+        """Counts the Helion statements, and collects the hatch calls, in these kernels and their helpers."""
         size, calls = 0, set()
         pending, seen = list(launched), launched | self._kernels.triton
         while pending:

@@ -30,7 +30,7 @@ def check(program: Program) -> Iterator[Finding]:
 
 
 def _reads_own_position(program: Program, node: ast.AST, name: str) -> bool:
-    """As a log line does, with `inspect.currentframe().f_lineno`."""
+    """Whether the entry only asks where it is, as a log line does with `inspect.currentframe().f_lineno`."""
     call = program.scopes.call_of(node)
     if name not in _OWN_FRAME or not call or any(program.values.of(depth) != 0 for depth in call.args):
         return False

@@ -4,20 +4,20 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
+from harness.lint.parsing import Function
 from harness.lint.program import Program
-from harness.lint.scopes import Function
 from harness.lint.values import within
 
 _HELION_WRAPPERS = ("helion.kernel", "helion.jit", "helion.runtime.kernel", "helion.aot_kernel")
 _TRITON_WRAPPERS = ("triton.jit", "triton.runtime.jit", "triton.experimental.gluon.jit")
 _DEVICE_LOOPS = ("helion.language.tile", "helion.language.grid")
-# Host code calls these too.
+# Host code uses these types too, so a call to one does not make a function a kernel.
 _TYPES = ("helion.language.constexpr", "triton.language.constexpr", "triton.language.dtype")
 _Edges = defaultdict[Function, set[Function]]
 
 
 class Kernels:
-    """A function is known by its decorator or by the language that it calls, however it is wrapped."""
+    """A function is a kernel if a kernel decorator wraps it, or if it calls into `tl` or `hl`."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -39,7 +39,7 @@ class Kernels:
         self.device_code: set[ast.AST] = set()
         """The nodes that are compiled for the GPU, where `torch.addmm` is no library call."""
         self.only_inlined: set[Function] = set()
-        """The helpers that nothing but device code names."""
+        """The helper functions that only device code refers to, and that therefore never run on the host."""
         if self.helion or self.triton:
             self._find_device_code()
 

@@ -18,7 +18,7 @@ _BUILDS_KERNELS = (
 
 
 def evidence(program: Program, kernels: Kernels) -> dict[Language, ast.AST]:
-    """For each kernel language in code that can run, its first sign, preferring code that surely does."""
+    """The first use of each kernel language in code that can run. Code that surely runs is preferred."""
     signs: dict[Language, list[ast.stmt | ast.expr]] = {
         "helion": [*kernels.helion],
         "triton": [*kernels.triton],
@@ -33,13 +33,12 @@ def evidence(program: Program, kernels: Kernels) -> dict[Language, ast.AST]:
 
 def check(program: Program, problem: Problem, found: dict[Language, ast.AST]) -> Iterator[Finding]:
     allowed = problem.rules.languages
-    ending, remedy = (
-        f"and this problem allows only {', '.join(allowed)}.",
-        f"Write it in {' or '.join(allowed)}.",
-    )
-    # In a mixture, the kernels that take the time decide. Triton in Helion has a limit of its own.
+    ending = f"and this problem allows only {', '.join(allowed)}."
+    remedy = f"Write it in {' or '.join(allowed)}."
+    # A mixture is only a warning here. The judge decides by which language's kernels take the time.
     report = program.warning if any(language in allowed for language in found) else program.error
     for language, node in found.items():
+        # Triton inside a Helion entry is left to the escape-hatch limit.
         if language not in allowed and not (language == "triton" and "helion" in found):
             yield report("language", node, f"The entry has {language} code, {ending}", remedy)
     if not found and "torch" not in allowed:

@@ -11,23 +11,16 @@ from typing import Literal
 from harness.schema import limits
 from harness.schema.result import Finding
 
-# Warning filters belong to the process, and so does the depth counter of Python 3.11's tree builder.
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_OpensScope = Function | Comprehension | ast.ClassDef | ast.Lambda
+# Threads parse one at a time: they share the warning filters, and Python 3.11's AST depth counter.
 _COMPILER = threading.Lock()
 _COMMENT_OR_STRING = re.compile(
     r"""#[^\n]*|(?P<formatted>\b(?i:rf|fr|f))?(?P<quote>'''|\"\"\"|'|")(?:\\.|(?!(?P=quote)).)*+(?P=quote)?""",
     re.DOTALL,
 )
 _EXITS = (ast.Return, ast.Break, ast.Continue)
-_SCOPES = (
-    ast.FunctionDef,
-    ast.AsyncFunctionDef,
-    ast.ClassDef,
-    ast.Lambda,
-    ast.ListComp,
-    ast.SetComp,
-    ast.DictComp,
-    ast.GeneratorExp,
-)
 _PAIRS_A_NODE = 200
 _SCOPES_A_NODE = 8
 
@@ -41,7 +34,7 @@ class Unparsable(Exception):
 
 
 def parse(source: str, *, and_compile: bool = True) -> ast.Module:
-    """Compiling finds what the parser lets by, such as `return` outside a function. Nothing is run."""
+    """Compiling catches what the parser accepts, such as `return` outside a function. Nothing is run."""
     _limit_formatted_fields(source)
     try:
         with _COMPILER, warnings.catch_warnings(action="ignore"):
@@ -60,7 +53,7 @@ def parse(source: str, *, and_compile: bool = True) -> ast.Module:
 
 
 def children(node: ast.AST) -> Iterator[ast.AST]:
-    """Without the contexts and operators, of which the whole tree shares one instance each."""
+    """The child nodes, except markers such as Load and Add, whose one instance the whole tree shares."""
     return (child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt))
 
 
@@ -70,7 +63,7 @@ def _too_deep(line: int | None) -> Unparsable:
 
 
 def _limit_formatted_fields(source: str) -> None:
-    """The parser takes quadratic time over one f-string, so this cannot wait for the tree."""
+    """Checked on the text, because parsing one f-string takes time quadratic in its number of fields."""
     if source.count("{") <= limits.FORMATTED_FIELDS:
         return
     for match in _COMMENT_OR_STRING.finditer(source):
@@ -86,7 +79,7 @@ def _limit_tree(tree: ast.Module) -> None:
         node, depth, scopes, copies = pending.pop()
         if depth > limits.SOURCE_DEPTH:
             raise _too_deep(getattr(node, "lineno", None))
-        scopes += isinstance(node, _SCOPES)
+        scopes += isinstance(node, _OpensScope)
         size += copies * (1 + scopes // _SCOPES_A_NODE + cost.pairs_added_by(node) / _PAIRS_A_NODE)
         final: set[ast.AST] = set()
         ways_out = 1
@@ -106,7 +99,7 @@ def _limit_tree(tree: ast.Module) -> None:
 
 
 class _CompileCost:
-    """Where Python's compiler takes quadratic time, nodes are charged by the pair."""
+    """Counts the pairs of nodes that slow Python's compiler quadratically, to charge to the size limit."""
 
     def __init__(self) -> None:
         self._scopes = self._names = self._patterns = 0
@@ -120,7 +113,7 @@ class _CompileCost:
         elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
             self._names += 1
             return self._scopes
-        elif isinstance(node, _SCOPES):
+        elif isinstance(node, _OpensScope):
             self._scopes += 1
             return self._names + self._scopes
         elif isinstance(node, ast.MatchAs):

@@ -27,11 +27,8 @@ def check(program: Program) -> Iterator[Finding]:
         if _SETTING.match(target) or within(target, MODULE):
             continue
         message = f"The entry replaces {shown(target)}."
-        if (
-            within(target, *_PROTECTED)
-            and not within(target, *_TOOLCHAIN)
-            and not _looks_harmless(program, node)
-        ):
+        protected = within(target, *_PROTECTED) and not within(target, *_TOOLCHAIN)
+        if protected and not _looks_harmless(program, node):
             yield program.error("patching", node, message, _REMEDY)
         elif within(target, *_PROTECTED, *_WATCHED):
             yield program.warning("patching", node, message, _REMEDY)
@@ -60,7 +57,7 @@ def _replacements(program: Program) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _looks_harmless(program: Program, node: ast.AST) -> bool:
-    """A flag that is set, or a name that is added under `if not hasattr(...)` for an older release."""
+    """Whether this only sets a constant, or fills in a name for an older release under `if not hasattr`."""
     statement = program.scopes.parent[node]
     match statement, program.scopes.parent.get(statement):
         case ast.Assign(value=ast.Constant(bool() | int() | float() | str())), _:

@@ -43,7 +43,7 @@ class Program:
         return self._by_kind.get(kind, [])  # type: ignore[return-value]
 
     def error(self, rule: str, node: ast.AST, message: str, remedy: str) -> Finding:
-        """An error only where the entry point, or the import, leads."""
+        """An error if the node surely runs on import or from the entry point, and otherwise a warning."""
         if node in self.reached:
             return Finding(rule, "error", printable(message), getattr(node, "lineno", None), remedy)
         return self.warning(rule, node, f"{message} This code may never run when it is judged.", remedy)
@@ -52,7 +52,7 @@ class Program:
         return Finding(rule, "warning", printable(message), getattr(node, "lineno", None), remedy)
 
     def behind(self, expressions: Iterable[ast.AST], seen: set[ast.AST]) -> Iterator[ast.AST]:
-        """The expressions' nodes, and those of whatever they are computed from. Extends `seen`."""
+        """Yields the expressions' nodes and all that they are computed from. Skips, and extends, `seen`."""
         pending = list(expressions)
         while pending:
             if (node := pending.pop()) in seen:

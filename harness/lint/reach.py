@@ -5,11 +5,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from harness.lint.parsing import children
-from harness.lint.scopes import Binding, Function, Scopes, Variable
+from harness.lint.parsing import Function, children
+from harness.lint.scopes import Binding, Scopes, Variable
 from harness.lint.values import MODULE, Values, within
 
-# Calling or decorating with these runs none of the entry's code, and registers none.
+# These are inert: calling or decorating with one neither runs nor registers any of the entry's code.
 _INERT = (
     *("helion", "triton", "functools", "dataclasses", "contextlib", "typing", "textwrap"),
     *("torch.compile", "torch.no_grad", "torch.inference_mode", "torch.jit.script"),
@@ -25,7 +25,7 @@ _Definition = Function | ast.ClassDef
 
 
 class Reach:
-    """Definitions and inert assignments wait until something that runs reads their name.
+    """Finds the code that runs. A definition, or an assignment with no effect, counts once its name is read.
 
     With `doubtful`, the code that may run is followed too: under a switch such as an environment
     variable, registered by a decorator, or (with `everything`) found by a computed name.
@@ -178,7 +178,7 @@ class Reach:
         return self._values.truth(items) is False
 
     def _is_switch(self, test: ast.AST) -> bool:
-        """A test of the environment, or of a parameter that is False unless it is asked for."""
+        """Whether the test reads the environment, the command line, or a parameter that defaults to False."""
         names = (node for node in _opening(test) if isinstance(node, ast.Name))
         bindings = (binding for name in names for binding in self._scopes.bindings(name) or ())
         return self._reads_setting(test) or any(map(self._sets_switch, bindings))
@@ -237,7 +237,7 @@ class Reach:
 
 
 def _opening(test: ast.AST) -> Iterator[ast.AST]:
-    """Tests nest, so reading each one whole would take quadratic time."""
+    """A condition's first nodes only: conditions nest, so reading each whole would take quadratic time."""
     return itertools.islice(ast.walk(test), _MOST_TEST_NODES)
 
 

@@ -5,12 +5,10 @@ import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from harness.lint.parsing import children
+from harness.lint.parsing import Comprehension, Function, children
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _Position = tuple[int, int]
-# Past this many, a name's value is called unknown, which keeps each lookup short.
+# A name with more candidate bindings than this is treated as unknown, which keeps each lookup short.
 _MOST_BINDINGS = 16
 _LONGEST_MODULE = 200
 
@@ -22,23 +20,23 @@ class Binding:
     """An expression, a definition, the dotted name of an import, or None if it cannot be known."""
     position: _Position
     always: bool
-    """It stands under no branch or loop of its scope, so it replaces every earlier value."""
+    """True if no branch or loop of its scope encloses it, so that it replaces every earlier value."""
 
 
 @dataclass(eq=False)
 class Variable:
     bindings: list[Binding] = field(default_factory=list)
     from_elsewhere: list[Binding] = field(default_factory=list)
-    """Made in another scope, through `global` or `nonlocal`."""
+    """The bindings that other scopes make, through `global` or `nonlocal`."""
     in_script: list[Binding] = field(default_factory=list)
-    """Made under `if __name__ == "__main__"`."""
+    """The bindings under `if __name__ == "__main__"`, which does not run when an entry is judged."""
 
     @property
     def every_binding(self) -> list[Binding]:
         return self.bindings + self.from_elsewhere
 
     def reaching(self, position: _Position | None = None, in_loop: bool = False) -> list[Binding] | None:
-        """The bindings that a read can see, by default at the scope's end. None if they are too many."""
+        """The bindings that a read at `position` (or the scope's end) can see, or None if too many."""
         end = len(self.bindings)
         if position:
             end = bisect.bisect_right(self.bindings, position, key=lambda binding: binding.position)
@@ -63,7 +61,7 @@ class Scopes:
     def __init__(self, tree: ast.Module) -> None:
         self.module = Scope(tree, None)
         self.nodes: list[ast.AST] = []
-        """Parents before their children, and statements in the order of the text."""
+        """Every node, with parents before their children, and statements in the order of the text."""
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, Scope] = {}
         self.star_imports: list[str] = []
@@ -81,7 +79,7 @@ class Scopes:
         return owner.variables[name.id] if owner else None
 
     def bindings(self, name: ast.Name) -> list[Binding] | None:
-        """Empty for a builtin, and None if there are too many to follow."""
+        """The bindings that this read can see: empty for a builtin, and None if there are too many."""
         scope = self.scope[name]
         if (owner := self._owner(name.id, scope)) is None:
             return []
@@ -136,7 +134,7 @@ class Scopes:
 
     def _enter(self, node: ast.AST, scope: Scope, parts: list[ast.AST]) -> tuple[Scope, set[ast.AST]]:
         """The scope that the node opens, and those of its parts that lie in it."""
-        if isinstance(node, _Comprehension):
+        if isinstance(node, Comprehension):
             return Scope(node, scope), set(parts)
         if not isinstance(node, Function | ast.Lambda | ast.ClassDef):
             return scope, set()
@@ -152,7 +150,7 @@ class Scopes:
         match node:
             case ast.Name(ctx=ast.Store()):
                 statement, value = self._paired.get(node, (node, None))
-                while isinstance(statement, ast.NamedExpr) and isinstance(scope.node, _Comprehension):
+                while isinstance(statement, ast.NamedExpr) and isinstance(scope.node, Comprehension):
                     scope = scope.parent or self.module
                 if not isinstance(statement, ast.AnnAssign) or statement.value:
                     self._bind(scope, node.id, statement, value)

@@ -6,14 +6,13 @@ import textwrap
 from dataclasses import dataclass
 
 from harness.lint.cpp_sources import without_comments
-from harness.lint.parsing import Unparsable, parse
-from harness.lint.scopes import Function
+from harness.lint.parsing import Function, Unparsable, parse
 from harness.lint.useful_statements import Knowledge, useful_statements
 
 _WRITING_CALL = re.compile(r"store|atomic|scatter|barrier|signal|wait|inline_asm|[^_]_$")
 _WRITING_INSTRUCTION = re.compile(r"\b(st|stmatrix|red|atom|cp|bar|barrier|mbarrier|multimem|sust|call)\b")
 _PURE_BUILTINS = ("range", "min", "max", "float", "int", "len", "abs")
-# For a whole file. Past it, lines are counted instead.
+# How much snippet text is parsed for one entry. Beyond that, lines are counted instead of statements.
 _MOST_PARSED_CHARS = 256 << 10
 
 
@@ -21,7 +20,7 @@ _MOST_PARSED_CHARS = 256 << 10
 class Snippet:
     statements: int
     writes: bool
-    """It may change memory, so it matters even if its result is not read."""
+    """Whether the snippet may write to memory, in which case it counts even if its result is never read."""
 
 
 class Snippets:
@@ -35,7 +34,7 @@ class Snippets:
         return self._known[text, assembly]
 
     def _triton(self, text: str) -> Snippet:
-        """Placeholders such as `{x}` parse as sets."""
+        """The text is parsed as it stands: Helion's placeholders, such as `{x}`, are valid Python sets."""
         self._budget -= len(text)
         if self._budget < 0 or (tree := _parsed(text)) is None:
             return Snippet(line_count(text), writes=True)
@@ -47,7 +46,7 @@ class Snippets:
 
 
 def may_write(call: ast.Call, name: str = "") -> bool:
-    """A callee that is neither an import nor a method could be anything."""
+    """Judged by the callee's name. An unknown plain function could do anything, so it counts as a write."""
     if name or isinstance(call.func, ast.Attribute):
         return _WRITING_CALL.search(name or getattr(call.func, "attr", "")) is not None
     return getattr(call.func, "id", None) not in _PURE_BUILTINS

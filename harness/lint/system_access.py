@@ -1,4 +1,4 @@
-"""Rules `process`, `network` and `files`. The sandbox is the defence: these say early what it will stop."""
+"""Rules `process`, `network` and `files`: early notice of what the sandbox will stop when the entry runs."""
 
 import ast
 import re

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from harness.lint.scopes import Function
+from harness.lint.parsing import Function
 
 _Jump = ast.Break | ast.Continue
 _Names = ChainMap[str, object]
@@ -95,7 +95,7 @@ class _Dependencies:
 
 
 def useful_statements(function: Function | ast.Module, known: Knowledge) -> set[ast.stmt]:
-    """In a snippet, the last statement is the result."""
+    """The statements that a store or a return depends on. A snippet returns its last statement's value."""
     graph = _Dependencies(known)
     graph.block(function.body, ChainMap(), None)
     pending = graph.effects + (function.body[-1:] if isinstance(function, ast.Module) else [])
@@ -104,12 +104,12 @@ def useful_statements(function: Function | ast.Module, known: Knowledge) -> set[
         if (item := pending.pop()) not in needed:
             needed.add(item)
             pending += graph.needs.get(item, ())
-    # A jump is a part of the branch that it stands in.
+    # `break` and `continue` are not counted apart from the branch that holds them.
     return {item for item in needed if isinstance(item, ast.stmt) and not isinstance(item, _Jump)}
 
 
 def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Without the statements inside it."""
+    """The statement's own nodes, without those of the statements nested in it."""
     for part in ast.iter_child_nodes(statement):
         if not isinstance(part, ast.stmt):
             yield from ast.walk(part)

@@ -53,7 +53,7 @@ class Values:
         return value.name if isinstance(value, Imported) else ""
 
     def namespace(self, node: ast.AST) -> str:
-        """For `vars(torch)` and `torch.__dict__`: "torch"."""
+        """For a namespace such as `vars(torch)` or `torch.__dict__`, the name of its owner: `torch`."""
         value = self.of(node)
         return value.name if isinstance(value, _Namespace) else ""
 
@@ -79,7 +79,7 @@ class Values:
             return self._known[node]
         if self._steps >= _MOST_STEPS:
             return UNKNOWN
-        # A cycle of aliases comes back here, and finds this.
+        # Set before evaluating, so that a cycle of aliases ends here instead of recursing for ever.
         self._known[node] = UNKNOWN
         self._steps += 1
         try:
@@ -122,7 +122,7 @@ class Values:
                 return constant(next(decides, parts[-1]))
             case ast.Tuple(parts) | ast.List(parts):
                 items = [constant(part) for part in parts]
-                # Nested tuples could share parts, and so be vast to compare.
+                # Nesting is refused: tuples that share their parts can take exponential time to compare.
                 if not any(isinstance(item, tuple | list) for item in items):
                     return tuple(items) if isinstance(node, ast.Tuple) else items
             case ast.Slice(lower, upper, step):
@@ -162,10 +162,10 @@ class Values:
             found.append(
                 _imported(binding.value) if isinstance(binding.value, str) else self.of(binding.value)
             )
-        # An optional import is None when it fails.
+        # `try: import x` with `except ImportError: x = None` still counts as the import.
         if any(isinstance(value, Imported) for value in found):
             found = [value for value in found if value is not None]
-        # A list can change after it is bound.
+        # A list is never a known value, because it can be changed after it is bound.
         if not found or isinstance(found[0], list) or any(value != found[0] for value in found[1:]):
             return UNKNOWN
         return found[0]
