@@ -48,7 +48,7 @@ class ResultsFile:
             seen_result = True
 
     def mend(self, dropped_lines: Container[int]) -> None:
-        """After `read`, and before `append`: remove a torn last line, and the lines named."""
+        """Call between `read` and `append`. Removes a half-written last line, and the lines numbered."""
         with self._writing():
             if self._torn_at is not None:
                 self._file.truncate(self._torn_at)
@@ -75,7 +75,7 @@ class ResultsFile:
         os.fsync(self._file.fileno())
 
     def _rewrite_without(self, dropped_lines: Container[int]) -> None:
-        """A kill at any moment leaves the old file or the new, and no moment leaves either unlocked."""
+        """Replaces the file atomically. The new one is locked first, so no other batch can take it."""
         real = self.path.resolve()
         fd, partial = tempfile.mkstemp(dir=real.parent, prefix=".", suffix=".partial")
         with contextlib.ExitStack() as undo:

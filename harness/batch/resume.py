@@ -27,7 +27,7 @@ class _Judged:
 
 
 def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options, tally: Tally) -> Resumption:
-    """Adds the results that stand to the tally, and leaves the file ready for the others."""
+    """Adds the finished jobs' results to the tally, and readies the file for the remaining jobs."""
     pending = {job.id for job in jobs}
     judged: dict[JobId, _Judged] = {}
     dropped_lines = set()
@@ -57,12 +57,12 @@ def _is_provisional(result: Result) -> bool:
 
 
 def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile) -> bool:
-    # Files that have been cleared away since are no cause for alarm.
+    # A problem or an entry that has since been deleted does not count as changed.
     try:
         problem = loader.problem(job.problem)
     except HarnessError:
         return False
-    # The name holds the precision too.
+    # A problem's name includes its precision, so this also catches a different --precision.
     _require_same(results, job.id, f"on {judged.problem}", f"on {problem.name}")
     if judged.baseline:
         now = f"with --baseline {problem.variant.baseline}"
@@ -74,7 +74,7 @@ def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile
 
 
 def _require_same(results: ResultsFile, job_id: JobId, then: str, now: str) -> None:
-    """Otherwise one summary would mix two experiments."""
+    """Refuses to resume with different settings, since one summary would then mix two experiments."""
     if then != now:
         raise UsageError(
             f"In '{results.path}', job {job_id!r} was judged {then}, and this batch would judge it {now}. "

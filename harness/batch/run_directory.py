@@ -19,7 +19,7 @@ SETTINGS_FILE = "generation_config.yaml"
 
 class RunDirectory:
     def __init__(self, path: Path, problems: Path | None, root: Path) -> None:
-        """Without `problems`, the clone is looked for above the run, then here, then in the workspace."""
+        """Without `problems`, KernelBench is sought above the run, in the current folder, then in `root`."""
         self.path = path
         named = filter(None, map(_ENTRY.fullmatch, _names_in(path)))
         entries = sorted((int(name[1]), int(name[2]), int(name[3]), name[0]) for name in named)
@@ -45,7 +45,7 @@ class RunDirectory:
             yield Job(name.removesuffix("_kernel.py"), str(self._levels[level][number]), name)
 
     def half_precision(self) -> Literal["fp16", "bf16"] | None:
-        """What the entries were written for, if that is not the default."""
+        """The precision that the run's entries were generated for, or None if it is the default, fp32."""
         try:
             # BaseLoader reads everything as text, and builds none of the Python objects that the file names.
             settings = yaml.load((self.path / SETTINGS_FILE).read_bytes(), yaml.BaseLoader)

@@ -1,4 +1,4 @@
-"""What a batch comes to: verdict counts, fast_p and the mean speed-up. Results are added, not kept."""
+"""A batch's totals: verdict counts, fast_p and the mean speed-up. Results are counted, and not kept."""
 
 import math
 from collections import Counter, defaultdict
@@ -20,9 +20,9 @@ class Summary:
     problems_without_entry: int
     timed: int
     fast_p: dict[str, float | None]
-    """By p. A problem with several jobs counts for the share of them that pass."""
+    """For each p, the share of jobs that are right and over p times as fast, averaged over the problems."""
     best_fast_p: dict[str, float | None]
-    """By p. A problem counts in full if any of its jobs passes."""
+    """Like `fast_p`, but a problem counts in full if any of its jobs passes."""
     geometric_mean_speedup: float | None
 
     @property
@@ -47,7 +47,7 @@ class Tally:
         problem = self._problems[result.problem, result.problem_sha256]
         problem.jobs += 1
         if result.accepted:
-            # Every speed-up is above 0, measured or not.
+            # fast_0 means only "correct", so an accepted result counts for it even if it was not timed.
             problem.faster_than.update(p for p in THRESHOLDS if p == 0 or (result.speedup or 0) > p)
         if result.speedup:
             self._timed += 1

@@ -1,4 +1,4 @@
-"""Which stored entries a device has yet to judge as they are today."""
+"""Finding the stored entries that have no up-to-date result on a device."""
 
 import os
 from collections.abc import Iterator
@@ -39,17 +39,17 @@ class Candidate:
             raise UsageError("It is a link to a file outside submissions/.")
         return Entry.read(self.entry.path)
 
-    def submitted_at(self, leaderboard: Leaderboard, submission: Entry, received: str | None) -> str:
-        """Judging a source again never changes when it came in."""
+    def submitted_at(self, leaderboard: Leaderboard, entry: Entry, received: str | None) -> str:
+        """When the source was first handed in. Judging it again must not move it past the deadline."""
         runs = (
             run for board in leaderboard.boards if board.problem == self.entry.problem for run in board.runs
         )
-        first = first_submissions(runs).get((self.entry.author, submission.sha256))
+        first = first_submissions(runs).get((self.entry.author, entry.sha256))
         return first or received or arrival_time(self.entry.path)
 
 
 def candidates(root: Path, leaderboard: Leaderboard, chosen: Problem | None) -> Iterator[Candidate | str]:
-    """Each stored entry with each way in which its problem has been posed, or why that is not known."""
+    """Pairs each stored entry with each variant of its problem, or says why that cannot be loaded."""
     store, origins = Store(root), Origins(root)
     for name in [chosen.name] if chosen else store.problem_names():
         boards = [board for board in leaderboard.boards if board.problem == name]

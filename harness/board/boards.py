@@ -62,7 +62,7 @@ def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
     ]
     for name in store.problem_names() if only is None else [only]:
         runs, skipped = read_runs(store, name)
-        warnings += [f"Skipped {file.path}: {file.reason}." for file in skipped]
+        warnings += skipped
         sources, submitted = source_hashes(store, name), first_submissions(runs)
         for problem, variant, group in _by_board(name, runs, origins, warnings):
             rows = entry_rows(group, problem.sha256 if problem else None, sources, submitted, competition)
@@ -75,7 +75,7 @@ def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
 def _by_board(
     name: str, runs: Sequence[Run], origins: Origins, warnings: list[str]
 ) -> list[tuple[Problem | None, Variant, list[Run]]]:
-    """Two problems of one name have separate boards, and a problem that has moved keeps its own."""
+    """Groups runs by problem hash: namesakes get separate boards, and a moved problem keeps its board."""
     posed = dict.fromkeys((run.origin, run.variant_json) for run in runs)
     posed |= dict.fromkeys((None, variant) for _, variant in posed)
     found = {key: origins.find(name, key[0], variant_of(key[1])) for key in posed}

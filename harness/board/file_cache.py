@@ -1,4 +1,4 @@
-"""What was worked out from each of many files, kept outside the workspace. It can be deleted at any time."""
+"""A cache of one computed value for each file. It lies outside the workspace, and is safe to delete."""
 
 import contextlib
 import hashlib
@@ -18,12 +18,12 @@ from harness.schema.result import SCHEMA
 
 VERSION = 2
 """Raise this when what is cached, or the checks behind it, change."""
-# A file system's clock is coarse: a file this new could change again and keep its stamp.
+# File times are coarse, so a file newer than this is not cached: it could change and keep the same times.
 SETTLED_NS = 2_000_000_000
 
 
 def cached_by_file(topic: str, paths: Iterable[str], work_out: Callable[[str], Any]) -> dict[str, Any]:
-    """`work_out(path)`, a JSON value, for each path; or the OSError that the file gave."""
+    """Maps each path to `work_out(path)`, which must be a JSON value, or to the OSError that it raised."""
     place = cache_root() / "boards" / f"{hashlib.sha256(os.fsencode(topic)).hexdigest()[:32]}.json"
     known, kept, changed = _load(place), {}, False
     values: dict[str, Any] = {}
@@ -33,7 +33,7 @@ def cached_by_file(topic: str, paths: Iterable[str], work_out: Callable[[str], A
             facts = os.stat(path)
             if not stat.S_ISREG(facts.st_mode):
                 raise OSError(0, "it is not a file")
-            # Tools can restore a modification time, but not a change time.
+            # The change time is included because tools such as `cp -p` can restore a modification time.
             stamp = hash((facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino))
             if (item := known.get(path)) and item[0] == stamp:
                 kept[path], values[path] = item, item[1]

@@ -19,7 +19,7 @@ class Attempt:
 
 
 def attempts(board: Board, competition: Competition) -> Sequence[Attempt]:
-    """Each source that was on time and right, replaced or not, if its time compares with today's."""
+    """Each correct, punctual source, even if since replaced, that was timed on today's problem and method."""
     today = (board.current.sha256 if board.current else None, TIMING_METHOD)
     runs = [run for run in board.runs if (run.problem_sha256, run.timing_method) == today]
     pools, submitted = Pools(runs), first_submissions(board.runs)

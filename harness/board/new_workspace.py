@@ -12,7 +12,7 @@ from harness.schema.text import printable
 from harness.store.competition import FILE
 
 _HERE = Path(__file__).resolve().parent
-# A bare package name would install whatever a registry has under it. This address fails instead.
+# A bare package name would install whatever a registry has under that name. This address fails instead.
 _UNKNOWN_URL = "git+https://example.invalid/put-the-harness-repository-here"
 _CONSTRAINTS = (
     "# Pin library versions here, such as triton==3.7.1, to hold them still for the whole contest.\n"
@@ -20,7 +20,7 @@ _CONSTRAINTS = (
 
 
 def installed_from() -> str | None:
-    """The address of this very harness, if it was installed from one that other machines can reach."""
+    """The URL that this harness was installed from, unless it is a path that other machines cannot reach."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError, KeyError):
         origin = json.loads(
             importlib.metadata.distribution("kernel-harness").read_text("direct_url.json") or ""
@@ -32,7 +32,7 @@ def installed_from() -> str | None:
 
 
 def workspace_files(name: str, harness_url: str | None) -> dict[str, str]:
-    """By path from the workspace."""
+    """The text of each file, keyed by its path relative to the workspace."""
     name = " ".join(printable(name).split())
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "workspace_templates"),

@@ -9,7 +9,7 @@ _SECTIONS = {"ranked": 0, "outdone": 0, "late": 1, "stale": 2, "failed": 3}
 
 
 def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
-    """Each author's best entry gets a rank, and shares it with a faster one that it cannot be told from.
+    """Ranks each author's best entry. Entries whose 95% intervals overlap share a rank.
 
     Overlap is tested against the fastest entry of the rank, not the neighbour above: otherwise a chain
     of small steps would tie the whole board.
@@ -27,7 +27,7 @@ def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
 
 
 def headline_rows(rows: Sequence[Row]) -> list[Row]:
-    """For each author, the entry that counts, and the fastest if that is another, such as a stale one."""
+    """Each author's ranked entry, and also their fastest if that is a different one, such as a stale one."""
     fastest: dict[str, Row] = {}
     for row in rows:
         if row.author not in fastest or _time(row) < _time(fastest[row.author]):

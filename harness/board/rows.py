@@ -14,7 +14,7 @@ Status = Literal["ranked", "outdone", "late", "stale", "failed"]
 
 
 class Row(NamedTuple):
-    """A tuple for the same reason as Run."""
+    """One entry on a board. It is a tuple because thousands of dataclasses are slow to create."""
 
     rank: int | None
     author: str
@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
     @property
     def floor_percent(self) -> float | None:
-        """The entry's speed as a share of the floor's."""
+        """The entry's speed as a percentage of the floor's, which is the best that the hardware could do."""
         return 100 * self.floor_us / self.score_us if self.floor_us and self.score_us else None
 
 
@@ -71,7 +71,7 @@ class Pools:
         return [run for run in self._pools[_measured(like)].values() if run.score_us]
 
     def failure(self, like: Run) -> Run | None:
-        """A kernel that is wrong now and then is wrong. Other failures may be the machine's doing."""
+        """A wrong answer always counts. Any other failure may be the machine's, so a later run clears it."""
         runs = self._pools[_measured(like)].values()
         for run in runs:
             if not run.score_us and run.verdict == Verdict.WRONG_ANSWER:
@@ -87,7 +87,7 @@ def entry_rows(
     submitted: Mapping[tuple[str, str], str],
     competition: Competition,
 ) -> list[Row]:
-    """Not yet ranked: an entry that may be has the status `outdone`. The runs come oldest first."""
+    """Takes runs oldest first. Every row that may be ranked is `outdone` until `ranked` picks the best."""
     chosen: dict[tuple[str, str], Run] = {}
     fresh: dict[tuple[str, str], Run] = {}
     for run in runs:

@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from harness.board.file_cache import cached_by_file
@@ -19,7 +18,7 @@ from harness.store.workspace import Store
 
 
 class Run(NamedTuple):
-    """A tuple, because ten thousand dataclasses take too long to make."""
+    """A record's summary. It is a tuple because ten thousand dataclasses take too long to create."""
 
     path: str
     created_at: str
@@ -34,24 +33,18 @@ class Run(NamedTuple):
     timing_method: int
     verdict: str
     failure: str
-    """The message, unless it was accepted."""
+    """The result's message, or "" if the run was accepted."""
     language: str | None
     escape_hatch_percent: float | None
     score_us: float
-    """Zero, like its interval, unless it was accepted."""
+    """The score and its interval are zero unless the run was accepted."""
     low_us: float
     high_us: float
     spread: float
-    """What its score would vary by between runs."""
+    """The relative standard deviation to expect of this score between runs."""
     kernel_us: float | None
     baseline_us: float | None
     floor_us: float | None
-
-
-@dataclass(frozen=True)
-class Skipped:
-    path: str
-    reason: str
 
 
 @functools.cache
@@ -59,22 +52,22 @@ def variant_of(variant_json: str) -> Variant:
     return decode(Variant, json.loads(variant_json)) if variant_json else AS_WRITTEN
 
 
-def read_runs(store: Store, problem: str) -> tuple[list[Run], list[Skipped]]:
-    """Oldest first. A file that cannot be read is skipped, and left where it is."""
+def read_runs(store: Store, problem: str) -> tuple[list[Run], list[str]]:
+    """The runs, oldest first, and a warning for each file that was skipped because it cannot be read."""
     summarise = functools.partial(_summarise, problem)
     found = cached_by_file(_topic(store, "records", problem), store.record_files(problem), summarise)
-    runs, skipped = [], []
+    runs, warnings = [], []
     for path, fields in found.items():
         if isinstance(fields, list):
             runs.append(Run(path, *fields))
         else:
-            skipped.append(Skipped(path, fields if isinstance(fields, str) else fields.strerror))
+            warnings.append(f"Skipped {path}: {fields if isinstance(fields, str) else fields.strerror}.")
     runs.sort(key=lambda run: run.created_at)
-    return runs, skipped
+    return runs, warnings
 
 
 def source_hashes(store: Store, problem: str) -> dict[tuple[str, str], str]:
-    """By author and name, for each stored entry that can be read."""
+    """The hash of each stored entry that can be read, keyed by author and entry name."""
     files = store.source_files(problem)
     hashes = cached_by_file(_topic(store, "sources", problem), files.values(), _source_hash)
     return {key: hashes[path] for key, path in files.items() if isinstance(hashes[path], str)}
@@ -92,7 +85,7 @@ def _source_hash(path: str) -> str:
 
 
 def _summarise(problem: str, path: str) -> list[Any] | str:
-    """The fields of a Run after its path, or why there is none."""
+    """The record's fields as a Run has them (without `path`), or the reason why it cannot be used."""
     try:
         record = read_record(path)
     except ValueError as error:

@@ -13,13 +13,13 @@ class Standing:
     author: str
     points: float
     ranks: dict[str, int]
-    """By problem."""
+    """The author's rank in each problem."""
 
 
 @dataclass(frozen=True)
 class Standings:
     device: str
-    """With the variant, if there is one."""
+    """The device's name, followed by the variant if there is one."""
     problems: tuple[str, ...]
     authors: tuple[Standing, ...]
 
@@ -28,7 +28,7 @@ def overall_standings(leaderboard: Leaderboard) -> list[Standings]:
     by_setting: dict[str, dict[str, Board]] = collections.defaultdict(dict)
     for board in sorted(leaderboard.boards, key=lambda it: it.device.startswith("CPU")):
         if leaderboard.competition.counts(board.problem) and any(row.rank for row in board.rows):
-            # Of two problems with one name, the workspace's own sorts first, and counts.
+            # If two problems share a name, only the workspace's own counts. Its board comes first.
             by_setting[board.setting].setdefault(board.problem, board)
     return [
         Standings(setting, tuple(boards), _authors(boards, leaderboard.competition))
@@ -44,10 +44,8 @@ def _authors(boards: dict[str, Board], competition: Competition) -> tuple[Standi
                 ranks[row.author][problem] = row.rank
     # Rounded, so that the order of addition cannot split a tie.
     points = {author: round(sum(map(competition.points_for, ranks[author].values())), 6) for author in ranks}
-    standings: list[Standing] = []
-    for place, author in enumerate(sorted(ranks, key=lambda author: (-points[author], author)), 1):
-        tied = standings and standings[-1].points == points[author]
-        standings.append(
-            Standing(standings[-1].rank if tied else place, author, points[author], ranks[author])
-        )
-    return tuple(standings)
+    ordered = sorted(ranks, key=lambda author: (-points[author], author))
+    places: dict[float, int] = {}
+    for place, author in enumerate(ordered, 1):
+        places.setdefault(points[author], place)
+    return tuple(Standing(places[points[it]], it, points[it], ranks[it]) for it in ordered)

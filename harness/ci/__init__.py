@@ -1,1 +1,1 @@
-"""The gate: the correctness check that a contest's CI runs on every change."""
+"""The CI gate: the correctness check that a contest runs on every change."""

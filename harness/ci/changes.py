@@ -14,9 +14,9 @@ _ABSENT, _FILE, _LINK, _SUBMODULE = "000000", "100644", "120000", "160000"
 @dataclass(frozen=True, order=True)
 class Change:
     path: str
-    """From the workspace. One outside it starts with `../`."""
+    """Relative to the workspace. A path outside it starts with `../`."""
     mode: str
-    """Git's, after the change."""
+    """Git's file mode after the change."""
 
     @property
     def deleted(self) -> bool:
@@ -28,7 +28,7 @@ class Change:
 
 
 def changes_since(root: Path, base: str) -> list[Change]:
-    """Since the branch left `base`, committed or not. A rename is a deletion and an addition."""
+    """All changes since the branch left `base`, committed or not. A rename is a deletion and an addition."""
     failure = f"--changed needs a git repository, and {root.resolve()} is not in one."
     top = Path(_git(root, "rev-parse", "--show-toplevel", failure=failure).removesuffix("\n"))
     failure = f"git knows no commit '{base}'. Fetch it first."
@@ -36,7 +36,7 @@ def changes_since(root: Path, base: str) -> list[Change]:
     failure = f"'{base}' and HEAD share no history here. In a shallow clone, run `git fetch --unshallow`."
     fork = _git(top, "merge-base", commit.strip(), "HEAD", failure=failure).strip()
 
-    # The commits are what is merged, whatever the working tree makes of them.
+    # HEAD is diffed as well as the working tree: an uncommitted edit could hide a change that will be merged.
     modes = [*_diff(top, fork, "HEAD"), *_diff(top, fork)]
     for path in _git(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]:
         modes.append((path, _LINK if (top / path).is_symlink() else _SUBMODULE if path[-1] == "/" else _FILE))

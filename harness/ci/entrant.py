@@ -25,7 +25,7 @@ def _why_refused(change: Change, folder: str) -> str | None:
     if change.special_kind:
         return f"This is {change.special_kind}. Commit the entry as a plain file."
     stem, _, suffix = parts[3].rpartition(".")
-    # Any other file could be some tool's settings, as .gitattributes is.
+    # Any other kind of file could change how a tool behaves, as .gitattributes does.
     if len(parts) > 4 or suffix not in ("py", "md"):
         return "An entrant's folder holds only entries (.py) and notes (.md), and no folders."
     try:

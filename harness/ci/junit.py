@@ -33,5 +33,5 @@ def junit_xml(checks: Sequence[GateCheck]) -> bytes:
 
 
 def _text(text: str) -> str:
-    """ElementTree writes characters that XML forbids, and no reader then takes the file."""
+    """Drops the characters that XML forbids. ElementTree writes them, and readers then refuse the file."""
     return re.sub("[\ufffe\uffff]", "", printable(text))

@@ -14,7 +14,7 @@ _ENTRY_DEPTH = 4
 
 
 def survey(root: Path) -> tuple[list[str], list[GateCheck]]:
-    """Paths of entries from the workspace, and refusals. No link is followed: it could lead anywhere."""
+    """The entries' relative paths, and the files refused. Links are refused, as they could lead anywhere."""
     if (root / "submissions").is_symlink():
         return [], [refused_file("submissions", "This is a symbolic link. Use a plain folder.")]
     found = list(_walk(root, "submissions")) if (root / "submissions").is_dir() else []

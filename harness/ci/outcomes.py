@@ -1,4 +1,4 @@
-"""From what the judge and the compiler say, to what the gate says."""
+"""Turning the judge's results and the compiler's reports into the CI gate's checks."""
 
 from harness.ci.report import GateCheck, Reach, Status
 from harness.schema.compilation import CompileReport
@@ -14,7 +14,7 @@ def problem_check(path: str, report: VerifyReport) -> GateCheck:
 
 
 def entry_check(path: str, result: Result, build: CompileReport | None) -> GateCheck:
-    """There is no build on a GPU, or for an entry that the static checks refused."""
+    """`build` is None on a GPU, and for an entry that the static checks refused."""
     reach: Reach = "neither"
     if result.verdict is not Verdict.UNSUPPORTED and result.cases:
         reach = "run"

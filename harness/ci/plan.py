@@ -1,6 +1,5 @@
 """What the gate has to check."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -23,15 +22,15 @@ _NOTE = re.compile(r"submissions/[^/]+/[^/]+/[^/]+\.md")
 @dataclass(frozen=True)
 class Plan:
     problems: dict[str, Problem] = field(default_factory=dict)
-    """To verify, by path."""
+    """The problems to verify, keyed by path."""
     entries: dict[str, Problem] = field(default_factory=dict)
-    """To check, by path, each with its problem."""
+    """The path of each entry to check, with its problem."""
     settled: list[GateCheck] = field(default_factory=list)
     """Failures that show without running anything."""
 
 
 def make_plan(root: Path, changes: Sequence[Change] | None) -> Plan:
-    """With no list of changes, everything."""
+    """Plans the checks that the changes call for, or every check if `changes` is None."""
     folders = catalog.problem_paths(root)
     touched = [change.path for change in changes or ()]
     everything = changes is None or any(_affects_everything(path, folders) for path in touched)
@@ -44,7 +43,7 @@ def make_plan(root: Path, changes: Sequence[Change] | None) -> Plan:
     by_problem: dict[str, list[str]] = {
         name: [] for name, folder in folders.items() if folder.parent == root / "problems"
     }
-    # Even a note makes a folder, which every later command would take for a problem's.
+    # Notes are checked too: one under an unknown problem makes a folder that later commands take for real.
     notes = [it.path for it in changes or () if not it.deleted and _NOTE.fullmatch(it.path)]
     for path in (*entries, *notes):
         by_problem.setdefault(name_of_part(path.split("/")[1]), []).append(path)
@@ -78,12 +77,11 @@ def _affects_everything(path: str, folders: dict[str, Path]) -> bool:
 
 
 def _catalogued(name: str, folders: dict[str, Path], root: Path) -> Problem | None:
-    """Never as a path. An entrant names the folder, and a problem's code runs outside the sandbox."""
+    """Looks `name` up, never as a path: an entrant chooses it, and a problem's code is not sandboxed."""
     if name in folders:
         return dataclasses.replace(catalog.describe(folders[name]), origin=name)
     plain_name, variant = kernelbench.split_name(name, AS_WRITTEN)
-    for path in catalog.outside_paths(root):
-        with contextlib.suppress(ProblemError):
-            if catalog.describe(path).name == plain_name:
-                return catalog.find_problem(path.absolute(), root, variant)
+    for problem in catalog.outside_problems(root):
+        if problem.name == plain_name:
+            return catalog.find_problem(Path(problem.origin).absolute(), root, variant)
     return None

@@ -13,9 +13,9 @@ Status = Literal["passed", "not_run", "failed", "error"]
 class GateCheck:
     kind: Literal["file", "problem", "entry"]
     path: str
-    """From the workspace."""
+    """Relative to the workspace."""
     status: Status
-    """`failed` is the fault of what was checked, and `error` is not."""
+    """`failed` means that the thing checked is at fault, and `error` that something else is."""
     message: str
     detail: str = ""
     reach: Reach | None = None

@@ -24,7 +24,7 @@ def bundled_folder() -> Path:
 
 
 def problem_paths(root: Path) -> dict[str, Path]:
-    """Those in our own format, by name. A workspace's problem hides a bundled one of the same name."""
+    """The native problems' folders, by name. A workspace's problem hides a bundled one of the same name."""
     found: dict[str, Path] = {}
     for folder in (bundled_folder(), root / "problems"):
         if folder.is_dir():
@@ -86,7 +86,7 @@ def _find(name: str, root: Path) -> Problem:
     known = problem_paths(root)
     if name in known:
         return dataclasses.replace(describe(known[name]), origin=name)
-    outside = list(_outside_problems(root))
+    outside = list(outside_problems(root))
     matches = [problem for problem in outside if name == problem.name]
     matches = matches or [problem for problem in outside if name in problem.aliases[:1]]
     matches = matches or [problem for problem in outside if name in problem.aliases]
@@ -102,7 +102,7 @@ def _find(name: str, root: Path) -> Problem:
     raise UsageError(f"There is no problem '{name}'.{suggestion} `kh list` shows them all.")
 
 
-def _outside_problems(root: Path) -> Iterator[Problem]:
+def outside_problems(root: Path) -> Iterator[Problem]:
     for path in outside_paths(root):
         # One broken problem must not hide the rest. `kh list` reports it.
         with contextlib.suppress(ProblemError):

@@ -55,7 +55,7 @@ def imported_packages(main: str, modules: Mapping[str, ast.Module]) -> tuple[str
 
 
 def why_unsupported(problem: Problem, device: Device) -> str | None:
-    """Completes the sentence "The problem ..."."""
+    """Why the problem cannot run here, worded to follow "The problem", or None if it can."""
     needs = problem.needs
     if needs.obstacle:
         return needs.obstacle

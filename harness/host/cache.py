@@ -37,5 +37,5 @@ def cache_settings(folder: Path) -> dict[str, str]:
 
 
 def extensions_cache() -> Path:
-    """In a worker. Ask before the entry runs: many point the variable at a folder outside the sandbox."""
+    """Call this in a worker before the entry runs: many entries point the variable outside the sandbox."""
     return Path(os.environ["TORCH_EXTENSIONS_DIR"])

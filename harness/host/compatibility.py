@@ -12,7 +12,7 @@ from typing import Literal
 
 from harness.process.child_environment import child_environment
 
-# The oldest release that works, and the first that has not been tried. A test holds these to pyproject.toml.
+# For each library: the oldest release that works, and the first untried one. A test checks pyproject.toml.
 SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.14"), "triton": ("3.6", "3.8")}
 HELION = "1.5.0"
 _IMPORT_TIMEOUT_S = 300
@@ -50,7 +50,7 @@ def triton_wanted_by_torch() -> str | None:
 
 
 def version_conflicts(versions: Mapping[str, str], wanted_triton: str | None = None) -> Iterator[Conflict]:
-    """Helion declares neither torch nor Triton, so pip installs such combinations without a word."""
+    """pip cannot catch these conflicts, because Helion declares no dependency on torch or Triton."""
     release = {name: _release(version) for name, version in versions.items()}
     for name, (oldest, untried) in SUPPORTED.items():
         if name in release and release[name] < _release(oldest):
@@ -86,7 +86,7 @@ def import_conflicts(settings: dict[str, str]) -> list[Conflict]:
     if finished.returncode:
         tried = re.findall(r"^trying (\w+)$", output, re.MULTILINE) or ["torch"]
         failures.append((tried[-1], f"Python ended with status {finished.returncode}"))
-    # Each library needs those before it, so only the first failure is a cause.
+    # Each library imports those before it, so only the first failure is worth reporting.
     return [
         Conflict("error", f"{name} cannot be imported: {error.rstrip('.')}.", _install(name, again=True))
         for name, error in failures[:1]

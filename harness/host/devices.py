@@ -30,7 +30,7 @@ class Device:
 
 @functools.cache
 def nvml() -> Any:
-    """The started library, or None without a driver."""
+    """The initialised pynvml module, or None if there is no NVIDIA driver."""
     import pynvml
 
     try:
@@ -41,7 +41,7 @@ def nvml() -> Any:
 
 
 def visible_gpus() -> list[Device]:
-    """In the order of CUDA_VISIBLE_DEVICES, or else of nvidia-smi."""
+    """The GPUs in the order of CUDA_VISIBLE_DEVICES, or in that of nvidia-smi if the variable is unset."""
     library = nvml()
     if library is None:
         return []
@@ -80,7 +80,7 @@ def resolve_device(request: str) -> Device:
 
 
 def _torch_is_cpu_only() -> bool:
-    # Here, because it is slow to import and `kh leaderboard` has no use for it.
+    # Imported here because it is slow to load, and `kh leaderboard` has no use for it.
     import importlib.metadata
 
     try:

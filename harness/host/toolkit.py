@@ -8,7 +8,7 @@ NEEDS_GPU = "CUDA C++ runs only on a GPU. Without one, `kh compile` checks that 
 
 
 class CannotBuildHere(Exception):
-    """This machine lacks something. It says nothing about the entry."""
+    """This machine lacks a tool, a library or a GPU that the build needs. The entry is not at fault."""
 
 
 def find_cuda_home() -> Path | None:

@@ -9,7 +9,7 @@ from harness.schema.tasks import Job
 
 # Two processes that run the same kernel differ by this share, however many samples each takes.
 _PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
-# What the events add can differ by this much between them. A larger difference is an entry's host time.
+# CUDA events' overhead can differ by this much between two processes. Any more is an entry's host time.
 _MOST_OVERHEAD_GAP_US = 0.6
 
 
@@ -55,7 +55,7 @@ def paired_ratio(
 ) -> Ratio:
     """Neighbouring samples are paired, so that a drifting clock cancels.
 
-    `overhead_gap_us` is the part of the difference that the trace does not show.
+    `overhead_gap_us` is the part of the difference in event times that the traced kernels do not explain.
     """
     ratios = [second / first for first, second in zip(first_us, second_us, strict=True)]
     medians = statistics.median(first_us), statistics.median(second_us)

@@ -7,11 +7,11 @@ TEXT_CHARS = 8000
 OUTPUT_DEPTH = 16
 OUTPUT_NODES = 4096
 LAUNCHES = 1_500_000
-"""Kernels, copies and fills in one trace. This many fit in a message."""
+"""The most kernels, copies and fills in one trace. This many still fit in MESSAGE_BYTES."""
 PROCESSES = 512
 FILE_BYTES = 4 << 30
 SOURCE_DEPTH = 1000
 """Levels of the syntax tree. Each `elif`, and each `+` of a long sum, is a level."""
 SOURCE_NODES = 300_000
 FORMATTED_FIELDS = 5000
-"""Braces in one f-string."""
+"""The most replacement fields in one f-string."""

@@ -8,7 +8,7 @@ _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 RUN_SPREAD = 0.01
 """The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
 OVERHEAD_SPREAD_US = 0.15
-"""The same, of what the events add to one shape's time. It outweighs RUN_SPREAD on the shortest kernels."""
+"""The standard deviation between runs of CUDA events' overhead. On short kernels it outweighs RUN_SPREAD."""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -32,7 +32,7 @@ def geometric_interval(intervals: Sequence[tuple[float, float]]) -> tuple[float,
 
 
 def spread_between_runs(shapes_us: Sequence[float]) -> float:
-    """Of the geometric mean of these times. Each shape draws its overhead apart from the others."""
+    """The relative spread of a score over these times. Each shape's event overhead varies independently."""
     shares = [OVERHEAD_SPREAD_US / time_us / len(shapes_us) for time_us in shapes_us]
     return max(RUN_SPREAD, math.hypot(*shares))
 
@@ -40,7 +40,7 @@ def spread_between_runs(shapes_us: Sequence[float]) -> float:
 def pooled_score(runs: Sequence[tuple[float, float, float]], spread: float) -> tuple[float, float, float]:
     """The score and its 95% interval, as (score, low, high), from those of several runs of one source.
 
-    A run counts once however many samples it has, because its samples share that run's luck.
+    A run counts once however many samples it has, because all its samples share that run's bias.
     """
     count = len(runs)
     logs = [math.log(score) for score, _, _ in runs]

@@ -13,7 +13,7 @@ from harness.starters.rendering import render
 
 _MOST_STATEMENT_LINES = 70
 _EXAMPLE_SECTION = re.compile(r"^## Example.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
-# The templates' own names, which an input's must not hide.
+# The templates use these names, so an input with one of them is renamed to avoid shadowing it.
 _TAKEN = {
     *("torch", "triton", "tl", "helion", "hl", "ctypes", "next", "isinstance", "self", "ctx", "data"),
     *("source", "out", "grid", "stream", "status", "launch", "compute"),
@@ -62,7 +62,7 @@ def _parameter_names(problem: Problem) -> list[str]:
 
 
 def _first_tensor(problem: Problem, names: list[str]) -> str | None:
-    """By the annotations of reference(), where it has them."""
+    """The first input that reference() annotates as a tensor, if there is one."""
     tree = ast.parse(problem.files["reference.py"] if problem.format == "native" else "")
     for function in tree.body:
         if isinstance(function, ast.FunctionDef) and function.name == "reference":
@@ -73,7 +73,7 @@ def _first_tensor(problem: Problem, names: list[str]) -> str | None:
 
 
 def _notes(problem: Problem) -> list[str]:
-    """Lines for the opening comment. The problem's text can be anything, so none of it leaves a comment."""
+    """The lines of the opening comment. Control codes are removed, so the statement cannot escape it."""
     statement = _EXAMPLE_SECTION.sub("", problem.statement) or problem.title
     lines = [line for line in statement.strip().removeprefix("# ").splitlines() if not line.startswith("```")]
     if len(lines) > _MOST_STATEMENT_LINES:

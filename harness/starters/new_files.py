@@ -1,4 +1,4 @@
-"""Writing where nothing is yet. What exists is never touched, and a failure leaves nothing behind."""
+"""Creating new files and folders. What exists is never touched, and a failure leaves nothing behind."""
 
 import contextlib
 import shutil
@@ -32,7 +32,7 @@ def write_new_folder(folder: Path, files: dict[str, str]) -> None:
 @contextlib.contextmanager
 def _creating(path: Path, remedy: str) -> Iterator[None]:
     try:
-        # If the parent is a file, the creation itself says so.
+        # If the parent is a file, creating the path itself fails below, with a more accurate error.
         with contextlib.suppress(FileExistsError):
             path.parent.mkdir(parents=True)
         yield

@@ -1,4 +1,4 @@
-"""When a stored source came in, for one that has no record to say so."""
+"""When a stored source was handed in, for a source that has no record to give the time."""
 
 import contextlib
 import datetime
@@ -9,7 +9,7 @@ from harness.schema.timestamps import read_timestamp, timestamp
 
 
 def arrival_time(path: Path) -> str:
-    """When it reached this branch, or, if it is not committed, when it was written.
+    """When the file reached this branch, or, if it is not committed, when it was written.
 
     A pull request's author sets the dates of its commits, but not that of the merge: hence --first-parent.
     """

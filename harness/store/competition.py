@@ -19,9 +19,9 @@ class Competition:
     name: str = "Kernel leaderboard"
     deadline: str | None = None
     points: tuple[float, ...] = (10, 8, 6, 5, 4, 3, 2, 1)
-    """For first place on a board, second place, and so on."""
+    """The points for first place on a board, for second place, and so on."""
     problems: tuple[str, ...] | None = None
-    """Those that earn points. None means all."""
+    """The problems that earn points. None means all of them."""
 
     def is_late(self, submitted_at: str) -> bool:
         return self.deadline is not None and submitted_at > self.deadline

@@ -11,7 +11,7 @@ _MOST_CHARACTERS, _MOST_PATH_BYTES = 64, 240
 
 
 def checked_name(name: str, what: str) -> str:
-    """One spelling for each name, whichever way the keyboard composed it."""
+    """Refuses a name that cannot be stored. Returns it in NFC, so that an accent has only one spelling."""
     name = unicodedata.normalize("NFC", name).strip()
     if not name:
         raise UsageError(f"The {what} is empty.")
@@ -25,7 +25,7 @@ def checked_name(name: str, what: str) -> str:
 
 
 def path_part(name: str) -> str:
-    """Letters of any script stay as they are. What a file system or a shell reads is percent-encoded."""
+    """Percent-encodes what a file system or a shell treats specially. Letters of any script are kept."""
 
     def encode(index: int, character: str) -> str:
         plain = unicodedata.category(character)[0] in "LMN" or character == "_"
@@ -40,5 +40,5 @@ def name_of_part(part: str) -> str:
 
 
 def slug(text: str) -> str:
-    """Readable but lossy: for file names whose exact value is in the file."""
+    """A readable but lossy form, for naming a file that holds the exact value inside it."""
     return re.sub(r"[^\w]+", "-", text).strip("-").lower().encode()[:60].decode(errors="ignore") or "x"

@@ -26,7 +26,7 @@ class Origins:
         return self._found[key]
 
     def origin_to_record(self, problem: Problem) -> str | None:
-        """None if the name finds the same problem, so that the record holds in any clone."""
+        """The problem's path for a record, or None if its name finds it, as that works in any clone."""
         named = self.find(problem.name, None, problem.variant)
         if isinstance(named, Problem) and named.sha256 == problem.sha256:
             return None

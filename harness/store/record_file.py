@@ -25,7 +25,7 @@ def record_bytes(record: Record) -> bytes:
     head = {key: fields[key] for key in ("schema", "problem", "author", "name")}
     text = json.dumps(head | fields, indent=1, ensure_ascii=False, allow_nan=False)
     text = _NUMBER_LIST.sub(lambda found: "".join(found[0].split()), text) + "\n"
-    # For a lone surrogate, this writes JSON's own escape.
+    # UTF-8 cannot hold a lone surrogate. backslashreplace writes it as \udXXX, which is valid JSON.
     return text.encode(errors="backslashreplace")
 
 
@@ -92,7 +92,7 @@ def _check_times(what: str, time_us: float, interval: tuple[float, float], besid
     if not _between(interval[0], time_us, interval[1]):
         raise ValueError(f"{what} lies outside its interval")
     for key in ("kernel_us", "baseline_us", "floor_us"):
-        # Zero is a call that launched nothing.
+        # Zero is allowed: it is the time of a call that launched no kernel.
         if not 0 <= (getattr(beside, key) or 0) < _LONGEST_US:
             raise ValueError(f"{key} is not a time")
 

@@ -36,7 +36,7 @@ class Store:
         return self.root / "submissions" / path_part(problem) / path_part(author) / f"{path_part(name)}.py"
 
     def problem_names(self) -> list[str]:
-        """Of every problem that has a folder of entries or of records."""
+        """The name of every problem that has a folder of entries or of records."""
         folders = (*_listing(self.root / "submissions"), *_listing(self.root / "leaderboard"))
         return sorted({name_of_part(it.name) for it in folders if os.path.isdir(it) and it.name[0] != "."})
 
@@ -44,7 +44,7 @@ class Store:
         return [StoredEntry(problem, *key, Path(path)) for key, path in self.source_files(problem).items()]
 
     def source_files(self, problem: str) -> dict[tuple[str, str], str]:
-        """By author and name. Paths are plain strings, which thousands of them make worth while."""
+        """Each entry's path, by author and name. Thousands of Path objects would be slow, so they are str."""
         return {
             (name_of_part(folder.name), name_of_part(file.name[:-3])): file.path
             for folder in _listing(self.root / "submissions" / path_part(problem))
@@ -57,7 +57,7 @@ class Store:
         return [file.path for it in folders for file in _listing(it.path) if file.name.endswith(".json")]
 
     def place_for(self, problem: str, author: str, name: str) -> Path:
-        """Where the entry is, or will be. Refuses a place that ignoring case would merge with another."""
+        """Where the entry is or will be stored. Refuses a path that differs from another only by case."""
         # A file that was added by hand need not spell its name as `source_path` does.
         if existing := self.source_files(problem).get((author, name)):
             return Path(existing)
@@ -97,13 +97,13 @@ class Store:
         result: Result,
         author: str,
         name: str,
-        submission: Entry,
+        entry: Entry,
         *,
         submitted_at: str | None = None,
         origin: str | None = None,
         variant: Variant = AS_WRITTEN,
     ) -> Path:
-        """Under a name of its own, so that no two writers, or pull requests, ever meet."""
+        """Writes a file with a unique name, so that concurrent writers and pull requests never conflict."""
         stored = self.source_path(result.problem, author, name).relative_to(self.root).as_posix()
         record = Record(
             **{**vars(result), "submission": stored, "log": ""},
@@ -112,7 +112,7 @@ class Store:
             submitted_at=submitted_at,
             origin=origin,
             variant=variant,
-            source=submission.source,
+            source=entry.source,
         )
         moment = re.sub(r"[-:]|\.\d+", "", record.created_at)
         folder = self.root / "leaderboard" / path_part(record.problem) / slug(record.environment.device)

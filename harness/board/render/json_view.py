@@ -38,7 +38,5 @@ def board_json(board: Board, rows: Sequence[Row], *, by_shape: bool) -> dict[str
 
 
 def entry_json(row: Row) -> dict[str, Any]:
-    return {key: getattr(row, key) for key in _ENTRY_KEYS} | {
-        "runs": len(row.pool),
-        "record": row.latest.path,
-    }
+    figures = {key: getattr(row, key) for key in _ENTRY_KEYS}
+    return figures | {"runs": len(row.pool), "record": row.latest.path}

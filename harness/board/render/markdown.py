@@ -1,4 +1,4 @@
-"""Tables as GitHub's Markdown, in which users' text can be no markup, link or mention."""
+"""Tables as GitHub's Markdown, escaped so that users' text cannot become markup, a link or a mention."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from harness.board.render.tables import Table
 from harness.schema.text import printable
 
-# An underscore inside a word is no markup, and problem names are full of them.
+# An underscore inside a word is not markup, and problem names are full of them, so it is left alone.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<=\d)[.)](?= )|#")
 # GitHub finds mentions, references, emoji and addresses after it has undone escapes. A word joiner
 # cannot be seen, and breaks them up.

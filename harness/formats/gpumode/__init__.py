@@ -58,7 +58,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _parse_yaml(path: Path, text: str) -> dict[str, Any]:
-    # Here, so that commands on other formats start sooner.
+    # Imported here, so that commands on other formats start sooner.
     import yaml
 
     try:
@@ -86,7 +86,7 @@ def _staged_files(settings: SettingsTable) -> dict[str, str]:
 
 
 def _read_cases(settings: SettingsTable) -> tuple[Case, ...]:
-    """Without their seeds, as the judge draws a secret one for every call."""
+    """The cases' own seeds are dropped, because the judge draws a secret one for every call."""
     cases = []
     for key, kind in _CASE_LISTS.items():
         wanted = "a list of shapes, such as [{size: 1024, seed: 1}]"
@@ -105,7 +105,7 @@ def _read_cases(settings: SettingsTable) -> tuple[Case, ...]:
 
 
 def _public_name(folder: Path) -> str | None:
-    """From the set's file, which lies beside the set's folder."""
+    """The problem's leaderboard name, from the YAML file that lies beside the folder of its problem set."""
     sets = folder.parent.parent
     for path in sorted(sets.glob("*.yaml")):
         try:

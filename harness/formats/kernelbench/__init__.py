@@ -1,4 +1,4 @@
-"""Describing a KernelBench problem file without importing it: some download a model when they are."""
+"""Describing a KernelBench problem file without importing it, since importing some downloads a model."""
 
 import ast
 import dataclasses
@@ -16,7 +16,7 @@ _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 _MODEL_CLASS = re.compile(rb"^(?:\xef\xbb\xbf)?class Model\b", re.MULTILINE)
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
 _TRIALS = 5
-# Weights reach 8 GB and are built on the host, twice if they have to be copied.
+# A model's weights reach 8 GB. They are built in host memory, and held twice if they have to be copied.
 _LIMITS = Limits(memory_gb=32.0)
 _VARIANT_SUFFIX = re.compile(r"(?:-(fp16|bf16))?(?:-(tf32|no-tf32))?$")
 
@@ -72,7 +72,7 @@ def posed(problem: Problem, variant: Variant) -> Problem:
 
 
 def split_name(name: str, variant: Variant) -> tuple[str, Variant]:
-    """The inverse of `posed`, for a name that a record holds."""
+    """The inverse of `posed`: splits a name such as `kernelbench-x-fp16` into a plain name and a variant."""
     found = _VARIANT_SUFFIX.search(name)
     if not (found and name.startswith("kernelbench-")):
         return name, variant

@@ -51,7 +51,7 @@ def describe(folder: Path) -> Problem:
 
 
 def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
-    """Of what decides a verdict or a time. Rewording the statement leaves the records fresh."""
+    """Hashes only what decides a verdict or a time, so rewording the statement leaves the records fresh."""
     decisive = {key: value for key, value in settings.values.items() if key not in ("title", "output_axes")}
     return hashlib.sha256(json.dumps([decisive, files], sort_keys=True).encode()).hexdigest()
 

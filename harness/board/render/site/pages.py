@@ -25,7 +25,7 @@ from harness.store.names import slug
 
 
 def site_pages(leaderboard: Leaderboard) -> dict[str, Callable[[], str]]:
-    """By file name, and made on demand. The index is last, so that it never links to a missing page."""
+    """Each page's renderer, by file name. The index is last, so that it never links to a missing page."""
     problems: dict[str, list[Board]] = {}
     for board in leaderboard.boards:
         problems.setdefault(board.problem, []).append(board)
@@ -90,6 +90,6 @@ def _file_name(kind: str, readable: str, *identity: str) -> str:
 
 
 def _highlighted(source: str) -> list[Markup]:
-    """Pygments escapes the text, and closes its tags at the end of each line."""
+    """One piece of HTML a line. That is safe: Pygments escapes the text, and closes its tags on each line."""
     html = pygments.highlight(printable(source), PythonLexer(stripnl=False), HtmlFormatter(nowrap=True))
     return [Markup(line) for line in html.removesuffix("\n").split("\n")]
