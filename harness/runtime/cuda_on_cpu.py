@@ -16,6 +16,11 @@ _REAL_GENERATOR = torch.Generator
 _IS_CUDA = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 
 
+def called_by_entry() -> bool:
+    """Whether the asking function was called from a file in the working directory, where the entry lies."""
+    return os.path.dirname(sys._getframe(2).f_code.co_filename) == os.getcwd()
+
+
 def _rewritten(value: Any) -> Any:
     if isinstance(value, torch.device):
         return torch.device("cpu") if value.type == "cuda" else value
@@ -30,8 +35,8 @@ class _Rewriting(TorchFunctionMode):
         if name in ("cuda", "pin_memory"):
             return args[0]
         if name == "__get__" and func == _IS_CUDA:
-            # Entries assert it before a launch. Libraries must still hear the truth.
-            return os.path.dirname(sys._getframe(1).f_code.co_filename) == os.getcwd()
+            # Entries assert `is_cuda` before a launch, so it is True for them. Libraries still get False.
+            return called_by_entry()
         if name in ("to", "_parse_to"):
             args = tuple(_rewritten(item) for item in args)
         if kwargs and "device" in kwargs:
@@ -40,7 +45,7 @@ class _Rewriting(TorchFunctionMode):
 
 
 class _Generator(_REAL_GENERATOR):  # type: ignore[misc, valid-type]
-    """Its constructor is not seen by a function mode."""
+    """Replaces torch.Generator, because a TorchFunctionMode cannot intercept that constructor's device."""
 
     def __new__(cls, device: Any = "cpu") -> "_Generator":
         return super().__new__(cls, _rewritten(device))  # type: ignore[call-arg, no-any-return]

@@ -1,6 +1,6 @@
 """Inputs of any type, from the judge to the worker: a pickle whose tensors point into the shared buffer.
 
-Whole storages travel, so strides, offsets and aliasing arrive as they were. Pickles only ever go this way.
+Whole storages are sent, which keeps strides, offsets and aliasing. The judge never unpickles a worker's data.
 """
 
 import io
@@ -60,11 +60,9 @@ class _Unpacker(pickle.Unpickler):
         if place not in self._storages:
             self._storages[place] = self._buffer.window(*place).untyped_storage()
         tensor = torch.empty(0, dtype=dtype, device=self._buffer.device).set_(self._storages[place], *layout)
-        return (
-            torch.nn.Parameter(tensor, requires_grad)
-            if is_parameter
-            else tensor.requires_grad_(requires_grad)
-        )
+        if is_parameter:
+            return torch.nn.Parameter(tensor, requires_grad)
+        return tensor.requires_grad_(requires_grad)
 
 
 class _Collector(pickle.Pickler):
@@ -80,7 +78,7 @@ class _Collector(pickle.Pickler):
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Those inside dataclasses and modules too."""
+    """Every tensor in the value. Pickling finds those inside dataclasses and modules too."""
     collector = _Collector()
     collector.dump(value)
     return collector.tensors

@@ -37,7 +37,7 @@ def _blank_storage(size_bytes: int) -> torch.UntypedStorage:
 
 
 class ShapesOnly(TorchDispatchMode):
-    """Operators on large tensors give blanks of the right layout."""
+    """Skips operators on large tensors, and returns zeros with the shape and strides of the real result."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -71,7 +71,7 @@ def _without_computing(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         on_meta = {**kwargs, "device": "meta"} if "device" in kwargs else kwargs
         layouts = func(*tree_map(_to_meta, args), **tree_map(_to_meta, on_meta))
     except Exception:
-        # Its shape depends on the values, or the real operator has a better message.
+        # Run the real operator: the result's shape depends on the values, or its error will be clearer.
         return None
     results = [leaf for leaf in tree_leaves(layouts) if leaf is not None]
     if not any(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in results):

@@ -30,7 +30,7 @@ class SharedBuffer:
         self.bytes = self.window(0, self.size_bytes)
 
     def window(self, offset: int, size_bytes: int) -> torch.Tensor:
-        """Bytes with a storage of their own, as a freshly allocated tensor has."""
+        """A uint8 tensor over part of the buffer, with a storage of its own, as a newly allocated one has."""
         if size_bytes == 0:
             return torch.empty(0, dtype=torch.uint8, device=self.device)
         if self._allocation is None:

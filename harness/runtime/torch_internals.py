@@ -13,7 +13,7 @@ tree_map = _pytree.tree_map
 
 
 def new_profiler(gpu: bool, operators: bool) -> Any:
-    """The autograd profiler: torch.profiler wraps it, and imports the whole of Inductor to do so."""
+    """Uses the autograd profiler directly, because its wrapper torch.profiler imports all of Inductor."""
     return torch.autograd.profiler.profile(
         use_cpu=operators or not gpu,
         use_device="cuda" if gpu else None,
@@ -23,7 +23,7 @@ def new_profiler(gpu: bool, operators: bool) -> Any:
 
 
 def raw_events(profiler: Any) -> list[Any]:
-    """Without the tree of Python objects that `events()` spends seconds on."""
+    """The profiler's own records. `events()` would spend seconds building a tree of Python objects."""
     return list(profiler.kineto_results.events())
 
 
@@ -43,11 +43,11 @@ def times_written(tensors: Iterable[torch.Tensor]) -> int:
 
 
 def compiled_for_each_shape(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Past its limit of recompilations, Dynamo would quietly run the function as it is."""
+    """Raises Dynamo's recompile limit, past which it would silently run the function uncompiled."""
     importlib.import_module("torch._dynamo").config.recompile_limit = 256
     return torch.compile(function, dynamic=False)
 
 
 def copy_into(destination: torch.Tensor, source: torch.Tensor) -> None:
-    """Through the immutable base type, so that a patched Tensor.copy_ is not called."""
+    """Copies through the immutable base type, so that an entry's patch of Tensor.copy_ is not called."""
     torch._C.TensorBase.copy_(destination, source)

@@ -6,13 +6,14 @@ from harness.runtime import torch_internals
 from harness.schema import limits
 from harness.schema.messages import Activity, Trace
 
-# The profiler drops activity that seems to lie outside the trace, and the GPU's clock is only roughly ours.
+# The profiler drops GPU activity stamped outside the trace, and the GPU's clock only roughly matches the
+# host's. So the trace is padded at both ends.
 _MARGIN_S = 0.002
 
 
 class Tracer:
     def __init__(self, *, gpu: bool, operators: bool = True) -> None:
-        """Starts at once."""
+        """Tracing starts as soon as the object is made."""
         self._margin_s = _MARGIN_S if gpu else 0.0
         self._profiler = torch_internals.new_profiler(gpu, operators)
         self._profiler.__enter__()
@@ -23,7 +24,7 @@ class Tracer:
         self._profiler.__exit__(None, None, None)
         names: dict[str, int] = {}
         activities, operators = [], set()
-        # Small numbers keep the message short.
+        # Times are relative to the trace's start, which keeps the JSON message short.
         origin_ns = torch_internals.trace_start_ns(self._profiler)
         for event in torch_internals.raw_events(self._profiler):
             name = event.name()

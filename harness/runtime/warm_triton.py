@@ -22,7 +22,7 @@ def _hash_libraries() -> None:
 
 def _build_driver() -> None:
     build.platform_key()
-    # No entry can write to this folder.
+    # Every worker inherits the driver module, so it is built in a folder that no entry can write to.
     os.environ["TRITON_CACHE_DIR"] = str(cache_root() / "triton-driver")
     try:
         triton.runtime.driver.set_active(driver.CudaDriver())
@@ -30,7 +30,7 @@ def _build_driver() -> None:
         del os.environ["TRITON_CACHE_DIR"]
 
 
-# The first entry waits for all three. The threads have ended before the server forks again.
+# The three run at once, as the first entry waits for them. The threads end before the server forks again.
 with ThreadPoolExecutor() as _threads:
     _threads.submit(_hash_libraries)
     _threads.submit(_build_driver)

@@ -23,7 +23,6 @@ from harness.worker.interpreter.limit import InterpreterLimit
 
 Warn = Callable[[str, str], None]
 
-HOPPER_SM_COUNT = 132
 _HOPPER_REGISTERS_PER_SM = 65536
 _BLACKWELL = (10, 0)
 # Tuning knobs of AMD cards and of Blackwell's TileIR backend.
@@ -41,7 +40,7 @@ def install(*, strict_configs: bool, on_cpu: bool, warn: Warn) -> None:
     disable_autotuning(warn)
 
 
-def emulate_hopper(sm_count: int = HOPPER_SM_COUNT) -> None:
+def emulate_hopper(sm_count: int) -> None:
     """Have Helion validate configs and generate code for CPU tensors as it would on Hopper."""
 
     def get_num_sm(device: Any, *, reserved_sms: int = 0) -> int:
@@ -54,7 +53,7 @@ def emulate_hopper(sm_count: int = HOPPER_SM_COUNT) -> None:
     _replace(_compat, "_supports_tensor_descriptor", lambda: True)
     _replace(_compat, "_supports_maxnreg", lambda: True)
     _replace(config_spec, "_regs_per_block", lambda: _HOPPER_REGISTERS_PER_SM)
-    # The original differs only in refusing two keys unless the tensors are on a CUDA device.
+    # Helion's own method does the same, but also refuses two keys unless the tensors are on a CUDA device.
     _replace(
         config_spec.ConfigSpec, "supports_config_key", lambda spec, key: spec.backend.supports_config_key(key)
     )
@@ -83,7 +82,7 @@ def drop_unhonoured_keys(warn: Warn) -> None:
 
 
 def disable_autotuning(warn: Warn) -> None:
-    """Every way into Helion's search gives the kernel's first config, or else Helion's default."""
+    """Replaces every path into Helion's search with the kernel's first config, or else Helion's default."""
     warn_once = functools.cache(warn)
     config_for_guards = BoundKernel._fixed_config_for_td_layout_guards
 
@@ -141,7 +140,7 @@ def _unhonoured_keys(spec: Any, values: Mapping[str, Any]) -> dict[str, str]:
         if key in values and not spec.supports_config_key(key) and key not in spec.user_defined_tunables
     }
     if (spec.target_device_capability or (0, 0)) < _BLACKWELL:
-        # Helion takes the singular as a list of one.
+        # Helion reads the singular key as the plural one with a list of one value.
         singular = [values["range_warp_specialize"]] if "range_warp_specialize" in values else None
         plural = values.get("range_warp_specializes")
         for key, flags in (("range_warp_specialize", singular), ("range_warp_specializes", plural)):

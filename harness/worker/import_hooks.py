@@ -21,7 +21,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         try:
             spec = importlib.util.find_spec(fullname)
         finally:
-            # A caller may only be asking whether the library exists.
+            # Put the hook back, since the caller may only be asking whether the library exists.
             sys.meta_path.insert(position, self)
         if spec and spec.loader:
             execute = spec.loader.exec_module

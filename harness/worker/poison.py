@@ -9,12 +9,13 @@ import torch
 from harness.runtime import cuda_driver
 
 _M_PERTURB = -6
-# glibc fills new blocks with the complement of the low byte, and takes 0 to mean off.
+# With M_PERTURB, glibc fills new blocks with the complement of the value's low byte, and 0 turns it off. So
+# 0x100 fills them with 0xFF, which is a NaN in every float type.
 _FILL_WITH_ONES = 0x100
 
 
 def poison_gpu_blocks(sizes: Sequence[int]) -> None:
-    """The caching allocator hands these same blocks to the entry's next requests of these sizes."""
+    """Fills blocks with NaNs and frees them. torch's allocator reuses them for the entry's next outputs."""
     blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes if size]
     for block in blocks:
         address, size = ctypes.c_uint64(block.data_ptr()), ctypes.c_size_t(block.numel())

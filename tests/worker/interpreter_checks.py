@@ -11,7 +11,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
 
-from harness.worker.interpreter.launches import InterpreterLimit, install
+from harness.worker.interpreter.launches import install
+from harness.worker.interpreter.limit import InterpreterLimit
 
 launches = []
 install(launches.append)

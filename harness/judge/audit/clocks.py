@@ -1,4 +1,4 @@
-"""Holding the worker's times against each other, and against what the judge knows for itself.
+"""Cross-checking the times that the worker reports, against each other and against the judge's own clocks.
 
 Only a time that is too short is refused: another process on the card can make any time too long.
 """
@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from harness.judge.rejection import Rejection, violation
 
 _CLOCK_SLACK_US, _CLOCK_SLACK = 1.0, 0.02
-# Blocker to fence is the event time plus one kernel's exit and another's launch.
+# The blocker and fence kernels stamp the GPU's clock before and after a call. The time between the stamps is
+# the event time, plus one kernel's exit and another's launch.
 _STAMP_SLACK_US = 8.0
-# Without the blocker, the host's own delay before the fence is in the stamps too.
+# If the blocker did not hold the GPU, the stamps also include the host's delay in launching the fence.
 _UNBLOCKED_STAMP_SLACK_US = 100.0
 _LEAST_SHARE_OF_OVERHEAD = 0.4
 _LEAST_SHARE_OF_FLOOR = 0.4
@@ -21,7 +22,7 @@ _LEAST_SHARE_OF_FLOOR = 0.4
 
 @dataclass(frozen=True)
 class Sample:
-    """One call, by every clock."""
+    """One call's time by CUDA events, by the trace, by the GPU's clock stamps and by the judge's clock."""
 
     event_us: float
     span_us: float
@@ -50,7 +51,8 @@ def audit_clocks(
     event_us = statistics.median(sample.event_us for sample in samples)
     overhead_us = statistics.median(sample.event_us - sample.span_us for sample in samples)
     if any(sample.uses_side_stream for sample in samples):
-        # A short kernel on a stream that is never joined can finish before the fence, yet after the event.
+        # A short kernel on an unjoined stream can end after the end event but before the fence, which the
+        # trace audit misses. It shows as too small a gap between the event time and the trace's span.
         least_us = _LEAST_SHARE_OF_OVERHEAD * min(spin.event_us - spin.span_us, _STAMP_SLACK_US / 2)
         if overhead_us < least_us:
             message = f"The end event did not wait for the work on a side stream, on {label}."

@@ -20,14 +20,14 @@ class Window:
     """The entry's GPU work in one call."""
 
     kernels: tuple[KernelTime, ...]
-    """The totals for each name."""
+    """The launch count and total time for each kernel name."""
     first_launches: tuple[Launch, ...]
     span_us: float
     uses_side_stream: bool
 
 
 def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> list[Window]:
-    """`allowances` holds, for each call, how many fills precede it and how many copies follow it."""
+    """`allowances` holds, for each call, how many fills the worker does before it and copies after it."""
     if not all(
         0 <= it.name_index < len(trace.names) and -(2**63) < it.start_ns <= it.end_ns < 2**63
         for it in trace.activities
@@ -55,7 +55,7 @@ def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> lis
         name = trace.names[activity.name_index]
         call = bisect.bisect_right(blocker_starts, activity.start_ns) - 1
         if activity.stream == main_stream:
-            # The stream's own order puts it after the blocker and before the fence.
+            # On the main stream, work that starts between the blocker and the fence also ends between them.
             if call >= 0 and activity.start_ns < fences[call].start_ns:
                 inside[call].append(activity)
                 continue
@@ -79,7 +79,7 @@ def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> lis
 def _spend_allowance(
     name: str, call: int, allowances: Sequence[tuple[int, int]], spent: collections.Counter[tuple[int, int]]
 ) -> bool:
-    """The worker's own fills come before a call, and its copies after one."""
+    """Whether this may be the worker's own fill before a call, or copy after one, within the allowance."""
     if name.startswith("Memset"):
         call, kind = call + 1, 0
     elif name.startswith("Memcpy") or ("at::native::" in name and "copy" in name):

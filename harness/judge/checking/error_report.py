@@ -16,13 +16,10 @@ def count(wrong: torch.Tensor) -> str:
 def locate(wrong: torch.Tensor, axis_names: Sequence[str]) -> str:
     if wrong.all():
         return "that is, all of them"
-    names = (
-        axis_names
-        if len(axis_names) == wrong.dim()
-        else [f"axis-{axis} index" for axis in range(wrong.dim())]
-    )
+    if len(axis_names) != wrong.dim():
+        axis_names = [f"axis-{axis} index" for axis in range(wrong.dim())]
     clusters = []
-    for axis, name in enumerate(names):
+    for axis, name in enumerate(axis_names):
         others = [other for other in range(wrong.dim()) if other != axis]
         hit = (wrong.any(dim=others) if others else wrong).nonzero().flatten()
         if cluster := _cluster(hit, wrong.shape[axis], name, is_last_axis=axis == wrong.dim() - 1):
@@ -41,16 +38,17 @@ def _cluster(hit: torch.Tensor, size: int, name: str, *, is_last_axis: bool) -> 
         if first == 0 and last == size - 2 and many > 1:
             return f"in every {name} but the last"
         if first == 0:
-            return f"only at {span} of {size}" + (" (the left edge)" if is_last_axis else "")
-        if last == size - 1 and first % 16 == 0:
-            return f"only at {span} of {size} (the last tile)"
-        return f"only at {span} of {size}" + (
-            " (the right edge)" if last == size - 1 and is_last_axis else ""
-        )
+            edge = " (the left edge)" if is_last_axis else ""
+        elif last == size - 1 and first % 16 == 0:
+            edge = " (the last tile)"
+        else:
+            edge = " (the right edge)" if last == size - 1 and is_last_axis else ""
+        return f"only at {span} of {size}{edge}"
     for period in (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2):
         offsets = (hit % period).unique()
         if size >= 2 * period and len(offsets) <= period // 2 and many >= len(offsets) * (size // period):
-            if (smaller := (hit % (period // 2)).unique()).numel() * 2 == len(offsets) and len(smaller):
+            # Prefer half the period, if the same pattern repeats within it.
+            if 2 * len((hit % (period // 2)).unique()) == len(offsets):
                 continue
             shown = ", ".join(map(str, offsets[:8].tolist())) + (", ..." if len(offsets) > 8 else "")
             return f"only where {name} mod {period} is {shown} (the same place in each tile)"
@@ -58,7 +56,7 @@ def _cluster(hit: torch.Tensor, size: int, name: str, *, is_last_axis: bool) -> 
 
 
 def examples(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor) -> str:
-    """The first few wrong elements, got beside expected."""
+    """A table of the first few wrong elements, each with the entry's value and the expected one."""
     flat: list[int] = []
     for number, part in enumerate(wrong.reshape(-1).split(_CHUNK)):
         flat += (part.nonzero().flatten()[: _EXAMPLES - len(flat)] + number * _CHUNK).tolist()

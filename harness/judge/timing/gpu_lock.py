@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 
 class GpuLock:
-    """Across processes and users. The kernel releases it when its holder dies."""
+    """A reader-writer lock across processes and users. Linux releases it when its holder dies."""
 
     def __init__(self, gpu_uuid: str | None, on_wait: Callable[[], None]) -> None:
         self._gpu_uuid, self._on_wait = gpu_uuid, on_wait
@@ -25,7 +25,7 @@ class GpuLock:
             yield
             return
         with contextlib.ExitStack() as held:
-            # A timer waits inside the turnstile, so that a stream of checkers cannot starve it.
+            # The turnstile is held while waiting, so new shared holders cannot starve an exclusive one.
             with self._locked("turnstile", fcntl.LOCK_EX):
                 held.enter_context(self._locked("lock", operation))
             self._held = True
@@ -36,7 +36,7 @@ class GpuLock:
 
     @contextlib.contextmanager
     def _locked(self, suffix: str, operation: int) -> Iterator[None]:
-        # Not under TMPDIR: every user of the card must meet at the same file.
+        # TMPDIR is ignored, because every user of the card must lock the same file.
         fd = _open_for_everyone(f"/tmp/kernel-harness-{self._gpu_uuid}.{suffix}")
         try:
             try:

@@ -16,7 +16,7 @@ class Neighbours:
 
 
 def find_neighbours(gpu_uuid: str | None, keeper_pid: int) -> Neighbours:
-    """Other judges and workers do not count: they honour the lock."""
+    """Counts other processes on the GPU. Judges and workers are left out, since they honour the GPU lock."""
     library = nvml()
     if gpu_uuid is None or library is None:
         return Neighbours()
@@ -34,7 +34,7 @@ def find_neighbours(gpu_uuid: str | None, keeper_pid: int) -> Neighbours:
     if os.getpid() in pids:
         ours = sum(_is_harness(process) for process in psutil.process_iter() if process.pid in pids)
     else:
-        # In a container NVML gives the host's numbers, so only the counts can be compared.
+        # In a container NVML reports the host's process ids, so ours are counted instead of matched by id.
         ours = sum(_is_harness(process) and _uses_gpu(process) for process in psutil.process_iter())
     return Neighbours(max(0, len(pids) - ours), started_by_entry)
 
@@ -47,7 +47,7 @@ def _is_harness(process: psutil.Process) -> bool:
 
 
 def _uses_gpu(process: psutil.Process) -> bool:
-    """Only a process with a CUDA context maps this device."""
+    """Only a process with a CUDA context maps /dev/nvidia-uvm."""
     try:
         with open(f"/proc/{process.pid}/maps") as maps:
             return any("/dev/nvidia-uvm" in line for line in maps)

@@ -38,7 +38,7 @@ class _Module:
 class ExtensionCompiler:
     def __init__(self, ledger: Ledger, cache: Path) -> None:
         self._ledger, self._cache = ledger, cache
-        # An entry that builds on first use would otherwise fail as slowly for every shape.
+        # Without this, an entry that builds on first use would repeat a failed build for every shape.
         self._failures: dict[str, Exception] = {}
 
     def load(self, extension: Extension) -> Any:
@@ -68,7 +68,7 @@ class ExtensionCompiler:
 
 
 def _stand_in_library(extension: Extension, objects: Sequence[Path]) -> bytes:
-    """It exports the same functions, so that ctypes finds what it would find. Each returns 0."""
+    """A stub library with the objects' exported functions, so that ctypes finds them. Each returns 0."""
     listing = subprocess.run(["nm", "-gPA", *objects], capture_output=True, text=True, check=True).stdout
     symbols = re.findall(r"^.*: (\w+) (\w)(?: [\da-f ]*)?$", listing, re.MULTILINE)
     defined = {name for name, kind in symbols if kind != "U"}
@@ -83,7 +83,7 @@ def _stand_in_library(extension: Extension, objects: Sequence[Path]) -> bytes:
 
 
 def _refuse_undefined(symbols: set[str], extension: Extension) -> None:
-    """A declaration that differs from its definition compiles, and then fails to load."""
+    """Catches a declaration that differs from its definition. It would compile, but fail to load on a GPU."""
     words = set(re.findall(r"\w+", "\n".join(extension.texts().values())))
     for symbol in sorted(symbols):
         plain = _PLAIN_FUNCTION.match(symbol)

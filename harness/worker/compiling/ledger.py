@@ -28,7 +28,7 @@ class Ledger:
         self.warnings[rule, message] = None
 
     def excess(self, kernel: Kernel) -> tuple[int, int, str] | None:
-        """What a block needs too much of: the amount, the limit and the name."""
+        """The first resource that a block needs too much of, as (amount, limit, name), or None if it fits."""
         threads = kernel.threads or 0
         needs = (
             (kernel.shared_bytes, self.target.shared_bytes, "shared memory"),

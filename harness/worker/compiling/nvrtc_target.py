@@ -17,7 +17,7 @@ from harness.worker.compiling.ledger import Ledger, OutOfResources
 from harness.worker.extensions.build_errors import build_failure
 
 _NVRTC_ONLY = re.compile(r"--?(default-device|device-as-default|device-int128|pch|minimal|builtin-)")
-# Sources for NVRTC often define these themselves. nvcc has already included the host's.
+# Sources for NVRTC often define types such as uint32_t themselves, which clashes with nvcc's host headers.
 _CLASH = re.compile(r'invalid redeclaration of type name "(\w+_t)"')
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
@@ -71,14 +71,14 @@ def install(ledger: Ledger) -> None:
 
 
 def _compile(source: str, name: str, options: Sequence[str]) -> str:
-    # First, because importing it sets off a hook that needs the next module whole.
+    # Import this first. Its import hook uses torch_extensions, which must not be half imported by then.
     importlib.import_module("torch.utils.cpp_extension")
     from harness.worker.extensions import torch_extensions
 
     nvcc = require_nvcc()
     require_host_compiler()
     path = torch_extensions.scratch_folder() / "kernel.cu"
-    # Taking its address instantiates a template, and fails if there is no such kernel.
+    # Taking the kernel's address instantiates it if it is a template, and fails if there is no such kernel.
     path.write_text(f"{source}\nvoid* named_kernel = (void*){name};\n", encoding="utf-8")
     flags = [*options, *torch_extensions.nvrtc_flags(), ptxas_log.VERBOSE]
     command: list[Any] = [nvcc, "-cubin", *flags, path, "-o", path.with_suffix(".cubin")]

@@ -1,25 +1,19 @@
-"""Answering the entry's questions as a GPU machine would. Libraries still hear the truth."""
+"""Making torch.cuda and tensors look like a GPU's to the entry's own code. Libraries still see the CPU."""
 
 import contextlib
-import os
-import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.runtime.cuda_on_cpu import called_by_entry, cuda_on_cpu
 from harness.schema.compilation import Architecture
 from harness.worker.compiling.ledger import Ledger
 
 GPU = torch.device("cuda:0")
 _TENSOR_ANSWERS = {"device": GPU, "is_cuda": True, "is_cpu": False}
-
-
-def _is_entry(frame: FrameType) -> bool:
-    return os.path.dirname(frame.f_code.co_filename) == os.getcwd()
 
 
 def _answer(value: Any) -> Callable[..., Any]:
@@ -42,9 +36,9 @@ class _Idle(contextlib.nullcontext[None]):
 class _OnTheGpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__get__" and _is_entry(sys._getframe(1)) and func.__self__.__name__ in _TENSOR_ANSWERS:
+        if name == "__get__" and called_by_entry() and func.__self__.__name__ in _TENSOR_ANSWERS:
             return _TENSOR_ANSWERS[func.__self__.__name__]
-        # A bare number names a GPU too.
+        # torch reads an integer device, as in `device=0`, as a GPU's index.
         if kwargs and type(kwargs.get("device")) is int:
             kwargs = {**kwargs, "device": GPU}
         if name == "to":
@@ -63,7 +57,7 @@ def install(ledger: Ledger) -> None:
 
     class Pretending(ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            if name in answers and _is_entry(sys._getframe(1)):
+            if name in answers and called_by_entry():
                 return answers[name]
             return super().__getattribute__(name)
 

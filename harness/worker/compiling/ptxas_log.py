@@ -25,17 +25,13 @@ def kernels_in(log: str, ledger: Ledger) -> list[Kernel]:
             f"The entry asks for {built}, so these figures are not for sm_{ledger.target.number}, "
             "where it may not run.",
         )
-    return [
-        Kernel(
-            _name(match["symbol"]), int(match["registers"]), int(match["stack"]), int(match["shared"] or 0)
-        )
-        for match in wanted or found
-    ]
+    return list(map(_kernel, wanted or found))
 
 
 def demangled(symbol: str, *options: str) -> str:
     return subprocess.run(["c++filt", *options, symbol], capture_output=True, text=True).stdout.strip()
 
 
-def _name(symbol: str) -> str:
-    return demangled(symbol, "--no-params") or symbol
+def _kernel(match: re.Match[str]) -> Kernel:
+    name = demangled(match["symbol"], "--no-params") or match["symbol"]
+    return Kernel(name, int(match["registers"]), int(match["stack"]), int(match["shared"] or 0))

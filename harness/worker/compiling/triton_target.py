@@ -29,7 +29,7 @@ def install(ledger: Ledger) -> None:
         if compiled.hash not in described:
             described[compiled.hash] = _describe(compiled)
         kernel = described[compiled.hash]
-        # Triton checks these only as it loads a kernel. Its autotuner passes over a config that raises this.
+        # Triton checks these limits only on loading a kernel. Its autotuner skips a config that raises this.
         if excess := ledger.excess(kernel):
             raise OutOfResources(*excess)
         if (columns := getattr(compiled.metadata, "tmem_size", None) or 0) > _TENSOR_MEMORY_COLUMNS:

@@ -1,4 +1,4 @@
-"""A compiler's complaint, with its lines counted in the entry's file."""
+"""Turning a compiler's log into an error whose line numbers refer to the entry's Python file."""
 
 import collections
 import re
@@ -56,7 +56,10 @@ def _relocated(line: str, sources: Mapping[str, str]) -> str:
 
 
 def line_in_entry(source: str, line_number: int) -> int | None:
-    """The line and its neighbours vote, since the same text may stand twice, or be built by an f-string."""
+    """Finds the line of the entry's file that holds this line of C++.
+
+    The same text may appear twice, or be built by an f-string, so the line and its neighbours each vote.
+    """
     compiled, index = source.split("\n"), line_number - 1
     try:
         written = [_bare(line) for line in Path(FILE_NAME).read_text(encoding="utf-8").split("\n")]

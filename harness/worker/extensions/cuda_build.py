@@ -33,7 +33,7 @@ def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
     if not extension.is_python_module:
         torch.ops.load_library(str(library))
         return str(library)
-    # pybind11 keeps modules by their full name. Python looks for PyInit_ and the last part alone.
+    # pybind11 caches modules by full name, so the key goes in it. PyInit_ uses only the part after the dot.
     spec = importlib.util.spec_from_file_location(f"extension_{key}.{extension.name}", library)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
@@ -42,6 +42,6 @@ def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
 
 
 def build_only_for(capability: tuple[int, int]) -> None:
-    """Unless the entry has chosen, by this variable or by a flag, to which torch gives way."""
+    """Sets the target architecture, unless the entry has. torch itself gives way to an entry's -arch flag."""
     if os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native"):
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{capability[0]}.{capability[1]}"

@@ -31,7 +31,7 @@ class Extension:
         return {path.name: path.read_text(encoding="utf-8", errors="replace") for path in self.sources}
 
     def key(self) -> str:
-        """A digest of all that shapes the build, but not the worker's directory, which is new each run."""
+        """A hash of all that affects the build. The worker's directory is left out, as it is new each run."""
         compilers = [require_host_compiler(), *([require_nvcc()] if self.with_cuda else [])]
         facts = (
             (self.name, self.with_cuda, self.is_standalone),
@@ -46,7 +46,7 @@ class Extension:
 
 
 def _local_files() -> list[tuple[str, str]]:
-    """What the entry has written beside itself, which its sources may include."""
+    """Hashes the headers and sources that the entry has written to its directory, which it may #include."""
     return [
         (str(path), hashlib.sha256(path.read_bytes()).hexdigest())
         for path in sorted(Path().rglob("*"))

@@ -1,6 +1,6 @@
 """Taking over `load_inline` and `load`. All our uses of torch's private build API are here.
 
-Written for torch 2.11 to 2.13. Its own scheme names a build after the extension, and guards it with a lock
+Written for torch 2.11 to 2.13. torch's own cache is avoided: it keys a build by name alone, and uses a lock
 file that outlives a killed build.
 """
 
@@ -31,13 +31,13 @@ def install(load: Callable[[Extension], Any]) -> None:
     @functools.wraps(load_inline)
     def load_inline_privately(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(load_inline).bind(*args, **kwargs).arguments
-        # torch inserts its headers into the caller's own lists.
+        # Lists are copied, because torch would insert its headers into the entry's own.
         given = {key: list(value) if isinstance(value, list) else value for key, value in given.items()}
         chosen = given.get("build_directory")
         if chosen and Path(chosen).resolve().is_relative_to(Path.cwd()):
             # The entry may have put headers there.
             given["extra_include_paths"] = [*(given.get("extra_include_paths") or []), chosen]
-        # A precompiled header would be written into torch's own folder.
+        # Precompiled headers are off, because torch would write them into its own installation.
         return load_inline(**given | {"build_directory": str(scratch_folder()), "use_pch": False})
 
     def hand_over(*args: Any, **kwargs: Any) -> Any:

@@ -42,7 +42,7 @@ def handle_of(values: NDArray[Any], dtype: Any) -> Any:
 
 
 def widen(handle: Any) -> Any:
-    """Float64 holds products of bfloat16 values exactly, so the result is rounded only once."""
+    """Converts to float64, which holds products of bfloat16 values exactly, so a result is rounded once."""
     return handle_of(values_of(handle), tl.float64)
 
 

@@ -9,9 +9,8 @@ from triton.runtime import interpreter as triton_interpreter
 from triton.runtime.autotuner import Autotuner
 
 from harness.worker.interpreter import libdevice, operations, reductions
+from harness.worker.interpreter.floats import handle_of
 from harness.worker.interpreter.limit import InterpreterLimit
-
-__all__ = ["InterpreterLimit", "install"]
 
 
 def install(on_launch: Callable[[str], None]) -> None:
@@ -30,15 +29,13 @@ def install(on_launch: Callable[[str], None]) -> None:
 
 
 def _type_scalar_arguments() -> None:
-    """A float argument is float32 on the GPU; left as a Python float it would take its partner's type."""
+    """A float argument is float32 on a GPU. As a Python float it would take the other operand's type."""
     convert = triton_interpreter._implicit_cvt
 
     def convert_argument(argument: Any) -> Any:
-        if isinstance(argument, bool):
-            return tl.tensor(triton_interpreter.TensorHandle(np.array([argument]), tl.int1), tl.int1)
-        if isinstance(argument, float):
-            data = np.array([argument], dtype=np.float32)
-            return tl.tensor(triton_interpreter.TensorHandle(data, tl.float32), tl.float32)
+        if isinstance(argument, bool | float):
+            dtype = tl.int1 if isinstance(argument, bool) else tl.float32
+            return tl.tensor(handle_of(np.array([argument]), dtype), dtype)
         return convert(argument)
 
     triton_interpreter._implicit_cvt = convert_argument
@@ -81,7 +78,7 @@ def _watch_launches(on_launch: Callable[[str], None]) -> None:
 
         executor.grid = grid
         patched.clear()
-        # Masked-off lanes divide by zero and overflow as a matter of course, silently on a GPU.
+        # Masked-off lanes routinely divide by zero and overflow. A GPU is silent about it, so NumPy must be.
         with np.errstate(all="ignore"):
             launch(executor, *args, **kwargs)
         on_launch(executor.fn.__name__)

@@ -2,14 +2,10 @@
 
 
 class InterpreterLimit(BaseException):
-    """The kernel uses a feature that the CPU cannot reproduce faithfully.
+    """The kernel uses a feature, named by the one argument, that the CPU cannot reproduce faithfully.
 
     Not an `Exception`, so that neither an entry's fallback nor Triton's error wrapping can swallow it.
     """
 
-    def __init__(self, feature: str) -> None:
-        super().__init__(feature)
-        self.feature = feature
-
     def __str__(self) -> str:
-        return f"Triton's CPU interpreter cannot reproduce {self.feature}; judge this entry on a GPU"
+        return f"Triton's CPU interpreter cannot reproduce {self.args[0]}; judge this entry on a GPU"

@@ -1,7 +1,7 @@
 """Mend the interpreter's elementwise, cast, dot and atomic operations.
 
-It keeps bfloat16 and float8 as integers and computes on those. So each operation is either known to move
-bits only, or mended here, or declined when it meets such a value: a new one in Triton is declined.
+The interpreter stores bfloat16 and float8 as integers, and would do arithmetic on those bits. So on such
+values an operation runs only if it just moves bits, or is mended here. Any other, or new, one is declined.
 """
 
 import ctypes
@@ -98,7 +98,7 @@ def _comparison(operation: Operation) -> Operation:
     def mended(builder: Any, left: Any, right: Any) -> Any:
         if _is_raw(left):
             left, right = widen(left), widen(right)
-        # Triton labels the mask with its operands' type, which would have it widened in turn.
+        # Triton gives the mask its operands' type, so later operations would mistake it for bfloat16 bits.
         return TensorHandle(operation(builder, left, right).data, tl.int1)
 
     return mended
@@ -106,9 +106,9 @@ def _comparison(operation: Operation) -> Operation:
 
 def _cast_with_rounding(_: Any, source: Any, dtype: Any, rounding: Any) -> Any:
     values, target = values_of(source), dtype.scalar
-    if rounding != ir.ROUNDING_MODE.RTZ or target.is_fp8():
-        return handle_of(values, target)
     nearest = handle_of(values, target)
+    if rounding != ir.ROUNDING_MODE.RTZ or target.is_fp8():
+        return nearest
     overshot = np.abs(values_of(nearest)) > np.abs(values)
     magnitude = nearest.data.view(f"uint{target.primitive_bitwidth}")
     return TensorHandle((magnitude - overshot).view(nearest.data.dtype), target)

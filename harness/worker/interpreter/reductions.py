@@ -42,7 +42,7 @@ def _cast(tensor: Any, dtype: Any) -> Any:
 
 
 def _pairwise_sum(reduction: Any, tensor: Any) -> Any:
-    """A GPU rounds every partial sum to the tensor's type. Block sizes are powers of two."""
+    """Sums as a tree, rounding each partial sum as a GPU does. Halving is exact: sizes are powers of two."""
     data = tensor.handle.data
     for axis in range(data.ndim) if reduction.axis is None else [reduction.axis]:
         while data.shape[axis] > 1:
