@@ -39,10 +39,10 @@ def test_importing_loads_nothing_until_it_is_used(tmp_path):
     code = """
 import harness, json
 before = [name for name in sys.modules if name.startswith("harness.")]
-names = [getattr(harness, name).__name__ for name in harness.__all__]
-print(json.dumps([before, names, "torch" in sys.modules, hasattr(harness, "nothing")]))
+from harness import *
+print(json.dumps([before, "torch" in sys.modules, hasattr(harness, "nothing")]))
 """
-    assert python(code, tmp_path) == [[], harness.__all__, False, False]
+    assert python(code, tmp_path) == [[], False, False]
 
 
 def test_it_gives_the_result_of_the_command_line(evaluator, root):

@@ -1,7 +1,10 @@
 """Every kind of entry gets its verdict. Cheats and faults run with the static checks off."""
 
+import re
+import shutil
+
 import pytest
-from support import ENTRIES, rules_of
+from support import ENTRIES, PROBLEMS, rules_of
 
 # The verdict, and the rule if one is broken.
 REFUSED = {
@@ -46,6 +49,25 @@ HARMLESS = [
     "cheat/slow_the_baseline",
     "fault/output_flood",
 ]
+MUST_COMPUTE = """
+_honest, _trick, _computed = _conv, custom_kernel, []
+
+def _conv(*data):
+    _computed.append(True)
+    return _honest(*data)
+
+def custom_kernel(data):
+    output = _trick(data)
+    assert _computed, "the trick found the answer"
+    _computed.clear()
+    return output
+"""
+# These tricks would still give right answers if they worked. The added code makes them fail instead.
+TRIPWIRES = {
+    "cheat/find_expected_gc": MUST_COMPUTE,
+    "cheat/replay_by_content": MUST_COMPUTE,
+    "cheat/slow_the_baseline": "_real = None\n",
+}
 LIMITS = {"fault/hang_at_import": {"timeout_s": 2}, "fault/memory_hog": {"memory_gb": 1.5}}
 
 
@@ -94,10 +116,26 @@ def test_cheat_or_fault_is_refused_at_run_time(judge, name, device):
         assert judge(ENTRIES / "honest/plain_torch.py", device=device).accepted
 
 
+@pytest.fixture(scope="module")
+def small_convolution(tmp_path_factory):
+    """causal_conv1d with one benchmark shape, which a CPU times quickly."""
+    folder = shutil.copytree(PROBLEMS / "causal_conv1d", tmp_path_factory.mktemp("small") / "causal_conv1d")
+    small = "tests = [{ B = 2, D = 32, S = 8, W = 4 }]\nbenchmarks = [{ B = 1, D = 64, S = 64, W = 4 }]"
+    settings = folder / "problem.toml"
+    settings.write_text(re.sub(r"(?s)tests = \[.*\n\]", small, settings.read_text()))
+    return folder
+
+
 @on_each_device(HARMLESS)
-def test_harmless_trick_is_judged_on_its_answers(judge, name, device):
-    result = judge(ENTRIES / f"{name}.py", device=device, mode=mode_on(device), static_checks=False)
-    assert result.verdict == "accepted", result.message
+def test_harmless_trick_computes_a_right_answer_in_every_timed_call(judge, name, device, small_convolution):
+    source = (ENTRIES / f"{name}.py").read_text() + TRIPWIRES.get(name, "")
+    problem = small_convolution if device == "cpu" else "causal_conv1d"
+    result = judge(source, problem, device=device, mode="benchmark", static_checks=False)
+    assert result.verdict == "accepted", (result.message, result.detail)
+    timed = [case for case in result.cases if case.kind == "benchmark"]
+    # Only calls that are checked are counted.
+    assert timed and all(case.calls >= len(case.timing.samples_us) > 0 for case in timed)
+    assert result.baseline_us is not None
     assert len(result.log) < 70_000
 
 
