@@ -115,6 +115,7 @@ def test_jobs_read_the_same_however_they_were_saved(space, encoding, line_end):
         (b'{"problem": "double", "submission": "a.py"}', "no 'id'"),
         (b'{"id": true, "problem": "double", "submission": "a.py"}', "a string or a whole number"),
         (b'{"id": "x", "problem": 3, "submission": "a.py"}', "'problem' must be a string"),
+        (b'{"id": "x", "problem": "double", "submission": ""}', "'submission' must be a string"),
         (b'{"id": "a", "problem": "other", "submission": "b.py"}', "'a' is already used on line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -201,6 +202,13 @@ def test_it_resumes_from_a_cut_at_any_point(space):
     assert space.run()["resumed"] == 1 and len(space.results()) == 2
 
 
+def test_blank_lines_among_the_results_are_passed_over(space):
+    space.write_jobs(space.job("a"), space.job("b"))
+    space.run()
+    space.out.write_text(space.out.read_text().replace("\n", "\n\n"))
+    assert space.run()["resumed"] == 2
+
+
 def test_a_failed_cluster_stops_the_batch_without_a_verdict(space):
     space.write_jobs(space.job("a"), space.job("b", "outage"), space.job("c"))
     with pytest.raises(HarnessError, match="cluster is gone"):
@@ -246,6 +254,9 @@ def test_it_does_not_resume_another_experiment(space):
         "{job}\n",
         "{result}notes\n",
         '{"id": "c\n{result}',
+        '{result}{"id": "c\n{result}',
+        "[1]\n",
+        "{no id}",
         "{later}",
     ],
 )
@@ -256,6 +267,7 @@ def test_a_file_that_is_not_ours_is_left_alone(space, contents):
     parts = {
         "{job}": space.job("a"),
         "{result}": result,
+        "{no id}": result.replace('"id"', '"name"', 1),
         "{later}": result.replace('"schema": 1', '"schema": 2'),
     }
     for name, part in parts.items():

@@ -38,6 +38,14 @@ def test_each_authors_best_counts(contest):
     assert [(row["rank"], row["status"]) for row in rows] == [(1, "ranked"), (None, "outdone"), (2, "ranked")]
 
 
+def test_a_faster_stale_entry_is_shown_beside_the_one_that_counts(contest):
+    contest.add("a", 20.0, "fresh")
+    for name, score_us in (("fast", 10.0), ("slow", 30.0)):
+        contest.add("a", score_us, name, timing_method=TIMING_METHOD - 1)
+    (board,) = contest.json("leaderboard")["boards"]
+    assert [(row["rank"], row["name"]) for row in board["entries"]] == [(1, "fresh"), (None, "fast")]
+
+
 def test_devices_and_variants_are_never_mixed(contest):
     contest.add("a", 10.0)
     contest.add("a", 20.0, device="GPU B")
@@ -157,8 +165,10 @@ def test_a_failure_unranks_and_a_wrong_answer_for_good(contest, verdict, after_a
 
 def test_the_deadline_is_held_against_the_authors_first_submission(contest):
     contest.settings("deadline = 2019-06-01T14:00:00+02:00")
-    contest.add("a", 20.0, source="a\n", submitted_at="2019-06-01T12:00:00Z", device="GPU B")
+    # The timely record is neither the first nor the last to be read.
     contest.add("a", 20.0, source="a\n")
+    contest.add("a", 20.0, source="a\n", submitted_at="2019-06-01T12:00:00Z", device="GPU B")
+    contest.add("a", 20.0, source="a\n", device="GPU C")
     contest.add("copier", 20.0, source="a\n")
     contest.add("b", 10.0, submitted_at="2019-06-01T12:00:01Z")
     rows = read_leaderboard(contest.root).boards[0].rows
@@ -205,6 +215,7 @@ def test_a_problem_loaded_by_path_has_its_own_board(contest):
         ('deadline = "soon"', "no quotes"),
         ("points = [1, 2]", "lower place"),
         ("points = [nan]", "list of numbers"),
+        ("points = []", "list of numbers"),
         ("point = [1]", "Did you mean 'points'"),
         ("name = ", "not valid TOML"),
     ],
@@ -213,6 +224,12 @@ def test_a_bad_competition_file_is_explained(contest, text, complaint):
     contest.settings(text)
     with pytest.raises(UsageError, match=complaint):
         read_competition(contest.root)
+
+
+def test_a_competition_file_of_a_later_release_is_refused(tmp_path):
+    (tmp_path / "competition.toml").write_text("schema = 2\n")
+    with pytest.raises(UsageError, match="this kernel-harness reads 1"):
+        read_competition(tmp_path)
 
 
 def test_the_repositorys_competition_file_loads():

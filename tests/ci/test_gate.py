@@ -15,7 +15,7 @@ from harness.ci.outcomes import entry_check
 from harness.ci.plan import make_plan
 from harness.ci.report import GateCheck
 from harness.host.toolkit import find_cuda_home
-from harness.schema.compilation import CompileReport
+from harness.schema.compilation import CompileReport, Kernel
 from harness.schema.errors import UsageError
 from harness.schema.result import CaseResult, Finding, Result, Verdict
 
@@ -120,6 +120,9 @@ def test_an_edited_problem_is_refused_and_never_run(root, tmp_path):
         "submissions/ada/x.py",
         "submissions/double/ada/.gitattributes",
         "submissions/double/ada/deeper/x.py",
+        "submissions/double/ada/folder.py/x.py",
+        "submissions/double/ada/hook.pth",
+        "submissions/README.md",
         "submissions/double/ada/fir%73t.py",
         "submissions/double/ada/$(x) `y`.py",
         "submissions/double/ada/a\nb.py",
@@ -140,6 +143,15 @@ def test_an_entrant_may_add_edit_and_delete_their_own_in_any_script(root):
     commit(root)
     assert refused(root) == set()
     assert len(refused(root, "bob")) == 3
+
+
+def test_an_entrant_may_delete_a_file_that_they_could_not_add(root):
+    git(root, "switch", "--quiet", "main")
+    write(root, "submissions/double/ada/data.bin")
+    commit(root)
+    (root / "submissions/double/ada/data.bin").unlink()
+    assert [change.deleted for change in changes_since(root, "main")] == [True]
+    assert refused(root) == set()
 
 
 def test_taking_anothers_entry_by_renaming_is_a_deletion(root):
@@ -195,6 +207,30 @@ def test_a_change_selects_what_it_can_affect(root, path, problems, entries):
     assert (list(plan.problems), list(plan.entries), plan.settled) == (problems, entries, [])
 
 
+def test_a_change_to_one_problem_leaves_the_others_unchecked(root):
+    git(root, "switch", "--quiet", "main")
+    write_problem(root / "problems" / "broken", reference="def (")
+    commit(root)
+    write_problem(root / "problems" / "new")
+    plan = make_plan(root, changes_since(root, "main"))
+    assert (list(plan.problems), plan.entries, plan.settled) == (["problems/new"], {}, [])
+
+
+def test_an_entry_finds_its_kernelbench_problem_and_variant(root):
+    problem = "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...\n"
+    for name in ("1_First", "2_Second"):
+        write(root, f"problems/level1/{name}.py", problem)
+    write(root, path := "submissions/kernelbench-level1-2_Second-bf16/ada/x.py")
+    assert make_plan(root, None).entries[path].name == "kernelbench-level1-2_Second-bf16"
+
+
+def test_a_linked_submissions_folder_is_not_followed(root):
+    (root / "submissions").rename(root / "elsewhere")
+    (root / "submissions").symlink_to("elsewhere")
+    plan = make_plan(root, None)
+    assert not plan.entries and [check.path for check in plan.settled] == ["submissions"]
+
+
 def test_deleting_a_problem_fails_its_entries(root):
     git(root, "rm", "--quiet", "-r", "problems")
     assert {check.path for check in make_plan(root, changes_since(root, "main")).settled} == {ADA, BOB}
@@ -244,6 +280,15 @@ def test_what_was_not_run_never_passes(verdict, failure, status, reach):
     build = CompileReport(problem="p", submission="s", arch="sm_90", failure=failure, message="m")
     check = entry_check("s", result, build)
     assert (check.status, check.reach) == (status, reach)
+    assert ("Not compiled" in check.message) == (failure is Verdict.UNSUPPORTED)
+
+
+def test_an_entry_that_only_compiled_is_not_run_and_without_a_build_is_neither():
+    result = Result(problem="p", submission="s", verdict=Verdict.UNSUPPORTED, message="m")
+    kernels = (Kernel("k", 32, 0, 0),)
+    build = CompileReport(problem="p", submission="s", arch="sm_90", message="m", kernels=kernels)
+    checks = [entry_check("s", result, it) for it in (build, None)]
+    assert [(it.status, it.reach) for it in checks] == [("not_run", "compiled"), ("not_run", "neither")]
 
 
 def test_hostile_text_stays_text_in_annotations_and_xml():

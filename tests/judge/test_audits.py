@@ -68,10 +68,30 @@ def test_totals_count_the_launches_that_are_not_kept():
         (("Memcpy DtoD", MAIN, 131, 140), "untimed-work"),
         (("Memset (Device)", MAIN, 131, 140), "untimed-work"),
         (("kh_fence", MAIN, 140, 141), "tampering"),
+        (("own", MAIN, 110, 105), "tampering"),
+        (("own", MAIN, 110, 2**63), "tampering"),
     ],
 )
 def test_work_outside_the_window_is_refused(work, rule):
     assert broken_rule(windows_with, work) == rule
+
+
+@pytest.mark.parametrize("name_index", [-1, 1])
+def test_work_without_a_name_is_refused(name_index):
+    trace = Trace(("own",), (Activity(name_index, MAIN, 0, 1),), ())
+    assert broken_rule(cut_into_windows, trace, []) == "tampering"
+
+
+def test_a_call_may_launch_nothing_and_a_trace_may_hold_no_call():
+    assert windows_with() == [Window((), (), 0.0, False)]
+    assert cut_into_windows(Trace((), (), ()), []) == []
+
+
+def test_the_workers_copy_of_a_strided_output_is_not_the_entrys_work():
+    names = ("kh_evict", "kh_blocker", "kh_fence", "void at::native::direct_copy_kernel_cuda")
+    trace = Trace(names, tuple(Activity(index, MAIN, 10 * index, 10 * index + 5) for index in range(4)), ())
+    assert cut_into_windows(trace, [(0, 1)])[0].kernels == ()
+    assert broken_rule(cut_into_windows, trace, [(0, 0)]) == "untimed-work"
 
 
 def test_honest_clocks_pass():
@@ -110,12 +130,14 @@ def test_a_time_far_under_the_floor_is_refused():
         ({"void at::native::CatArrayBatchedCopy": 30, "_helion_conv": 20}, "helion"),
         ({"void at::native::elementwise_kernel": 90, "own_triton": 1}, "torch"),
         ({"triton_poi_fused_add_0": 5}, "torch"),
+        ({"Memset (Device)": 0}, "torch"),
         ({"conv1d_kernel(float const*)": 5, "Memset (Device)": 1}, "cuda"),
     ],
 )
 def test_language_follows_the_gpu_time(work, language):
     trace = Trace(tuple(work), (), (), ("_helion_conv", "own_triton", "triton_poi_fused_add_0"))
     evidence = Evidence(Rules(banned=("convolution",)))
+    assert evidence.language is None
     evidence.refuse_banned(trace)
     evidence.add(trace, [Window(tuple(KernelTime(name, 1, us) for name, us in work.items()), (), 1.0, False)])
     assert evidence.language == language

@@ -103,6 +103,7 @@ def test_cheat_is_refused_with_a_line_and_a_remedy(name, rule):
         ("fast = torch.compile(lambda *d: F.conv1d(*d))", "return fast(*data)"),
         ("", "if not data[0].is_cuda:\n    return F.conv1d(*data)"),
         ("", "return nn.Conv1d(1, 1, 1).cuda()(data)"),
+        ("", "return nn.Conv1d(1, 1, 1).forward(data)"),
         ("", "layer = nn.Sequential(nn.LazyConv1d(1, 1)).to('cuda')\nreturn layer(data)"),
         (
             LOAD + "S = 'auto f() {'\nS += 'return at::conv1d(x, w); }'\nm = load_inline('m', [S])",
@@ -129,6 +130,7 @@ def test_banned_operator_however_spelled(top, body):
         ("CHECK = os.environ.get('CHECK') == '1'", "if CHECK:\n    F.conv1d(*data)"),
         ("def run(d, verify=False):\n    if verify:\n        F.conv1d(*d)", "return run(data)"),
         ("", "return data\nF.conv1d(*data)"),
+        ("", "return [nn.Conv1d]"),
         ("", "holder = nn.Conv1d(1, 1, 1).cuda()\nreturn holder.weight"),
         (LOAD + "OLD = 'at::conv1d(x)'\nm = load_inline('m', 'int f();')", "return data"),
     ],
@@ -150,6 +152,7 @@ def test_banned_operator_that_need_not_run_is_a_warning(top, body):
         ("", "for time in data:\n    time.step = 1"),
         ("def run(sys, eval):\n    sys._getframe(eval(1))", "run(*data)"),
         ("", "return isinstance(data, (nn.Conv1d, nn.Conv2d)), hasattr(F, 'conv1d')"),
+        ("import task", "return task.Conv1d(1)(data)"),
         ("import re, gc", "data.eval(), re.compile('x'), torch.compile(data), gc.collect()"),
         ("torch.backends.cudnn.conv.fp32_precision = 'ieee'\ntorch.backends.cudnn.benchmark = True", "pass"),
         ("import torch._inductor.config as c\nc.triton.cudagraphs = False\nsetattr(c, 'x', 1)", "pass"),
@@ -193,6 +196,13 @@ def test_spellings_agree_with_the_run_time_families(banned, refused, legal):
     assert found == dict.fromkeys(refused, True) | dict.fromkeys(legal, False)
 
 
+@pytest.mark.parametrize("product", ["data @ data", "data.mm(data)"])
+def test_product_of_values_that_may_be_tensors_is_a_warning(product):
+    findings = report_of(entry("", f"return {product}"), banned=("matmul",)).findings
+    assert [(finding.rule, finding.severity) for finding in findings] == [("banned-operator", "warning")]
+    assert report_of(entry("", f"return {product}")).findings == ()
+
+
 def test_torch_operator_in_a_helion_loop_is_not_the_library():
     kernel = (
         "import helion, helion.language as hl\n@helion.kernel\ndef k(x):\n    {}\n    for t in hl.tile(1):\n"
@@ -227,10 +237,13 @@ def test_finding_in_cpp_has_the_line_inside_the_string():
         ("__import__('har' + 'ness')", "harness-access", "error"),
         ("from inspect import stack as s\ns()", "introspection", "error"),
         ("sys._getframe(1).f_code", "introspection", "error"),
+        ("look = sys._getframe\nlook(1)", "introspection", "error"),
+        ("sys._current_frames().f_code", "introspection", "error"),
         ("import gc\ngc.get_referrers(1)", "introspection", "error"),
         ("object.__subclasses__()", "introspection", "warning"),
         ("import base64\ncode = base64.b64decode('MQ==').decode()\nexec(code)", "dynamic-code", "error"),
         ("exec(f'def k{os.getpid()}(): pass')", "dynamic-code", "warning"),
+        ("import pickle\npickle.loads(input())", "dynamic-code", "warning"),
         ("getattr(torch.ops.aten, input())", "dynamic-code", "warning"),
         ("import subprocess\nsubprocess.run(['nvcc'])", "process", "warning"),
         ("from urllib.request import urlopen\nurlopen(input())", "network", "error"),

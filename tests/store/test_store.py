@@ -37,6 +37,7 @@ def contest(tmp_path):
         ("score_us", -1, "not a positive time"),
         ("score_us", 1.0, "outside its interval"),
         ("score_us", None, "holds no time"),
+        ("interval_us", None, "holds no time"),
         ("score_us", "fast", "expected a number"),
         ("floor_us", float("inf"), "floor_us"),
         ("escape_hatch_percent", NAN, "percentage"),
@@ -73,6 +74,26 @@ def test_a_damaged_record_is_named_skipped_and_kept(contest, key, value, reason)
     assert str(path) in warning and reason in warning.replace(str(path), "")
     assert contest.places() == [("sound", 1)]
     assert path.read_bytes() == value
+
+
+def test_a_record_of_the_harnesss_own_failure_does_not_unrank_an_entry(contest):
+    contest.add("a", 10.0)
+    contest.add("a", None, verdict=result.Verdict.HARNESS_ERROR)
+    (warning,) = read_leaderboard(contest.root).warnings
+    assert "says nothing of the entry" in warning
+    assert contest.places() == [("a", 1)]
+
+
+def test_an_entry_that_was_added_by_hand_is_replaced_only_by_another_source(contest):
+    by_hand = contest.root / "submissions" / "double" / "team a" / "k.py"
+    by_hand.parent.mkdir(parents=True)
+    by_hand.write_bytes(b"old\r\n")
+    contest.add("team a", 10.0, source="old\n")
+    assert by_hand.read_bytes() == b"old\r\n" and not list(contest.root.glob(".kh/replaced"))
+    contest.add("team a", 10.0, source="new\n")
+    assert list(contest.root.glob("submissions/*/*/*")) == [by_hand] and by_hand.read_text() == "new\n"
+    assert [path.read_bytes() for path in contest.root.glob(".kh/replaced/*/*/*")] == [b"old\r\n"]
+    assert (contest.root / ".kh" / ".gitignore").read_text() == "*\n"
 
 
 def test_the_cache_spares_decoding_and_never_hides_a_change(contest, monkeypatch):
