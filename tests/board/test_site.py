@@ -88,7 +88,8 @@ def test_only_the_sites_own_pages_are_replaced(contest):
 def test_in_chromium_on_a_phone_in_light_and_dark(contest):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
-        assert os.environ.get("CI") != "true", "CI needs Chromium on PATH, which .ci/run installs"
+        if os.environ.get("CI") == "true":
+            pytest.fail("CI needs Chromium on PATH, which .ci/run installs")
         pytest.skip("needs Chromium on PATH")
     viewer, pages = (
         contest.root / "viewer.html",
