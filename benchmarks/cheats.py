@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benchmarks.running import REPO, run_eval
 from harness.cli import terminal
+from harness.feedback.result import ratio
 from harness.host.devices import resolve_device
 
 ENTRIES = REPO / "tests/entries"
@@ -20,8 +21,8 @@ def main() -> None:
     )
     for result in results:
         ratios = (
-            terminal.ratio(result.score_us, honest.score_us),
-            terminal.ratio(result.baseline_us, honest.baseline_us),
+            ratio(result.score_us, honest.score_us),
+            ratio(result.baseline_us, honest.baseline_us),
         )
         table.add_row(Path(result.submission).stem, result.verdict, *ratios)
     terminal.out.print(table)

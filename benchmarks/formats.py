@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import TextIO
 
 from benchmarks.format_trials import Trial, gpumode_trials, is_named, kernelbench_trials
-from harness.backends.evaluation import LocalEvaluator
+from harness.backends.local import LocalBackend
 from harness.host.devices import Device, nvml, resolve_device
 from harness.schema.codec import encode
 from harness.schema.options import Options
 from harness.schema.result import Result, Verdict
+from harness.schema.tasks import Evaluate
 
 # Large trials have one share of the card's memory and small ones another, so that neither kind starves.
 _LARGE_GB = 10.0
@@ -118,9 +119,9 @@ def second_attempt(trial: Trial, result: Result) -> list[Trial]:
     return []
 
 
-def work(evaluator: LocalEvaluator, schedule: Schedule, log: Log) -> None:
+def work(backend: LocalBackend, schedule: Schedule, log: Log) -> None:
     while trial := schedule.take():
-        result = evaluator.evaluate(trial.problem, trial.entry, Options(mode=trial.mode))
+        result = backend.run(Evaluate(trial.problem, trial.entry, Options(mode=trial.mode)))
         if schedule.closed:
             return
         log.record(trial, result)
@@ -177,14 +178,14 @@ def main() -> None:
     with (
         arguments.out.open("a") as file,
         tempfile.TemporaryDirectory() as root,
-        LocalEvaluator(device, Path(root)) as evaluator,
+        LocalBackend([device], Path(root)) as backend,
     ):
         log = Log(file)
         schedule.add(
             trial for trial in gpumode_trials(arguments.gpumode, device) if is_named(trial.name, only)
         )
         for _ in range(arguments.threads):
-            threading.Thread(target=work, args=(evaluator, schedule, log), daemon=True).start()
+            threading.Thread(target=work, args=(backend, schedule, log), daemon=True).start()
         schedule.add(kernelbench_trials(arguments.kernelbench, only), last=True)
         schedule.close_when_done(arguments.deadline and started + arguments.deadline - time.monotonic())
         unfinished = [*schedule.running, *schedule.waiting]

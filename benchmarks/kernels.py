@@ -12,7 +12,7 @@ import click
 
 from benchmarks.kernels_table import Judged, Section, markdown
 from benchmarks.peers_runner import PeerRunner, PeerTimes
-from harness.backends.evaluation import LocalEvaluator
+from harness.backends.local import LocalBackend
 from harness.cli import terminal
 from harness.cli.options import device_option, root_option
 from harness.formats.catalog import find_problem, problem_paths
@@ -21,6 +21,7 @@ from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError, UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Problem
+from harness.schema.tasks import Evaluate
 from harness.store.workspace import Store
 
 # Threads let compilations overlap, and the GPU's lock keeps timings apart. A CPU has no such lock.
@@ -31,7 +32,7 @@ _DETAIL_CHARACTERS = 1500
 @dataclass(frozen=True)
 class Stored:
     name: str
-    submission: Entry
+    entry: Entry
     author: str | None = None
     """None for an outside entry, which is a peer and is never recorded."""
 
@@ -60,21 +61,21 @@ def plan(store: Store, names: Sequence[str], outside: Sequence[str]) -> list[Con
     return [Contest(problem, entries[name]) for name, problem in problems.items()]
 
 
-def judge(evaluator: LocalEvaluator, problem: Problem, entry: Stored, records: Store | None) -> Judged:
-    result = evaluator.evaluate(problem, entry.submission, Options(mode="leaderboard"))
-    title = f"{problem.name} {entry.name}"
+def judge(backend: LocalBackend, problem: Problem, stored: Stored, records: Store | None) -> Judged:
+    result = backend.run(Evaluate(problem, stored.entry, Options(mode="leaderboard")))
+    title = f"{problem.name} {stored.name}"
     terminal.say(f"{title}: {result.verdict} after {result.duration_s:.0f} s", console=terminal.err)
     if not result.accepted:
         terminal.warn(f"{title}: {result.message}\n{result.detail[-_DETAIL_CHARACTERS:]}".rstrip())
     for finding in result.findings:
         terminal.warn(f"{title}: {finding.message}")
-    if records and entry.author and result.score_us is not None:
+    if records and stored.author and result.score_us is not None:
         try:
-            records.save_record(result, entry.author, entry.name, entry.submission)
+            records.save_record(result, stored.author, stored.name, stored.entry)
         except (HarnessError, OSError) as error:
             terminal.warn(f"{title} was not recorded: {error}")
-    name = entry.name if entry.author in (None, "maintainers") else f"{entry.author}/{entry.name}"
-    return Judged(name, result, is_peer=entry.author is None)
+    name = stored.name if stored.author in (None, "maintainers") else f"{stored.author}/{stored.name}"
+    return Judged(name, result, is_peer=stored.author is None)
 
 
 def time_peers(runner: PeerRunner, problem: Problem) -> list[PeerTimes]:
@@ -93,9 +94,9 @@ def measure(contests: Sequence[Contest], device: Device, store: Store, *, record
         pending = []
         for contest in contests:
             # One for each problem, so that loading Helion for an entry does not hold up all the rest.
-            evaluator = stack.enter_context(LocalEvaluator(device, store.root))
+            backend = stack.enter_context(LocalBackend([device], store.root))
             entries = [
-                threads.submit(judge, evaluator, contest.problem, entry, store if record else None)
+                threads.submit(judge, backend, contest.problem, entry, store if record else None)
                 for entry in contest.entries
             ]
             pending.append(

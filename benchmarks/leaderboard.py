@@ -49,8 +49,8 @@ def fill(root: Path, count: int) -> None:
     store, problems = Store(root), [describe(path) for path in problem_paths(root).values()]
     for entry in range(count // RUNS_PER_ENTRY):
         problem, author = problems[entry // AUTHORS % len(problems)], f"author{entry % AUTHORS}"
-        submission = Entry("entry.py", f"# {entry}\n" + "value = 'a line of a made-up kernel'\n" * 300)
-        store.save_source(problem.name, author, f"entry{entry}", submission)
+        submission = Entry.from_text(f"# {entry}\n" + "value = 'a line of a made-up kernel'\n" * 300)
+        store.replace_source(problem.name, author, f"entry{entry}", submission)
         time_us = random.uniform(9, 40)
         for _ in range(RUNS_PER_ENTRY):
             result = made_up_result(problem, submission, time_us)

@@ -13,6 +13,7 @@ import click
 
 from benchmarks.running import REPO, Run, run_eval, timings
 from harness.cli import terminal
+from harness.feedback.result import ratio
 from harness.schema.result import Result
 
 PROBLEM = "causal_conv1d"
@@ -68,12 +69,12 @@ def show_entries(results: Sequence[Result]) -> None:
     ]
     for result, span_us in zip(results, spans, strict=True):
         gaps = " ".join(f"{it.median_us - (it.kernel_us or 0):.2f}" for it in timings(result).values())
-        over_floor = terminal.ratio(result.score_us, result.floor_us)
+        over_floor = ratio(result.score_us, result.floor_us)
         table.add_row(
             Path(result.submission).name,
             over_floor,
             f"{span_us:.2f}",
-            terminal.ratio(span_us, spans[0]),
+            ratio(span_us, spans[0]),
             gaps,
         )
     terminal.out.print(table)

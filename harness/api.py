@@ -4,22 +4,22 @@ import numbers
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
-from harness.backends.failure import failure_result
-from harness.backends.shared_device import SharedDevice
+from harness.backends.backend import Backend
+from harness.backends.evaluation import unjudged
+from harness.backends.opening import open_backend
 from harness.formats.catalog import find_problem
-from harness.host.devices import resolve_device
 from harness.schema.codec import DecodeError, decode
 from harness.schema.entry import Entry
 from harness.schema.errors import ProblemError, UnsupportedError, UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Variant
 from harness.schema.result import Result
+from harness.schema.tasks import Evaluate
 from harness.schema.text import did_you_mean
 
 _StrPath = str | os.PathLike[str]
-_MODES = ("test", "benchmark", "leaderboard")
 
 
 class _Keywords(TypedDict, total=False):
@@ -47,9 +47,9 @@ class Evaluator:
     def __init__(self, *, device: str = "auto", root: _StrPath = ".") -> None:
         """`device` is auto, cpu, cuda or cuda:N. Problems are looked up by name in `root`/problems."""
         self._root = Path(root).absolute()
-        self._device = SharedDevice(resolve_device(str(device)), self._root)
+        self._backend = open_backend(str(device), self._root)
         self._owner_pid = os.getpid()
-        self._finalizer = weakref.finalize(self, _close, self._device, self._owner_pid)
+        self._finalizer = weakref.finalize(self, _close, self._backend, self._owner_pid)
 
     def evaluate(
         self,
@@ -74,8 +74,8 @@ class Evaluator:
         try:
             found = find_problem(os.fspath(problem), self._root, variant)
         except (ProblemError, UnsupportedError) as error:
-            return failure_result(error, os.fspath(problem), entry, settings)
-        return self._device.evaluate(found, entry, settings)
+            return unjudged(error, os.fspath(problem), entry, settings)
+        return self._backend.run(Evaluate(found, entry, settings))
 
     def close(self) -> None:
         """End its processes. A call under way in another thread gives `harness_error`."""
@@ -102,10 +102,10 @@ def evaluate(
         return evaluator.evaluate(problem, submission, source=source, **options)
 
 
-def _close(device: SharedDevice, owner_pid: int) -> None:
+def _close(backend: Backend, owner_pid: int) -> None:
     # A forked child that exits must leave its parent's judges alone.
     if os.getpid() == owner_pid:
-        device.close()
+        backend.close()
 
 
 def _read_entry(submission: _StrPath | None, source: str | None) -> Entry:
@@ -125,13 +125,16 @@ def _read_options(given: dict[str, Any]) -> tuple[Options, Variant]:
     known = _Keywords.__annotations__
     for name in given.keys() - known.keys():
         raise UsageError(f"There is no option '{name}'.{did_you_mean(name, known)}")
-    if given.get("mode", "benchmark") not in _MODES:
-        raise UsageError(f"Bad option mode: expected one of {', '.join(_MODES)}.")
     plain = {name: _plain(value) for name, value in given.items()}
-    try:
-        options, variant = decode(Options, plain), decode(Variant, plain)
-    except DecodeError as error:
-        raise UsageError(f"Bad option {error}.") from None
+    for name, value in plain.items():
+        try:
+            decode(known[name], value)
+        except DecodeError as error:
+            parts = (known[name], *get_args(known[name]))
+            choices = ", ".join(it for part in parts for it in get_args(part) if isinstance(it, str))
+            reason = f"expected one of {choices}" if choices else error
+            raise UsageError(f"Bad option {name}: {reason}.") from None
+    options, variant = decode(Options, plain), decode(Variant, plain)
     for name in ("timeout_s", "memory_gb"):
         if (limit := getattr(options, name)) is not None and not 0 < limit <= 1e6:
             raise UsageError(f"Bad option {name}: expected a number above 0, and at most a million.")

@@ -23,7 +23,7 @@ class Contest:
     def add(self, author, score_us, name="k", *, source=None, problem="double", device="GPU A", **fields):
         """Stores and records an entry. With no score, it is a wrong answer."""
         posed = find_problem(problem, self.root)
-        submission = Entry("entry.py", source or f"# {author!a} {name!a}\n")
+        submission = Entry.from_text(source or f"# {author!a} {name!a}\n", "entry.py")
         filing = {key: fields.pop(key) for key in ("submitted_at", "origin", "variant") if key in fields}
         result = Result(
             problem=posed.name,
@@ -51,7 +51,7 @@ class Contest:
                 floor_us=5.0,
                 cases=tuple(cases),
             )
-        self.store.save_source(posed.name, author, name, submission)
+        self.store.replace_source(posed.name, author, name, submission)
         return self.store.save_record(
             dataclasses.replace(result, **fields), author, name, submission, **filing
         )

@@ -4,11 +4,12 @@ import textwrap
 import pytest
 from support import PROBLEMS
 
-from harness.backends.evaluation import LocalEvaluator
+from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
 from harness.host.devices import resolve_device
 from harness.schema.entry import Entry
 from harness.schema.options import Options
+from harness.schema.tasks import Evaluate
 
 
 def pytest_collection_modifyitems(items):
@@ -24,18 +25,18 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def evaluators(private_cache, tmp_path_factory):
-    """One warm evaluator for each device: starting one costs seconds, and using one milliseconds."""
+def backends(private_cache, tmp_path_factory):
+    """One warm backend for each device: starting one costs seconds, and using one milliseconds."""
     made = {}
 
-    def evaluator_for(device):
+    def backend_for(device):
         if device not in made:
-            made[device] = LocalEvaluator(resolve_device(device), tmp_path_factory.mktemp("root"))
+            made[device] = LocalBackend([resolve_device(device)], tmp_path_factory.mktemp("root"))
         return made[device]
 
-    yield evaluator_for
-    for evaluator in made.values():
-        evaluator.close()
+    yield backend_for
+    for backend in made.values():
+        backend.close()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -44,13 +45,13 @@ def device(request):
 
 
 @pytest.fixture
-def judge(evaluators):
+def judge(backends):
     """An entry is a Path or source text. A problem is a bundled name, a Path or a Problem."""
 
     def run(entry, problem="causal_conv1d", device="cpu", mode="test", **options):
         is_text = isinstance(entry, str)
         submission = Entry.from_text(textwrap.dedent(entry)) if is_text else Entry.read(entry)
         described = describe(PROBLEMS / problem) if isinstance(problem, str | os.PathLike) else problem
-        return evaluators(device).evaluate(described, submission, Options(mode=mode, **options))
+        return backends(device).run(Evaluate(described, submission, Options(mode=mode, **options)))
 
     return run

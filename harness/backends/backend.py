@@ -1,56 +1,43 @@
-"""Where evaluations run: on this machine, or on a Dask cluster."""
+"""What every backend offers."""
 
-from pathlib import Path
-from typing import Protocol
+import abc
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
-from harness.backends.evaluation import LocalEvaluator
-from harness.backends.judge_pool import OnProgress
-from harness.backends.local import LocalPool, devices_for
-from harness.host.devices import resolve_device
-from harness.schema.entry import Entry
-from harness.schema.errors import UnsupportedError
-from harness.schema.options import Options
-from harness.schema.problem import Problem
-from harness.schema.result import Result
+from harness.schema.tasks import OnProgress, Task, ignore_progress
+
+T = TypeVar("T")
 
 
-class Backend(Protocol):
-    def evaluate(
-        self,
-        problem: Problem,
-        submission: Entry,
-        options: Options,
-        on_progress: OnProgress | None = None,
-    ) -> Result:
-        """Thread-safe. Raises a HarnessError only when no entry at all can be judged any more."""
-
-    def close(self) -> None: ...
-
-    def __enter__(self) -> "Backend": ...
-
-    def __exit__(self, *error: object) -> None: ...
+@dataclass(frozen=True)
+class DeviceDescription:
+    machine: str
+    name: str
+    gpu_uuid: str | None
+    """None for a CPU."""
 
 
-class Pool(Backend, Protocol):
+class Backend(abc.ABC):
+    """Keeps its processes warm until it is closed. Any number of threads may share one."""
+
+    @abc.abstractmethod
+    def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
+        """Raises a HarnessError if the task could not be done, or if no task can be any more."""
+
+    @abc.abstractmethod
+    def describe(self) -> tuple[DeviceDescription, ...]:
+        """Its devices. This starts no judge."""
+
+    @abc.abstractmethod
     def capacity(self) -> int:
-        """How many calls at once keep it busy. A cluster's changes as workers come and go."""
+        """How many tasks at once keep it busy. A cluster's changes as machines come and go."""
 
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Tasks under way in other threads end as `harness_error`."""
 
-def open_evaluator(device: str, root: Path, scheduler: str | None) -> Backend:
-    """For one entry at a time. On a cluster, each worker resolves `device` for itself."""
-    return LocalEvaluator(resolve_device(device), root) if scheduler is None else _connect(scheduler, device)
+    def __enter__(self) -> Self:
+        return self
 
-
-def open_pool(device: str, root: Path, scheduler: str | None) -> Pool:
-    return LocalPool(devices_for(device), root) if scheduler is None else _connect(scheduler, device)
-
-
-def _connect(scheduler: str, device: str) -> Pool:
-    try:
-        from harness.backends.cluster.backend import Cluster
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(
-            f"--scheduler needs Dask, and '{error.name}' is not installed. "
-            "Install the extra: pip install 'kernel-harness[cluster]'"
-        ) from None
-    return Cluster(scheduler, device)
+    def __exit__(self, *error: object) -> None:
+        self.close()

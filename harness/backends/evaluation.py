@@ -1,94 +1,85 @@
-"""Evaluations on this machine: lint, judge, stamp."""
+"""One evaluation, from the entry's text to its result. harness.judge.tasks.evaluate is the judge's part."""
 
-import dataclasses
-import os
 import shlex
 import time
-from pathlib import Path
 
-from harness.backends.judge_pool import JudgePool, OnProgress
-from harness.host.devices import Device
+from harness.backends.shared_device import SharedDevice
 from harness.lint.report import LintReport, lint
-from harness.process.sandbox import chosen_mechanisms
+from harness.schema.codec import decode
 from harness.schema.entry import Entry
-from harness.schema.errors import HarnessError
+from harness.schema.failure import Failure
 from harness.schema.options import Options
 from harness.schema.problem import Problem
-from harness.schema.result import Result, Verdict
-from harness.schema.tasks import Job
+from harness.schema.result import Observation, Result, Verdict
+from harness.schema.statistics import geometric_interval, geometric_mean
+from harness.schema.tasks import Evaluate, OnProgress
 
 
-class LocalEvaluator:
-    """Keeps its processes warm until it is closed. Safe to call from several threads."""
+def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> Result:
+    """Lint the entry, have a judge run it unless that refuses it, and work out the score."""
+    started, report, seen = time.monotonic(), LintReport(), Observation()
+    try:
+        report = lint(task.problem, task.entry, rules=task.options.static_checks)
+        if not (failure := report.refusal(on_gpu=device.device.is_gpu)):
+            reply = device.run(task, report.imports, on_progress)
+            failure, seen = reply.failure, decode(Observation, reply.value or {})
+    except BrokenPipeError:
+        # Whoever was reading the progress has gone, which says nothing of this entry.
+        raise
+    except Exception as error:
+        failure = Failure.of(error)
 
-    def __init__(self, device: Device, root: Path) -> None:
-        chosen_mechanisms()
-        self.device = device
-        self.judges = JudgePool(device.settings())
-        self._private_paths = (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
-
-    def evaluate(
-        self,
-        problem: Problem,
-        submission: Entry,
-        options: Options,
-        on_progress: OnProgress | None = None,
-    ) -> Result:
-        """Every failure is a verdict, never an exception."""
-        started = time.monotonic()
-        report = lint(problem, submission, rules=options.static_checks)
-        job = self.job(problem, submission, options, report)
-        if refusal := report.refusal(on_gpu=self.device.is_gpu):
-            result = unjudged(problem.name, submission.path, *refusal)
-        else:
-            try:
-                result = self.judges.run("evaluate", job, Result, problem, on_progress)
-            except HarnessError as error:
-                result = unjudged(problem.name, submission.path, Verdict.of_error(error), str(error))
-        return self._stamp(result, job, report, started)
-
-    def job(self, problem: Problem, submission: Entry, options: Options, report: LintReport) -> Job:
-        return Job(problem, submission, options, report.imports, self._private_paths)
-
-    def _stamp(self, result: Result, job: Job, report: LintReport, started: float) -> Result:
-        """Add what the judge was not asked to know."""
-        return dataclasses.replace(
-            result,
-            findings=(*report.findings, *result.findings),
-            escape_hatch_percent=report.escape_hatch_percent,
-            replay=self._replay_command(result, job),
-            mode=job.options.mode,
-            source_sha256=job.submission.sha256,
-            problem_sha256=job.problem.sha256,
-            duration_s=round(time.monotonic() - started, 3),
-        )
-
-    def _replay_command(self, result: Result, job: Job) -> str | None:
-        if result.accepted or result.seed is None:
-            return None
-        options = job.options
-        words = ["kh", "eval", job.problem.origin, job.submission.path, "--mode", options.mode]
-        words += ["--device", "cuda" if self.device.is_gpu else "cpu", "--seed", str(result.seed)]
-        for flag, value in (("--timeout", options.timeout_s), ("--memory-gb", options.memory_gb)):
-            words += [flag, f"{value:g}"] if value else []
-        words += ["--strict-configs"] * options.strict_configs + ["--no-static-checks"] * (
-            not options.static_checks
-        )
-        return shlex.join([*words, *job.problem.variant.flags()])
-
-    def close(self) -> None:
-        self.judges.close()
-
-    def __enter__(self) -> "LocalEvaluator":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-
-def unjudged(problem_name: str, submission_path: str, verdict: Verdict, text: str) -> Result:
-    """The result of an evaluation that ended before the judge could give one."""
-    message, _, detail = text.partition("\n")
+    timings = [case.timing for case in seen.cases if case.timing and not failure]
+    broken_rule = [failure.finding] if failure and failure.finding else []
     return Result(
-        problem=problem_name, submission=submission_path, verdict=verdict, message=message, detail=detail
+        problem=task.problem.name,
+        submission=task.entry.path,
+        verdict=failure.verdict if failure else Verdict.ACCEPTED,
+        message=failure.message if failure else _accepted_message(seen),
+        detail=failure.detail if failure else "",
+        replay=_replay_command(task, seen) if failure and seen.seed is not None else None,
+        language=seen.language,
+        score_us=geometric_mean(timing.median_us for timing in timings),
+        interval_us=geometric_interval([timing.interval_us for timing in timings]) if timings else None,
+        kernel_us=geometric_mean(timing.kernel_us for timing in timings),
+        baseline_us=geometric_mean(timing.baseline_us for timing in timings),
+        floor_us=geometric_mean(timing.floor_us for timing in timings),
+        escape_hatch_percent=report.escape_hatch_percent,
+        findings=(*report.findings, *broken_rule, *seen.warnings),
+        mode=task.options.mode,
+        seed=seen.seed,
+        source_sha256=task.entry.sha256,
+        problem_sha256=task.problem.sha256,
+        duration_s=round(time.monotonic() - started, 3),
+        environment=seen.environment,
+        cases=seen.cases,
+        log=seen.log,
     )
+
+
+def unjudged(error: Exception, problem: Problem | str, entry: Entry | str, options: Options) -> Result:
+    """The result of an evaluation that could not begin. What could not be loaded is given by its name."""
+    failure = Failure.of(error)
+    return Result(
+        problem=problem if isinstance(problem, str) else problem.name,
+        submission=entry if isinstance(entry, str) else entry.path,
+        verdict=failure.verdict,
+        message=failure.message,
+        detail=failure.detail,
+        mode=options.mode,
+        source_sha256="" if isinstance(entry, str) else entry.sha256,
+        problem_sha256="" if isinstance(problem, str) else problem.sha256,
+    )
+
+
+def _accepted_message(seen: Observation) -> str:
+    checked = f"Right on all {sum(case.calls for case in seen.cases)} calls of {len(seen.cases)} cases"
+    if seen.environment.interpreted:
+        return f"{checked}, in Triton's interpreter on the CPU: checked, but not timed."
+    return f"{checked}, on {seen.environment.device}."
+
+
+def _replay_command(task: Evaluate, seen: Observation) -> str:
+    words = ["kh", "eval", task.problem.origin, task.entry.path, "--mode", task.options.mode]
+    words += ["--device", str(seen.environment.device_type), "--seed", str(seen.seed)]
+    return shlex.join([*words, *task.options.flags(), *task.problem.variant.flags()])

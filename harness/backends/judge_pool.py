@@ -3,64 +3,50 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.process.channel import ChannelClosed
 from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest
 from harness.process.spawner import Child, ForkServer, new_directory
-from harness.schema.codec import decode
-from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.errors import HarnessError, ProblemError
+from harness.schema.failure import Failure
 from harness.schema.problem import Problem
 from harness.schema.result import Verdict
-from harness.schema.tasks import Answer, Progress, Task, TaskFailed
-
-T = TypeVar("T")
-OnProgress = Callable[[Progress], None]
-_ERRORS = {Verdict.PROBLEM_ERROR: ProblemError, Verdict.UNSUPPORTED: UnsupportedError}
+from harness.schema.tasks import Briefing, OnProgress, Progress, Reply, Task
 
 
 class JudgePool:
     """Safe to use from several threads: each gets a judge of its own."""
 
-    def __init__(self, settings: dict[str, str]) -> None:
-        self._settings = settings
+    def __init__(self, settings: dict[str, str], private_paths: tuple[str, ...]) -> None:
+        self._settings, self._private_paths = settings, private_paths
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
         self._idle: list[tuple[Problem | None, Child]] = []
         self._busy: set[Child] = set()
         self._closed = False
 
-    def run(
-        self,
-        name: str,
-        request: Any,
-        answer: type[T],
-        problem: Problem | None,
-        on_progress: OnProgress | None = None,
-    ) -> T:
-        """Run harness.judge.tasks.<name>. Raises a HarnessError if it could not be done."""
-        judge, reusable = self._take(problem), False
+    def run(self, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress) -> Reply:
         try:
-            if on_progress:
-                on_progress(Progress("starting"))
-            judge.channel.send(Task(name, request))
-            while isinstance(
-                reply := judge.channel.receive_parcel(Progress, Answer, TaskFailed).message, Progress
-            ):
-                if on_progress:
-                    on_progress(reply)
-            if isinstance(reply, TaskFailed):
-                raise _ERRORS.get(reply.verdict, HarnessError)(reply.message)
-            reusable = reply.judge_reusable
-            return decode(answer, reply.value)
+            judge, reusable = self._take(task.problem), False
+        except HarnessError as error:
+            return Reply(failure=Failure.of(error))
+        try:
+            on_progress(Progress("starting"))
+            judge.channel.send(Briefing(imports, self._private_paths))
+            judge.channel.send(task)
+            while isinstance(message := judge.channel.receive_parcel(Progress, Reply).message, Progress):
+                on_progress(message)
+            reply: Reply = message
+            reusable = _left_judge_sound(reply)
+            return reply
         except ChannelClosed:
-            raise _error_for(judge.stop(grace_s=5.0)) from None
+            return Reply(failure=Failure.of(_error_for(judge.stop(grace_s=5.0))))
         finally:
             with self._lock:
                 self._busy.discard(judge)
                 if reusable and not self._closed:
-                    self._idle.append((problem, judge))
+                    self._idle.append((task.problem, judge))
                 else:
                     _dismiss(judge)
 
@@ -78,7 +64,7 @@ class JudgePool:
             judge.stop()
 
     def close(self) -> None:
-        """Ends every process. Tasks under way in other threads fail with a HarnessError."""
+        """Ends every process. Tasks under way in other threads end as `harness_error`."""
         with self._lock:
             self._closed = True
             for judge in self._busy:
@@ -106,13 +92,19 @@ class JudgePool:
 
     def _take_idle(self, problem: Problem | None) -> Child | None:
         for index, (bound, judge) in enumerate(self._idle):
-            if bound == problem and judge.running:
+            if bound in (problem, None) and judge.running:
                 del self._idle[index]
                 return judge
-        # Each holds a CUDA context, so a new judge takes the place of the one unused for longest.
+        # Each judge holds a CUDA context, so a new one takes the place of the one unused for longest.
         with contextlib.suppress(IndexError):
             _dismiss(self._idle.pop(0)[1])
         return None
+
+
+def _left_judge_sound(reply: Reply) -> bool:
+    """After a failure in the judge's own process, its CUDA context may be ruined."""
+    verdict = reply.failure and reply.failure.verdict
+    return reply.value is not None and verdict not in (Verdict.PROBLEM_ERROR, Verdict.HARNESS_ERROR)
 
 
 def _dismiss(judge: Child) -> None:
@@ -127,6 +119,7 @@ def _error_for(ending: Exit) -> HarnessError:
     if ending.cause == "ended" and ending.status != HARNESS_FAILED:
         return ProblemError(
             f"The judge {ending.describe()}: the problem's own code crashed or ran out of memory.\n"
-            f"{ending.log[-2000:]}"
+            f"{ending.log[-2000:]}",
+            cause=ending.shortage,
         )
     return HarnessError(f"The judge was stopped before it had finished.\n{ending.log[-2000:]}")

@@ -1,20 +1,26 @@
-"""Every GPU of this machine, with several evaluations on each."""
+"""Tasks on this machine, spread over its devices."""
 
+import contextlib
 import os
+import platform
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, TypeVar, cast
 
-from harness.backends.judge_pool import OnProgress
+from harness.backends.backend import Backend, DeviceDescription
+from harness.backends.evaluation import evaluate
+from harness.backends.judge_pool import JudgePool
 from harness.backends.shared_device import SharedDevice
 from harness.host.devices import Device, resolve_device, visible_gpus
-from harness.schema.entry import Entry
-from harness.schema.options import Options
-from harness.schema.problem import Problem
-from harness.schema.result import Result
+from harness.lint.report import lint
+from harness.process.sandbox import chosen_mechanisms
+from harness.schema.codec import decode
+from harness.schema.compilation import CompileReport
+from harness.schema.tasks import Compare, Compile, EntryTask, Evaluate, OnProgress, Task, ignore_progress
 
-# Each evaluation holds two CUDA contexts, and a GPU serves contexts in turn.
+T = TypeVar("T")
+# Each task holds two CUDA contexts, and a GPU serves its contexts in turn.
 _MOST_ON_A_DEVICE = 8
 
 
@@ -24,38 +30,68 @@ def devices_for(request: str) -> list[Device]:
     return visible_gpus() if first.is_gpu and request in ("auto", "cuda") else [first]
 
 
-class LocalPool:
+class LocalBackend(Backend):
     def __init__(self, devices: Sequence[Device], root: Path) -> None:
-        self._load = {SharedDevice(device, root): 0 for device in devices}
+        # A bad KH_SANDBOX is reported now, and not once for each entry.
+        chosen_mechanisms()
+        private_paths = (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
+        self._load = {SharedDevice(it, JudgePool(it.settings(), private_paths)): 0 for it in devices}
+        # Triton chooses between interpreting and compiling as it is imported, so compiling has its own pool.
+        self._compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, private_paths)
         self._lock = threading.Lock()
 
+    def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
+        if isinstance(task, Compile):
+            return cast(T, self._compile(task, on_progress))
+        with self._least_busy() as device:
+            if isinstance(task, Evaluate):
+                return cast(T, evaluate(task, device, on_progress))
+            return cast(T, device.run(task, _imports(task), on_progress).unwrap(task.answer))
+
+    def describe(self) -> tuple[DeviceDescription, ...]:
+        return tuple(
+            DeviceDescription(platform.node(), it.device.name, it.device.gpu_uuid) for it in self._load
+        )
+
     def capacity(self) -> int:
-        """A core for each evaluation, since most of one is spent compiling."""
+        """A core for each task, since most of an evaluation is spent compiling."""
         devices = len(self._load)
         return max(devices, min(len(os.sched_getaffinity(0)), devices * _MOST_ON_A_DEVICE))
 
-    def evaluate(
-        self,
-        problem: Problem,
-        submission: Entry,
-        options: Options,
-        on_progress: OnProgress | None = None,
-    ) -> Result:
+    def close(self) -> None:
+        for judges in (self._compilers, *(device.judges for device in self._load)):
+            judges.close()
+
+    def _compile(self, task: Compile, on_progress: OnProgress) -> CompileReport:
+        report = lint(task.problem, task.entry, rules=False)
+        if not (failure := report.refusal(on_gpu=True)):
+            reply = self._compilers.run(task, report.imports, on_progress)
+            if not (failure := reply.failure):
+                return decode(CompileReport, reply.value)
+        return CompileReport(
+            problem=task.problem.name,
+            submission=task.entry.path,
+            arch=task.arch,
+            failure=failure.verdict,
+            message=failure.message,
+            detail=failure.detail,
+            findings=report.findings,
+        )
+
+    @contextlib.contextmanager
+    def _least_busy(self) -> Iterator[SharedDevice]:
         with self._lock:
             device = min(self._load, key=self._load.__getitem__)
             self._load[device] += 1
         try:
-            return device.evaluate(problem, submission, options, on_progress)
+            yield device
         finally:
             with self._lock:
                 self._load[device] -= 1
 
-    def close(self) -> None:
-        for device in self._load:
-            device.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
+def _imports(task: Task[Any]) -> tuple[str, ...]:
+    if not isinstance(task, EntryTask):
+        return ()
+    entries = (task.entry, task.rival) if isinstance(task, Compare) else (task.entry,)
+    return tuple(name for entry in entries for name in lint(task.problem, entry, rules=False).imports)

@@ -44,7 +44,7 @@ class Loader:
         self._folders, self._root, self._variant = (jobs_folder, Path(), root), root, variant
         self.problem = functools.lru_cache(maxsize=64)(self._find_problem)
 
-    def submission(self, path: str) -> Entry:
+    def entry(self, path: str) -> Entry:
         return Entry.read(next(self._existing(path), path))
 
     def _find_problem(self, name: str) -> Problem:

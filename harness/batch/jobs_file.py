@@ -1,21 +1,23 @@
 """A JSON Lines file of jobs, read as people really save it."""
 
 import codecs
-import io
 import json
-import re
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+import webencodings
 
 from harness.batch.job import Job, JobId, is_id
 from harness.schema.errors import UsageError
 from harness.schema.text import did_you_mean
 
 _KEYS = ("id", "problem", "submission")
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_UNDECODED = "\udcff"
+# Bytes that are not text cost their own line, and not the whole file.
+codecs.register_error("mark-undecoded", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 class JobsFile:
@@ -56,21 +58,20 @@ class JobsFile:
                 yield number, stripped
 
 
-def _copy_of(path: Path) -> io.TextIOWrapper:
+def _copy_of(path: Path) -> IO[str]:
     try:
         with open(path, "rb") as original:
-            copy = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the JobsFile)
-            shutil.copyfileobj(original, copy)
+            # It lives as long as the JobsFile.
+            copy = tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
+            copy.writelines(webencodings.iter_decode(original, "utf-8", "mark-undecoded")[0])
+            copy.flush()
     except OSError as error:
         raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
-    copy.seek(0)
-    if copy.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return io.TextIOWrapper(copy, "utf-16", "replace")
-    return io.TextIOWrapper(copy, "utf-8", "surrogateescape")
+    return copy
 
 
 def _parse(line: str) -> Job:
-    if _UNDECODED.search(line):
+    if _UNDECODED in line:
         raise ValueError("it is not UTF-8")
     try:
         fields = json.loads(line)

@@ -68,7 +68,7 @@ def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile
         now = f"with --baseline {problem.variant.baseline}"
         _require_same(results, job.id, f"with --baseline {judged.baseline}", now)
     with contextlib.suppress(HarnessError):
-        if loader.submission(job.submission).sha256 != judged.source_sha256:
+        if loader.entry(job.submission).sha256 != judged.source_sha256:
             return True
     return problem.sha256 != judged.problem_sha256
 

@@ -1,16 +1,17 @@
-"""Keeping a pool busy. Jobs are read only as they are started, so a batch of any length costs the same."""
+"""Keeping a backend busy. Jobs are read only as they are started, so a batch of any length costs the same."""
 
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
 
-from harness.backends.backend import Pool
-from harness.backends.failure import failure_result
+from harness.backends.backend import Backend
+from harness.backends.evaluation import unjudged
 from harness.batch.job import Job, Loader
 from harness.schema.options import Options
 from harness.schema.problem import Problem
 from harness.schema.result import Result
+from harness.schema.tasks import Evaluate
 
 _WIND_DOWN_S = 3.0
 
@@ -19,24 +20,24 @@ def run_jobs(
     jobs: Iterable[Job],
     loader: Loader,
     options: Options,
-    pool: Pool,
+    backend: Backend,
     at_once: int | None,
     record: Callable[[Job, Result], None],
 ) -> None:
-    """Closes the pool. Only the calling thread records, so a job that an interruption cuts short is not."""
+    """Closes the backend. Only the calling thread records, so an interrupted job leaves no result."""
     finished: queue.SimpleQueue[tuple[Job, Result | Exception]] = queue.SimpleQueue()
     running: dict[Job, threading.Thread] = {}
 
     def work(job: Job) -> None:
         try:
-            finished.put((job, _evaluate(job, loader, options, pool)))
+            finished.put((job, _evaluate(job, loader, options, backend)))
         except Exception as error:
             finished.put((job, error))
 
     waiting = iter(jobs)
     try:
         while True:
-            while len(running) < (at_once or pool.capacity()) and (job := next(waiting, None)):
+            while len(running) < (at_once or backend.capacity()) and (job := next(waiting, None)):
                 thread = threading.Thread(target=work, args=(job,), daemon=True)
                 thread.start()
                 running[job] = thread
@@ -52,17 +53,17 @@ def run_jobs(
                 raise outcome
             record(job, outcome)
     finally:
-        pool.close()
+        backend.close()
         deadline = time.monotonic() + _WIND_DOWN_S
         for thread in running.values():
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _evaluate(job: Job, loader: Loader, options: Options, pool: Pool) -> Result:
+def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> Result:
     problem: Problem | None = None
     try:
         problem = loader.problem(job.problem)
-        submission = loader.submission(job.submission)
+        entry = loader.entry(job.submission)
     except Exception as error:
-        return failure_result(error, problem or job.problem, job.submission, options)
-    return pool.evaluate(problem, submission, options)
+        return unjudged(error, problem or job.problem, job.submission, options)
+    return backend.run(Evaluate(problem, entry, options))

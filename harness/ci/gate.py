@@ -8,20 +8,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from harness.backends.compiler import Compiler
-from harness.backends.evaluation import LocalEvaluator
-from harness.backends.verification import verify_problem
+from harness.backends.backend import Backend
 from harness.ci import outcomes
 from harness.ci.changes import Change
 from harness.ci.entrant import trespasses
 from harness.ci.plan import Plan, make_plan
-from harness.ci.report import GateCheck, refused_file
+from harness.ci.report import GateCheck, Status, refused_file
 from harness.lint.report import lint
 from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError, UnsupportedError, UsageError
+from harness.schema.failure import Failure
 from harness.schema.options import Options
 from harness.schema.problem import Problem
-from harness.schema.result import Verdict
+from harness.schema.tasks import Compile, Evaluate, Verify
 
 # Each thread holds a judge and a worker, and on a GPU both hold a benchmark's tensors.
 _MOST_THREADS_ON_CPU, _THREADS_ON_GPU = 8, 3
@@ -31,9 +30,12 @@ T = TypeVar("T")
 @dataclasses.dataclass(frozen=True)
 class Gate:
     root: Path
-    evaluator: LocalEvaluator
-    compiler: Compiler
+    backend: Backend
     options: Options
+
+    @property
+    def _on_gpu(self) -> bool:
+        return any(device.gpu_uuid for device in self.backend.describe())
 
     def run(
         self, changes: Sequence[Change] | None = None, entrant: str | None = None
@@ -51,14 +53,14 @@ class Gate:
 
     def _carry_out(self, plan: Plan) -> Iterator[GateCheck]:
         cores = min(len(os.sched_getaffinity(0)), _MOST_THREADS_ON_CPU)
-        pool = ThreadPoolExecutor(_THREADS_ON_GPU if self.evaluator.device.is_gpu else cores)
+        pool = ThreadPoolExecutor(_THREADS_ON_GPU if self._on_gpu else cores)
         try:
             pending = [self._start_problem(pool, path, problem) for path, problem in plan.problems.items()]
             pending += [self._start_entry(pool, path, problem) for path, problem in plan.entries.items()]
             for finish in pending:
                 yield finish()
         finally:
-            # After an interrupt, closing the evaluator and the compiler ends what is under way.
+            # After an interrupt, closing the backend ends what is under way.
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _start_problem(
@@ -74,28 +76,26 @@ class Gate:
 
     def _verify(self, path: str, problem: Problem) -> GateCheck:
         try:
-            return outcomes.problem_check(path, verify_problem(self.evaluator, problem))
+            return outcomes.problem_check(path, self.backend.run(Verify(problem)))
         except HarnessError as error:
-            message, _, detail = str(error).partition("\n")
-            check = GateCheck(
-                "problem", path, "error", message, detail, verdict=Verdict.of_error(error).value
-            )
-            return (
-                dataclasses.replace(check, status="not_run") if isinstance(error, UnsupportedError) else check
+            failure = Failure.of(error)
+            status: Status = "not_run" if isinstance(error, UnsupportedError) else "error"
+            return GateCheck(
+                "problem", path, status, failure.message, failure.detail, verdict=failure.verdict.value
             )
 
     def _start_entry(self, pool: ThreadPoolExecutor, path: str, problem: Problem) -> Callable[[], GateCheck]:
         try:
-            submission = dataclasses.replace(Entry.read(self.root / path), path=path)
+            entry = dataclasses.replace(Entry.read(self.root / path), path=path)
         except UsageError as error:
             refusal = refused_file(path, str(error))
             return lambda: refusal
-        on_gpu = self.evaluator.device.is_gpu
+        on_gpu = self._on_gpu
         options = dataclasses.replace(self.options, mode="leaderboard" if on_gpu else "test")
-        judging = _start(pool, self.evaluator.evaluate, problem, submission, options)
+        judging = _start(pool, self.backend.run, Evaluate(problem, entry, options))
         compiling = None
-        if not on_gpu and not lint(problem, submission).refusal(on_gpu=True):
-            compiling = _start(pool, self.compiler.compile, problem, submission, options)
+        if not on_gpu and not lint(problem, entry).refusal(on_gpu=True):
+            compiling = _start(pool, self.backend.run, Compile(problem, entry, options))
 
         def finish() -> GateCheck:
             result, judging_s = judging.result()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from harness.backends.backend import open_pool
+from harness.backends.opening import open_backend
 from harness.batch.job import Job, JobId, JobList, Loader
 from harness.batch.jobs_file import JobsFile
 from harness.batch.results_file import ResultsFile
@@ -15,8 +15,7 @@ from harness.batch.run_directory import SETTINGS_FILE, RunDirectory
 from harness.batch.runner import run_jobs
 from harness.batch.summary import Tally
 from harness.cli import batch_view, terminal
-from harness.cli.cluster_options import scheduler_option
-from harness.cli.options import json_option, judging_options, root_option, variant_options
+from harness.cli.options import json_option, judging_options, root_option, scheduler_option, variant_options
 from harness.schema.errors import UsageError
 from harness.schema.options import Mode, Options
 from harness.schema.problem import Variant
@@ -84,7 +83,7 @@ def command(
         resumed = tally.verdicts.total()
         _warn_of_outdated(resumption.outdated, out)
         if resumption.pending:
-            pool = open_pool(device, root, scheduler)
+            backend = open_backend(device, root, scheduler, every_gpu=True)
             with batch_view.progress(tally, resumed + len(resumption.pending), out) as show:
 
                 def record(job: Job, result: Result) -> None:
@@ -93,7 +92,7 @@ def command(
                     show(job, result)
 
                 pending = (job for job in jobs if job.id in resumption.pending)
-                run_jobs(pending, loader, options, pool, at_once, record)
+                run_jobs(pending, loader, options, backend, at_once, record)
     summary = tally.summary(resumed, tuple(jobs.complaints), jobs.problems_without_entry)
     if as_json:
         terminal.print_json(summary)

@@ -2,7 +2,8 @@
 
 from harness.board.render.figures import microseconds
 from harness.cli import terminal
-from harness.schema.comparison import Comparison, Ratio
+from harness.feedback.reports import ratio_in_words
+from harness.schema.comparison import Comparison
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -15,13 +16,7 @@ def show_comparison(comparison: Comparison) -> None:
             *map(microseconds, (row.first_us, row.second_us)),
             f"{row.ratio:.3f}",
             f"{row.interval[0]:.3f}-{row.interval[1]:.3f}",
-            _in_words(row),
+            ratio_in_words(row),
             style="bold" if row is comparison.overall else None,
         )
     terminal.out.print(table)
-
-
-def _in_words(row: Ratio) -> str:
-    if not row.measurable:
-        return "no measurable difference"
-    return f"B is {1 / row.ratio:.2f}x faster" if row.second_is_faster else f"A is {row.ratio:.2f}x faster"

@@ -1,24 +1,22 @@
 """kh compile"""
 
-import textwrap
 from pathlib import Path
 
 import click
 from rich.table import Table
 
-from harness.backends.compiler import Compiler
+from harness.actions.judging import compile_entry
+from harness.backends.opening import open_backend
 from harness.cli import terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, positive_number, root_option, variant_options
-from harness.cli.result_view import show_findings
+from harness.cli.options import json_option, positive_number, root_option, scheduler_option, variant_options
+from harness.cli.result_view import show_findings, show_verdict
 from harness.formats.catalog import find_problem
 from harness.schema.codec import encode
 from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
 from harness.schema.entry import Entry
 from harness.schema.options import Options
 from harness.schema.problem import Variant
-
-_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
 @click.command("compile")
@@ -32,6 +30,7 @@ _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 @positive_number(
     "--memory-gb", metavar="GB", help="The most memory that the entry and its compilers may use."
 )
+@scheduler_option
 @variant_options
 @root_option
 @json_option
@@ -42,15 +41,16 @@ def command(
     strict_configs: bool,
     timeout_s: float | None,
     memory_gb: float | None,
+    scheduler: str | None,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
-    problem, submission = find_problem(problem_name, root, variant), Entry.read(file)
+    problem, entry = find_problem(problem_name, root, variant), Entry.read(file)
     options = Options(timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs)
-    with Compiler(root) as compiler, terminal.progress(Path(file).name) as on_progress:
-        report = compiler.compile(problem, submission, options, arch, on_progress)
+    with open_backend("cpu", root, scheduler) as backend, terminal.progress() as on_progress:
+        report = compile_entry(backend, problem, entry, options, arch, on_progress)
     if as_json:
         fields = {name: value for name, value in encode(report).items() if name != "failure"}
         terminal.print_json({"verdict": report.verdict} | fields)
@@ -60,11 +60,7 @@ def command(
 
 
 def _show(report: CompileReport) -> None:
-    verdict = terminal.text(report.verdict, _STYLES[report.exit_status])
-    terminal.say(verdict, "  ", terminal.text(report.submission, "bold"), f" on {report.problem}")
-    terminal.say(f"  {report.message}")
-    if report.detail and report.detail.rstrip(".") not in report.message:
-        terminal.say(textwrap.indent(report.detail, "    "))
+    show_verdict(report, report.exit_status)
     several = sum(finding.severity == "error" for finding in report.findings) > 1
     show_findings(finding for finding in report.findings if several or finding.severity == "warning")
     if report.kernels:

@@ -6,19 +6,24 @@ from pathlib import Path
 
 import click
 
-from harness.backends.backend import Backend, open_evaluator
-from harness.backends.comparing import compare_entries
-from harness.backends.evaluation import LocalEvaluator
+from harness.actions.judging import compare, evaluate
+from harness.actions.tune import tune as tune_entry
+from harness.backends.opening import open_backend
 from harness.cli import gpumode_form, judging, terminal, tune
-from harness.cli.cluster_options import scheduler_option
 from harness.cli.comparison_view import show_comparison
 from harness.cli.completion import problem_names
-from harness.cli.options import device_option, json_option, judging_options, root_option, variant_options
+from harness.cli.options import (
+    device_option,
+    json_option,
+    judging_options,
+    root_option,
+    scheduler_option,
+    variant_options,
+)
 from harness.cli.profile_view import show_profile, write_chrome_trace
 from harness.formats.catalog import find_problem
-from harness.schema.comparison import Comparison
 from harness.schema.entry import Entry
-from harness.schema.errors import HarnessError, UsageError
+from harness.schema.errors import UsageError
 from harness.schema.options import Mode, Options
 from harness.schema.problem import Problem, Variant
 from harness.schema.result import Result, Verdict
@@ -73,24 +78,28 @@ def command(
 ) -> int:
     """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared."""
     problem_name, files, mode = gpumode_form.translate(problem_name, files, mode, root)
-    if autotune and (len(files) != 1 or scheduler):
-        raise UsageError("--autotune takes one file, and tunes it on this machine's GPU.")
+    if autotune and len(files) != 1:
+        raise UsageError("--autotune takes one file.")
     if not autotune and (budget_s or out):
         raise UsageError("--budget and --out go with --autotune.")
     with judging.errors_as_results(problem_name, files, as_json):
         problem = find_problem(problem_name, root, variant)
-        submissions = [Entry.read(path) for path in files or _stored_files(problem, root)]
-        evaluator = open_evaluator(device, root, scheduler)
-    with evaluator:
-        if autotune and isinstance(evaluator, LocalEvaluator):
-            return tune.tune_file(evaluator, problem, files[0], options, budget_s, out, (), as_json)
+        entries = [Entry.read(path) for path in files or _stored_files(problem, root)]
+        backend = open_backend(device, root, scheduler)
+    with backend:
+        if autotune:
+            with terminal.progress() as on_progress:
+                tuned = tune_entry(
+                    backend, problem, files[0], options, on_progress, budget_s=budget_s, out=out
+                )
+            return tune.report(tuned, as_json)
         options = dataclasses.replace(options, mode=mode)
         results: list[Result] = []
-        for submission in submissions:
-            results.append(judging.judge_one(evaluator, problem, submission, options))
-            comparison = None
-            if len(files) == len(results) == 2 and all(result.score_us for result in results):
-                comparison = _compare(evaluator, problem, submissions, options)
+        for entry in entries:
+            with terminal.progress() as on_progress:
+                results.append(evaluate(backend, problem, entry, options, on_progress))
+                both_timed = len(files) == len(results) == 2 and all(result.score_us for result in results)
+                comparison = compare(backend, problem, entries, options, on_progress) if both_timed else None
             judging.report(results[-1], as_json, **({"comparison": comparison} if comparison else {}))
             if mode == "profile" and results[-1].accepted:
                 _report_profile(results, trace_dir, as_json)
@@ -105,19 +114,6 @@ def _stored_files(problem: Problem, root: Path) -> list[str]:
     if not entries:
         raise UsageError(f"No entry for {problem.name} is stored in {root.resolve()}. Name a file to judge.")
     return [str(entry.path) for entry in entries]
-
-
-def _compare(
-    evaluator: Backend, problem: Problem, pair: Sequence[Entry], options: Options
-) -> Comparison | None:
-    try:
-        if not isinstance(evaluator, LocalEvaluator):
-            raise HarnessError("taking turns needs both on this machine, so drop --scheduler.")
-        with terminal.progress("both") as on_progress:
-            return compare_entries(evaluator, problem, (pair[0], pair[1]), options, (), on_progress)
-    except HarnessError as error:
-        terminal.warn(f"The two were not compared: {error}")
-        return None
 
 
 def _report_profile(results: Sequence[Result], folder: Path, as_json: bool) -> None:

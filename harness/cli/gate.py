@@ -10,8 +10,7 @@ from pathlib import Path
 
 import click
 
-from harness.backends.compiler import Compiler
-from harness.backends.evaluation import LocalEvaluator
+from harness.backends.opening import open_backend
 from harness.ci.annotations import annotations
 from harness.ci.changes import changes_since
 from harness.ci.gate import Gate
@@ -21,7 +20,6 @@ from harness.cli import terminal
 from harness.cli.options import device_option, json_option, positive_number, root_option
 from harness.cli.result_view import show_findings
 from harness.host.atomic_file import write_atomically
-from harness.host.devices import resolve_device
 from harness.schema.errors import UsageError
 from harness.schema.options import Options
 
@@ -67,9 +65,8 @@ def command(
     checks: list[GateCheck] = []
     with (
         _annotating(checks, as_json),
-        LocalEvaluator(resolve_device(device), root) as evaluator,
-        Compiler(root) as compiler,
-        contextlib.closing(Gate(root, evaluator, compiler, options).run(changes, entrant)) as found,
+        open_backend(device, root) as backend,
+        contextlib.closing(Gate(root, backend, options).run(changes, entrant)) as found,
     ):
         for check in found:
             checks.append(check)

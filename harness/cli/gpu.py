@@ -1,20 +1,21 @@
 """kh gpu"""
 
-import contextlib
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import click
 
-from harness.backends.judge_pool import JudgePool
+from harness.actions.judging import about
+from harness.backends.opening import open_backend
 from harness.cli import terminal
 from harness.cli.options import device_option, json_option
 from harness.host import compatibility
 from harness.host.devices import resolve_device
 from harness.schema.codec import encode
 from harness.schema.errors import HarnessError
-from harness.schema.result import Environment
-from harness.schema.tasks import DeviceSurvey, SurveyRequest
+from harness.schema.result import DeviceSurvey, Environment
+from harness.schema.tasks import Survey
 
 
 @click.command("gpu")
@@ -25,11 +26,11 @@ def command(device: str, as_json: bool) -> int:
     settings, versions = resolve_device(device).settings(), compatibility.installed_versions()
     conflicts = list(compatibility.version_conflicts(versions, compatibility.triton_wanted_by_torch()))
     survey = DeviceSurvey(Environment(versions=versions))
-    judges = JudgePool(settings)
-    with ThreadPoolExecutor() as threads, contextlib.closing(judges), terminal.progress("gpu") as on_progress:
+    backend = open_backend(device, Path())
+    with ThreadPoolExecutor() as threads, backend, terminal.progress() as on_progress:
         imports = threads.submit(compatibility.import_conflicts, settings)
         try:
-            survey = judges.run("survey", SurveyRequest(), DeviceSurvey, None, on_progress)
+            survey = backend.run(Survey(measure_ceilings=True), about("gpu", on_progress))
         except HarnessError:
             # A library that cannot work is the better explanation.
             if not _any_error([*conflicts, *imports.result()]):

@@ -1,26 +1,17 @@
-"""What `eval` and `submit` share: finding the problem and the device, and judging with progress."""
+"""Reporting a result, for the commands that judge an entry."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import click
 
-from harness.backends.backend import Backend
 from harness.backends.evaluation import unjudged
 from harness.cli import terminal
 from harness.cli.result_view import show_result
 from harness.schema.codec import encode
-from harness.schema.entry import Entry
-from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
+from harness.schema.errors import ProblemError, UnsupportedError
 from harness.schema.options import Options
-from harness.schema.problem import Problem
-from harness.schema.result import Result, Verdict
-
-
-def judge_one(evaluator: Backend, problem: Problem, submission: Entry, options: Options) -> Result:
-    with terminal.progress(Path(submission.path).name) as on_progress:
-        return evaluator.evaluate(problem, submission, options, on_progress)
+from harness.schema.result import Result
 
 
 def report(result: Result, as_json: bool, **further_keys: object) -> None:
@@ -38,11 +29,7 @@ def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) ->
     except (ProblemError, UnsupportedError) as error:
         if not as_json:
             raise
-        _report_error(error, problem_name, files)
-
-
-def _report_error(error: HarnessError, problem_name: str, files: Sequence[str]) -> None:
-    terminal.complain(str(error))
-    for file in files or [""]:
-        report(unjudged(problem_name, file, Verdict.of_error(error), str(error)), as_json=True)
-    raise click.exceptions.Exit(3)
+        terminal.complain(str(error))
+        for file in files or [""]:
+            report(unjudged(error, problem_name, file, Options()), as_json=True)
+        raise click.exceptions.Exit(3) from None

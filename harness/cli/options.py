@@ -32,6 +32,9 @@ root_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
 device_option = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Judge on the Dask cluster at tcp://HOST:PORT or tls://HOST:PORT."
+)
 
 _JUDGING_OPTIONS = {
     "timeout_s": positive_number(

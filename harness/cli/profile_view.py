@@ -9,6 +9,7 @@ from rich.table import Table
 
 from harness.board.render.figures import microseconds
 from harness.cli import terminal
+from harness.feedback.result import what_binds
 from harness.host.atomic_file import write_atomically
 from harness.schema.result import Result, Timing
 
@@ -22,7 +23,7 @@ def show_profile(result: Result) -> None:
     for case in result.cases:
         if case.timing and case.timing.profile:
             terminal.out.print(_kernel_table(case.label, case.timing))
-            terminal.say(f"  {_verdict(case.timing)}\n")
+            terminal.say(f"  {what_binds(case.timing)}\n")
 
 
 def _kernel_table(label: str, timing: Timing) -> Table:
@@ -54,20 +55,6 @@ def _rates(timing: Timing, time_us: float) -> tuple[str, str]:
         against(timing.bytes_moved, 1e3, timing.profile.copy_gb_per_s, 0),
         against(timing.flops, 1e6, timing.profile.matmul_tflops, 1),
     )
-
-
-def _verdict(timing: Timing) -> str:
-    profile = timing.profile
-    if not (profile and profile.copy_gb_per_s and timing.floor_us):
-        return "The problem declares no bytes or FLOPs, so there is no ceiling to compare with."
-    memory_us = (timing.bytes_moved or 0) / profile.copy_gb_per_s / 1e3
-    arithmetic_us = (timing.flops or 0) / profile.matmul_tflops / 1e6 if profile.matmul_tflops else 0.0
-    ceilings = f"{memory_us:.2f} us at {profile.copy_gb_per_s:,.0f} GB/s"
-    if profile.matmul_tflops:
-        ceilings += f", {arithmetic_us:.2f} us at {profile.matmul_tflops:,.0f} TFLOP/s"
-    binds = "Arithmetic" if arithmetic_us > memory_us else "Memory"
-    over_floor = terminal.ratio(timing.median_us, timing.floor_us)
-    return f"{binds} binds ({ceilings}). The call takes {over_floor} the floor."
 
 
 def short_name(name: str) -> str:

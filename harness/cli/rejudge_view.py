@@ -1,11 +1,9 @@
 """What a rejudge moved."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from harness.board.backlog import Candidate
+from harness.actions.rejudge import Outcome, Rejudged
 from harness.board.boards import Leaderboard
 from harness.board.render import figures
 from harness.board.render.json_view import entry_json
@@ -13,7 +11,6 @@ from harness.board.render.tables import Column, Table, place
 from harness.board.rows import Row
 from harness.cli import terminal
 from harness.cli.board_view import show_table
-from harness.schema.result import Verdict
 
 _COLUMNS = (
     *(Column(heading, numeric=False) for heading in ("problem", "author", "entry", "verdict")),
@@ -21,23 +18,8 @@ _COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    candidate: Candidate
-    device: str
-    verdict: Verdict | None
-    """None if the file was passed over."""
-    record: Path | None
-    message: str
-
-    @property
-    def exit_status(self) -> int:
-        return 1 if self.verdict is None else self.verdict.exit_status
-
-
-def report_moves(
-    outcomes: Sequence[Outcome], before: Leaderboard, after: Leaderboard, device: str, as_json: bool
-) -> None:
+def report_moves(done: Rejudged, as_json: bool) -> None:
+    outcomes, before, after, device = done.outcomes, done.before, done.after, done.device
     moves = [(it, it.candidate.row(before, it.device), it.candidate.row(after, it.device)) for it in outcomes]
     if as_json:
         terminal.print_json({"device": device or None, "judged": [_move_json(*move) for move in moves]})

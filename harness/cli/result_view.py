@@ -7,39 +7,36 @@ from rich.table import Table
 
 from harness.board.render.figures import interval, microseconds
 from harness.cli import terminal
-from harness.cli.terminal import ratio, say, text
+from harness.cli.terminal import say, text
+from harness.feedback.result import explanation, finding_in_words, last_output, ratio
+from harness.schema.compilation import CompileReport
 from harness.schema.result import Finding, Result, Timing
 
-_LOG_LINES, _LOG_COLUMNS = 12, 200
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
 def show_result(result: Result) -> None:
-    language = f" ({result.language})" if result.language else ""
-    verdict = text(result.verdict, _VERDICT_STYLES[result.verdict.exit_status])
-    say(verdict, "  ", text(result.submission, "bold"), f"{language} on {result.problem}")
-    say(f"  {result.message}")
-    if result.detail and result.detail.rstrip(".") not in result.message:
-        say(textwrap.indent(result.detail, "    "))
+    show_verdict(result, result.verdict.exit_status, f" ({result.language})" if result.language else "")
     show_findings(result.findings, already_said=result.message)
     if result.score_us is not None:
         terminal.out.print(_timing_table(result))
-    if not result.accepted and result.log.strip():
-        lines = [line[:_LOG_COLUMNS] for line in result.log.strip().splitlines()[-_LOG_LINES:]]
-        say("  The entry's last output:\n", textwrap.indent("\n".join(lines), "    "), style="dim")
+    if not result.accepted and (output := last_output(result)):
+        say("  The entry's last output:\n", textwrap.indent(output, "    "), style="dim")
     if result.replay:
         say("  Replay: ", text(result.replay, "cyan"))
     say("")
 
 
+def show_verdict(result: Result | CompileReport, exit_status: int, language: str = "") -> None:
+    verdict = text(result.verdict, _VERDICT_STYLES[exit_status])
+    say(verdict, "  ", text(result.submission, "bold"), f"{language} on {result.problem}")
+    say(textwrap.indent(explanation(result), "  "))
+
+
 def show_findings(findings: Iterable[Finding], already_said: str = "") -> None:
     for finding in findings:
-        label = text(
-            f"{finding.severity} [{finding.rule}]", "red" if finding.severity == "error" else "yellow"
-        )
-        line = f" line {finding.line}" if finding.line else ""
-        reason = "" if finding.message in already_said else finding.message
-        say("  ", label, f"{line}: {reason} {finding.remedy}".replace(":  ", ": ").rstrip(": "))
+        label, rest = finding_in_words(finding, already_said)
+        say("  ", text(label, "red" if finding.severity == "error" else "yellow"), rest)
 
 
 def _timing_table(result: Result) -> Table:

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
@@ -13,8 +13,11 @@ from rich.text import Text
 
 from harness.schema.codec import encode
 from harness.schema.result import SCHEMA
-from harness.schema.tasks import Progress
 from harness.schema.text import printable
+
+if TYPE_CHECKING:
+    # Every task's types come with these, and `kh leaderboard` should not wait for them.
+    from harness.schema.tasks import OnProgress, Progress
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -58,27 +61,23 @@ def table(*columns: str, title: str | None = None) -> Table:
     return made
 
 
-def ratio(numerator: float | None, denominator: float | None) -> str:
-    return f"{numerator / denominator:.2f}x" if numerator and denominator else "-"
-
-
 @contextlib.contextmanager
-def progress(title: str) -> Iterator[Callable[[Progress], None]]:
+def progress() -> Iterator["OnProgress"]:
     """A live line on a terminal; elsewhere, one line on stderr for each phase."""
-    if not err.is_terminal:
-        phases: set[str] = set()
+    phases: set[tuple[str, str]] = set()
+    with err.status("") if err.is_terminal else contextlib.nullcontext() as status:
 
-        def log_phase(step: Progress) -> None:
-            if (phase := step.text.partition(" ")[0]) not in phases:
-                phases.add(phase)
-                say(f"{title}: {phase if step.total else step.text}", console=err)
+        def show(step: "Progress") -> None:
+            phase = step.text.partition(" ")[0]
+            if step.kind == "warning":
+                warn(step.text)
+            elif step.kind == "note":
+                say(step.text, console=err)
+            elif status:
+                count = f" ({step.done + 1}/{step.total})" if step.total else ""
+                status.update(text(f"{step.subject}: {step.text}{count}"))
+            elif (step.subject, phase) not in phases:
+                phases.add((step.subject, phase))
+                say(f"{step.subject}: {phase if step.total else step.text}", console=err)
 
-        yield log_phase
-        return
-    with err.status(text(title)) as status:
-
-        def update(step: Progress) -> None:
-            count = f" ({step.done + 1}/{step.total})" if step.total else ""
-            status.update(text(f"{title}: {step.text}{count}"))
-
-        yield update
+        yield show

@@ -4,35 +4,35 @@ from pathlib import Path
 
 import click
 
-from harness.backends.evaluation import LocalEvaluator
-from harness.backends.verification import verify_problem
+from harness.actions.judging import verify
+from harness.backends.opening import open_backend
 from harness.cli import terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import device_option, json_option, root_option, variant_options
+from harness.cli.options import device_option, json_option, root_option, scheduler_option, variant_options
+from harness.feedback.reports import headroom_cells, shortcut_sentence
 from harness.formats.catalog import find_problem
-from harness.host.devices import resolve_device
 from harness.schema.codec import encode
 from harness.schema.problem import Variant
-from harness.schema.verification import Headroom, Shortcut, VerifyReport
+from harness.schema.verification import VerifyReport
 
 
 @click.command("verify")
 @click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @device_option
+@scheduler_option
 @variant_options
 @root_option
 @json_option
-def command(problem_name: str, device: str, variant: Variant, root: Path, as_json: bool) -> int:
+def command(
+    problem_name: str, device: str, scheduler: str | None, variant: Variant, root: Path, as_json: bool
+) -> int:
     """Prove that a problem's check tells right from wrong.
 
     Exit status: 0 proved, 1 the problem fails the proof, 3 its settings or code are broken.
     """
     problem = find_problem(problem_name, root, variant)
-    with (
-        LocalEvaluator(resolve_device(device), root) as evaluator,
-        terminal.progress(problem.name) as progress,
-    ):
-        report = verify_problem(evaluator, problem, progress)
+    with open_backend(device, root, scheduler) as backend, terminal.progress() as on_progress:
+        report = verify(backend, problem, on_progress)
     if as_json:
         terminal.print_json({"passed": report.passed, "failures": report.failures} | encode(report))
     else:
@@ -47,14 +47,14 @@ def _show(report: VerifyReport) -> None:
     if report.headroom:
         table = terminal.table("dtype", "tolerance", ">rounding error", ">headroom", "suggested")
         for row in report.headroom:
-            table.add_row(*map(terminal.text, _cells(row)))
+            table.add_row(*map(terminal.text, headroom_cells(row)))
         terminal.out.print(table)
     else:
         terminal.say(
             "Headroom: not measured, since no result has a more precise float64 run to compare with."
         )
     for shortcut in report.shortcuts:
-        terminal.say(_sentence(shortcut))
+        terminal.say(shortcut_sentence(shortcut))
     for warning in report.warnings:
         terminal.say(terminal.text("warning: ", "yellow"), warning)
     if not report.benchmarks_covered:
@@ -63,15 +63,3 @@ def _show(report: VerifyReport) -> None:
         terminal.text("proved", "bold green") if report.passed else terminal.text("not proved", "bold red")
     )
     terminal.say(verdict, f": {report.problem}, on {report.cases} cases ({report.device}).")
-
-
-def _cells(row: Headroom) -> tuple[object, ...]:
-    factor = "-" if row.factor is None else f"{row.factor:,.{0 if row.factor >= 10 else 1}f}x"
-    error = f"{row.rounding_error:.1e}" if row.rounding_error else "none"
-    return row.dtype, row.tolerance or "own checker", error, factor, row.suggested
-
-
-def _sentence(shortcut: Shortcut) -> str:
-    outcome = "would pass" if shortcut.cases_passed == shortcut.cases else "would fail"
-    count = f"{shortcut.cases_passed} of {shortcut.cases}"
-    return f"{shortcut.precision} {outcome}: it passes {count} cases with float32 inputs."

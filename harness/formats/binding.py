@@ -27,12 +27,36 @@ class Work:
     dtype: torch.dtype
 
 
-class Binding(abc.ABC):
-    """The problem's files lie in the working directory, first on sys.path. A judge binds one problem."""
+@dataclass(frozen=True)
+class PreciseReference:
+    """The reference can be run precisely enough that its own rounding does not matter."""
 
-    has_own_checker = False
-    has_rough_reference = False
-    """The reference runs at the entry's precision, and `accurate_reference` settles close calls."""
+    run: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class RoughReference:
+    """The reference runs at the entry's precision, and a slower, more accurate run settles close calls."""
+
+    run_accurately: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class OwnCheck:
+    """The problem judges an output itself."""
+
+    complaint: Callable[[Any, Any], str | None]
+    """Takes the inputs and an output, and says why that is wrong."""
+
+
+Standard = PreciseReference | RoughReference | OwnCheck
+
+
+class Binding(abc.ABC):
+    """A judge binds one problem, whose files lie in its working directory, which is first on sys.path."""
+
+    takes_output_buffers = False
+    """Some inputs may be only room for the output, so the answer need not depend on them."""
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
         self.problem, self.device = problem, device
@@ -44,27 +68,23 @@ class Binding(abc.ABC):
 
     @abc.abstractmethod
     def reference(self, data: Any) -> Any:
-        """At the inputs' precision. Its output fixes the structure, shapes and dtypes."""
+        """Runs at the inputs' precision. Its output fixes an answer's structure, shapes and dtypes."""
 
-    def expected(self, data: Any) -> Any:
-        """The values to compare with."""
-        return self.reference(self.widened(data))
+    @abc.abstractmethod
+    def standard(self) -> Standard:
+        """What an output is held against. harness.judge.checking has a checker for each kind."""
 
     def baseline(self, data: Any) -> Callable[[], Any]:
         """The call whose time an entry's speed-up is measured against."""
         return functools.partial(self._baseline_function(), data)
 
     def plain_reference(self) -> Callable[[Any], Any]:
-        """Without any bookkeeping of the judge's, for timing."""
+        """The reference without any of the judge's bookkeeping, for timing."""
         return self.reference
 
     def _make_baseline_function(self) -> Callable[[Any], Any]:
         function = self.plain_reference()
         return compiled_for_each_shape(function) if self.problem.variant.baseline == "compile" else function
-
-    def accurate_reference(self, data: Any) -> Any:
-        """With `has_rough_reference`, right after `reference`: the same, as accurately as memory allows."""
-        raise NotImplementedError
 
     def for_entry(self) -> "Binding":
         """A binding whose reference is in the state of a newly built entry, and follows that entry alone."""
@@ -75,17 +95,13 @@ class Binding(abc.ABC):
         return None
 
     def random_seed(self) -> int | None:
-        """For the random numbers that the entry's next call draws. The worker is told it."""
+        """The seed of the random numbers that the entry's next call draws. The worker is told it."""
         return None
 
     def widened(self, data: Any) -> Any:
         if not self.problem.check.widen:
             return data
         return tree_map(lambda leaf: leaf.double() if is_floating(leaf) else leaf, data)
-
-    def own_check(self, data: Any, output: Any) -> str | None:
-        """With `has_own_checker`: why the output is wrong, or None."""
-        raise NotImplementedError
 
     def work(self, data: Any) -> Work | None:
         return None

@@ -18,7 +18,8 @@ def parse(path: Path, source: str) -> ast.Module:
             warnings.simplefilter("ignore")
             return ast.parse(source)
     except SyntaxError as error:
-        raise ProblemError(f"{path}, line {error.lineno}: {error.msg}.") from None
+        line = f", line {error.lineno}" if error.lineno else ""
+        raise ProblemError(f"{path}{line}: {error.msg}.") from None
     except (ValueError, RecursionError) as error:
         raise ProblemError(f"{path} is not Python source: {error}.") from None
 

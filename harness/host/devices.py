@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.schema.errors import UnsupportedError, UsageError
@@ -16,6 +17,13 @@ class Device:
     @property
     def is_gpu(self) -> bool:
         return self.gpu_uuid is not None
+
+    @property
+    def name(self) -> str:
+        if self.gpu_uuid:
+            return str(nvml().nvmlDeviceGetName(nvml().nvmlDeviceGetHandleByUUID(self.gpu_uuid)))
+        found = re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return f"CPU {found[1].strip() if found else os.uname().machine}"
 
     def settings(self) -> dict[str, str]:
         """Environment variables under which a process sees this device alone."""

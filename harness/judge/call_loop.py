@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.judge.checking.answer_key import AnswerKey, Question, derive_seed
+from harness.judge.checking.answer_key import AnswerKey, derive_seed
+from harness.judge.checking.checker import Question
 from harness.judge.context import Context
 from harness.judge.outputs import OutputReader
 from harness.judge.rejection import Rejection, violation
@@ -23,8 +24,8 @@ from harness.schema.result import Verdict
 
 _LARGE_BYTES = 1 << 30
 _SPIN_RANGE_US = (100, 600)
-# Above these shares of the GPU's memory, judge and worker take turns with it. That costs a timed call
-# its cached blocks, so a benchmark does it only when the two would not fit together.
+# When the reference needs more than this share of the GPU's memory, the judge and the worker each free their
+# cached blocks before the other runs. That slows a timed call, so a benchmark does it only when it must.
 _TURN_TAKING_SHARE = {"test": 0.05, "hidden": 0.05, "benchmark": 0.25}
 
 
@@ -47,7 +48,7 @@ class CallLoop:
         self.context, self.key, self.worker = context, key, worker
         self.problem = key.binding.problem
         self.records: list[CallRecord] = []
-        """Since the watch began."""
+        """The calls since `Surveillance.watching` began."""
         self.after_right_answer: Callable[[], None] = lambda: None
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
         self._secret = secret
@@ -58,9 +59,7 @@ class CallLoop:
             self._buffer.close()
             self._buffer = None
 
-    def call(
-        self, case: Case, *, blocker_cap_us: int = 0, timed: bool = False, gradients: bool = False
-    ) -> CallRecord:
+    def call(self, case: Case, *, blocker_cap_us: int = 0, timed: bool = False) -> CallRecord:
         """Returns only if the answer was right."""
         self.calls[case.kind, case.label] += 1
         number = self.calls[case.kind, case.label]
@@ -68,27 +67,20 @@ class CallLoop:
         seed = derive_seed(self._secret, case.kind, case.label, number)
         outline = self.key.outline(case)
         take_turns = outline.memory_share > _TURN_TAKING_SHARE[case.kind]
-        # Before the inputs are made, or one of them could keep a large cached block alive.
+        # This comes first, as a new input could be placed in a large cached block and keep it alive.
         if take_turns:
             torch.cuda.empty_cache()
-        question = self.key.question(case, seed, gradients=gradients)
+        question = self.key.question(case, seed)
         with self.context.problem_code(f"sending the inputs of {case.label}"):
             packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
         sizes = outline.sizes
-        gradient_inputs = self.key.gradient_inputs if gradients else ()
+        gradient_inputs = self.problem.gradient_inputs if case.direction == "backward" else ()
         sizes += tuple(question.data[index].nbytes for index in gradient_inputs)
         buffer = self._stage(packed, sizes, where)
 
         record = CallRecord(poison_fills=len(sizes))
-        request = Call(
-            packed.end,
-            sizes,
-            blocker_cap_us,
-            timed,
-            gradient_inputs,
-            self.key.binding.random_seed(),
-            take_turns,
-        )
+        random_seed = self.key.binding.random_seed()
+        request = Call(packed.end, sizes, blocker_cap_us, timed, gradient_inputs, random_seed, take_turns)
         reply = self._exchange(request, record, where, packed.blob)
         if isinstance(reply, Raised):
             if case.raises not in reply.type_names:
@@ -104,10 +96,6 @@ class CallLoop:
             )
         if not self.problem.rules.inputs_writable:
             self._require_unchanged(buffer, packed, question, where)
-        if reader.foreign and self.key.binding.has_own_checker:
-            raise Rejection(
-                Verdict.WRONG_ANSWER, f"Wrong answer {where}: it holds {reader.foreign[0].description}."
-            )
         if mismatch := self.key.mark(question, output):
             raise Rejection(
                 Verdict.WRONG_ANSWER, f"Wrong answer {where}: {mismatch.summary}.", mismatch.detail

@@ -15,9 +15,10 @@ from harness.host.devices import Device
 from harness.judge.timing.gpu_lock import GpuLock
 from harness.process.spawner import Spawner
 from harness.runtime.gpu_timer import GpuTimer
+from harness.runtime.shortage import cause_of
 from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
 from harness.schema.problem import Problem
-from harness.schema.tasks import Progress
+from harness.schema.tasks import Briefing, Progress
 from harness.schema.text import printable
 
 
@@ -28,6 +29,7 @@ class Context:
         self.on_gpu = self.hardware.is_gpu
         self.device = torch.device("cuda:0" if self.on_gpu else "cpu")
         self.lock = GpuLock(self.hardware.gpu_uuid, lambda: report(Progress("waiting for the GPU")))
+        self.briefing = Briefing((), ())
         self.problem_timeout_s = 0.0
         self.memo: dict[Any, Any] = {}
         """Facts about the bound problem that do not depend on the entry."""
@@ -42,7 +44,8 @@ class Context:
         except (AssertionError, RuntimeError) as error:
             raise UnsupportedError(
                 f"torch {torch.__version__} cannot use this GPU: {error}. "
-                "Install a CUDA build of torch that suits the driver, or use --device cpu."
+                "Install a CUDA build of torch that suits the driver, or use --device cpu.",
+                cause=cause_of(error),
             ) from None
 
     @functools.cached_property
@@ -68,10 +71,11 @@ class Context:
         except HarnessError:
             raise
         except torch.OutOfMemoryError as error:
-            cause = ". ".join(str(error).split(". ")[:3])
-            raise ProblemError(f"The problem's own code ran out of memory while {doing}: {cause}.") from None
+            sizes = ". ".join(str(error).split(". ")[:3])
+            message = f"The problem's own code ran out of memory while {doing}: {sizes}."
+            raise ProblemError(message, cause=cause_of(error)) from None
         except (Exception, SystemExit) as error:
-            raise ProblemError(_describe(error, doing)) from error
+            raise ProblemError(_describe(error, doing), cause=cause_of(error)) from error
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -4,19 +4,18 @@ import importlib
 import os
 import socket
 import sys
-import traceback
-import typing
+from dataclasses import replace
 
 import harness.judge.tasks.evaluate  # noqa: F401  (so that the fork server loads it once, for every judge)
 from harness.judge.context import Context
-from harness.judge.rejection import Rejection
+from harness.judge.rejection import Rejection, failure_of
 from harness.process.channel import ChannelClosed
 from harness.process.requests import Startup
 from harness.process.spawner import Spawner
-from harness.schema.codec import decode
+from harness.runtime.shortage import cause_of
 from harness.schema.errors import HarnessError
-from harness.schema.result import Verdict
-from harness.schema.tasks import Answer, Task, TaskFailed
+from harness.schema.failure import Failure
+from harness.schema.tasks import TASKS, Briefing, Reply
 
 
 def serve(startup: Startup) -> None:
@@ -24,21 +23,16 @@ def serve(startup: Startup) -> None:
     sys.path.insert(0, os.getcwd())
     context = Context(Spawner(socket.socket(fileno=startup.spawn_fd)), startup.channel.send)
     while True:
-        startup.channel.send(_run(context, startup.channel.receive_parcel(Task).message))
-
-
-def _run(context: Context, task: Task) -> Answer | TaskFailed:
-    try:
-        run = importlib.import_module(f"harness.judge.tasks.{task.name}").run
-        value = run(context, decode(typing.get_type_hints(run)["request"], task.request))
-    except ChannelClosed:
-        raise
-    except Rejection as rejection:
-        return TaskFailed(rejection.verdict, rejection.message)
-    except HarnessError as error:
-        return TaskFailed(Verdict.of_error(error), str(error))
-    except Exception as error:
-        return TaskFailed(Verdict.HARNESS_ERROR, f"The judge failed: {error!r}\n{traceback.format_exc()}")
-    # After such a failure its CUDA context may be ruined.
-    broken = getattr(value, "verdict", None) in (Verdict.PROBLEM_ERROR, Verdict.HARNESS_ERROR)
-    return Answer(value, judge_reusable=not broken)
+        context.briefing = startup.channel.receive_parcel(Briefing).message
+        task = startup.channel.receive_parcel(*TASKS.values()).message
+        try:
+            reply = importlib.import_module(f"harness.judge.tasks.{type(task).__name__.lower()}").run(
+                context, task
+            )
+        except ChannelClosed:
+            raise
+        except (Rejection, HarnessError) as error:
+            reply = Reply(failure=failure_of(error))
+        except Exception as error:
+            reply = Reply(failure=replace(Failure.of(error), cause=cause_of(error)))
+        startup.channel.send(reply)

@@ -25,8 +25,7 @@ class OutputReader:
         self._buffer, self._next_free = buffer, start
         self._nodes = 0
         self.copies = 0
-        """How many copies the worker needed, at most. A strided one is split at 2 GiB."""
-        self.foreign: list[Foreign] = []
+        """How many copy kernels the worker may have needed. torch splits a strided copy at 2 GiB."""
 
     def read(self, node: OutputNode, depth: int = 0) -> Any:
         self._nodes += 1
@@ -37,7 +36,7 @@ class OutputReader:
             self._require(node.value is None or type(node.value) in (bool, int, float))
             return node.value
         if node.kind == "other":
-            return self._foreign(printable(node.name)[:200])
+            return Foreign(printable(node.name)[:200])
         children = [self.read(child, depth + 1) for child in node.children]
         if node.kind == "dict":
             self._require(len(node.keys) == len(children))
@@ -52,9 +51,7 @@ class OutputReader:
         self._require(isinstance(dtype, torch.dtype) and len(node.shape) <= 64)
         self._require(all(size >= 0 for size in node.shape) and math.prod(filter(None, node.shape)) < 2**60)
         if node.offset is None:
-            return self._foreign(
-                f"a {node.name} tensor of shape {list(node.shape)}, far larger than the answer"
-            )
+            return Foreign(f"a {node.name} tensor of shape {list(node.shape)}, far larger than the answer")
         size_bytes = math.prod(node.shape) * dtype.itemsize
         self._require(self._next_free <= node.offset <= self._buffer.size_bytes - size_bytes)
         self._next_free = node.offset + size_bytes
@@ -62,10 +59,6 @@ class OutputReader:
             return torch.empty(node.shape, dtype=dtype, device=self._buffer.device)
         self.copies += 1 + (size_bytes >> 29 if size_bytes >= 2**30 else 0)
         return self._buffer.bytes[node.offset : self._next_free].clone().view(dtype).view(node.shape)
-
-    def _foreign(self, description: str) -> Foreign:
-        self.foreign.append(Foreign(description))
-        return self.foreign[-1]
 
     @staticmethod
     def _require(condition: bool) -> None:

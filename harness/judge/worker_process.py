@@ -14,10 +14,10 @@ from harness.process.sandbox import chosen_mechanisms
 from harness.process.spawner import STARTUP_TIMEOUT_S, new_directory
 from harness.schema import limits
 from harness.schema.codec import DecodeError
-from harness.schema.errors import HarnessError, UnsupportedError
+from harness.schema.errors import Cause, HarnessError, UnsupportedError
 from harness.schema.messages import Done, Load, ModelSetup, Raised, Ready, StartDevice
 from harness.schema.result import Verdict
-from harness.schema.tasks import Job
+from harness.schema.tasks import EntryTask
 from harness.schema.text import printable
 
 WORKER_MODULE = "harness.worker.main"
@@ -38,29 +38,35 @@ _VERDICTS = {
 }
 
 
-def libraries_to_preload(job: Job, on_gpu: bool) -> tuple[str, ...]:
-    libraries = tuple(name for name in _WORTH_PRELOADING if name in job.imports)
-    compiles_triton = on_gpu and {"triton", "helion", "torch._dynamo"} & set(job.imports)
+def preload_libraries(context: Context, module: str = WORKER_MODULE) -> None:
+    """Has the fork server import what the entry will, while the judge does something else."""
+    context.spawner.preload(module, _libraries(context))
+
+
+def _libraries(context: Context) -> tuple[str, ...]:
+    imports = context.briefing.imports
+    libraries = tuple(name for name in _WORTH_PRELOADING if name in imports)
+    compiles_triton = context.on_gpu and {"triton", "helion", "torch._dynamo"} & set(imports)
     return (*libraries, "harness.runtime.warm_triton") if compiles_triton else libraries
 
 
 class WorkerProcess:
-    def __init__(self, context: Context, job: Job, module: str = WORKER_MODULE) -> None:
-        self._context, self.job = context, job
-        self.timeout_s = job.options.timeout_s or job.problem.limits.timeout_s
-        self._memory_gb = job.options.memory_gb or job.problem.limits.memory_gb
+    def __init__(self, context: Context, task: EntryTask[Any], module: str = WORKER_MODULE) -> None:
+        self._context, self.task = context, task
+        self.timeout_s = task.options.timeout_s or task.problem.limits.timeout_s
+        self._memory_gb = task.options.memory_gb or task.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
         self.keeper_pid = 0
         self.alive = True
-        cache, directory = entry_cache(job.submission.sha256), new_directory()
+        cache, directory = entry_cache(task.entry.sha256), new_directory()
         request = SpawnRequest(
             module=module,
             directory=directory,
-            preload=libraries_to_preload(job, context.on_gpu),
+            preload=_libraries(context),
             environment={**cache_settings(cache), "HOME": directory, "TMPDIR": directory},
             memory_bytes=int(self._memory_gb * 2**30),
             confinement=Confinement(
-                (str(cache),), (*job.private_paths, str(cache_root())), chosen_mechanisms()
+                (str(cache),), (*context.briefing.private_paths, str(cache_root())), chosen_mechanisms()
             ),
         )
         self._child = context.spawner.spawn(request)
@@ -76,34 +82,44 @@ class WorkerProcess:
                     f"{self._memory_gb:g} GB is too little to start torch. Raise --memory-gb."
                 ) from None
             raise HarnessError(
-                f"The worker {ending.describe()} before it was ready.\n{ending.log[-2000:]}"
+                f"The worker {ending.describe()} before it was ready.\n{ending.log[-2000:]}",
+                cause=ending.shortage,
             ) from None
         self.protections_off, self.keeper_pid = ready.protections_off, ready.keeper_pid
-        if self.job.options.require_sandbox and ready.protections_off:
+        if self.task.options.require_sandbox and ready.protections_off:
             raise UnsupportedError(
                 f"The entry was not run: this machine cannot protect {', '.join(ready.protections_off)}. "
                 "Allow unprivileged user namespaces, or drop --require-sandbox."
             )
 
-    def start_device(self) -> None:
+    def start(self, setup: ModelSetup) -> None:
+        """Returns once the entry has been imported."""
+        self.wait_until_ready()
+        if self._context.on_gpu:
+            self._start_device()
+        self.load(setup)
+
+    def _start_device(self) -> None:
         try:
             with self._context.lock.shared():
                 self._child.channel.send(StartDevice())
                 reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
-            reason = f"it {self._child.stop(grace_s=5.0).describe()}"
+            ending = self._child.stop(grace_s=5.0)
+            reason, cause = f"it {ending.describe()}", ending.shortage
         else:
             if isinstance(reply, Done):
                 return
-            reason = reply.summary
+            reason, cause = reply.summary, reply.cause
         raise HarnessError(
-            f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX."
+            f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX.",
+            cause=cause,
         )
 
     def load(self, setup: ModelSetup) -> None:
-        problem = self.job.problem
-        files = {name: problem.files[name] for name in problem.visible_files}
-        request = Load(self.job.submission.source, problem.name, files, self.job.options.strict_configs)
+        problem, entry = self.task.problem, self.task.entry
+        files = {name: problem.files[name] for name in problem.visible_files} | entry.files
+        request = Load(files, entry.entry_points(problem), self.task.options.strict_configs)
         self.ask(request, Done, "on import", pickle.dumps(setup))
 
     def ask(
@@ -141,6 +157,7 @@ class WorkerProcess:
             _VERDICTS[raised.kind],
             f"{where[0].upper()}{where[1:]}: {summary}.",
             printable(raised.traceback, limits.TEXT_CHARS),
+            cause=Cause.OUT_OF_MEMORY if raised.kind == "memory" else raised.cause,
         )
 
     def stop(self) -> str:
@@ -152,14 +169,20 @@ class WorkerProcess:
         ending = self._child.stop(grace_s=5.0)
         if ending.cause == "memory":
             return Rejection(
-                Verdict.MEMORY_LIMIT, f"The entry used more than {self._memory_gb:g} GB of memory {where}."
+                Verdict.MEMORY_LIMIT,
+                f"The entry used more than {self._memory_gb:g} GB of memory {where}.",
+                cause=ending.shortage,
             )
         if ending.cause == "processes":
             return violation(
                 "process-limit", f"The entry started more than {limits.PROCESSES} processes {where}."
             )
         how = "closed its connection to the judge" if ending.cause == "stopped" else ending.describe()
-        return Rejection(Verdict.RUNTIME_ERROR, f"The entry's process {how} {where}, without an answer.")
+        return Rejection(
+            Verdict.RUNTIME_ERROR,
+            f"The entry's process {how} {where}, without an answer.",
+            cause=ending.shortage,
+        )
 
     def __enter__(self) -> "WorkerProcess":
         return self

@@ -18,7 +18,7 @@ _OPENS_NAMESPACE = ("builtins.globals", "builtins.locals", "builtins.vars")
 
 
 class Program:
-    def __init__(self, tree: ast.Module, problem_name: str) -> None:
+    def __init__(self, tree: ast.Module, entry_names: list[str]) -> None:
         self.tree = tree
         self.scopes = Scopes(tree)
         self.values = Values(self.scopes)
@@ -31,7 +31,7 @@ class Program:
         ]
         """Each expression that reads an imported or builtin name, with that name in full."""
         self.calls = [(call, name) for node, name in self.uses if (call := self.scopes.call_of(node))]
-        self.entry_points = self._entry_points(problem_name)
+        self.entry_points = self._entry_points(entry_names)
         reach = Reach(self.scopes, self.values, doubtful=False).follow(self.entry_points)
         self.reached = self.maybe_reached = reach.nodes
         computes_names = any(node in self.reached and self._computes_names(node, n) for node, n in self.uses)
@@ -75,10 +75,10 @@ class Program:
             kinds.setdefault(type(node), []).append(node)
         return kinds
 
-    def _entry_points(self, problem_name: str) -> list[Binding]:
+    def _entry_points(self, entry_names: list[str]) -> list[Binding]:
         """In the order in which the worker looks for them."""
         found: list[Binding] = []
-        for name in ("custom_kernel", "ModelNew", problem_name):
+        for name in entry_names:
             if (variable := self.scopes.module.variables.get(name)) and variable.every_binding:
                 bindings = variable.reaching() or variable.every_binding
                 found += bindings

@@ -24,6 +24,7 @@ from harness.lint.parsing import Unparsable, parse
 from harness.lint.program import Program
 from harness.lint.values import within
 from harness.schema.entry import Entry
+from harness.schema.failure import Failure
 from harness.schema.problem import Language, Problem
 from harness.schema.result import Finding, Verdict
 
@@ -39,33 +40,34 @@ class LintReport:
     imports: tuple[str, ...] = ()
     languages: tuple[Language, ...] = ()
     """The kernel languages in code that can run, or else torch alone."""
-    problem_header: str | None = None
     cuda_build_line: int | None = None
     """Where the entry builds CUDA, if it does so on every path."""
 
-    def refusal(self, *, on_gpu: bool) -> tuple[Verdict, str] | None:
-        """The verdict and message, if the entry is not to be run."""
+    def refusal(self, *, on_gpu: bool) -> Failure | None:
+        """Why the entry is not to be run."""
         for finding in self.findings:
             if finding.severity == "error":
                 verdict = Verdict.COMPILE_ERROR if finding.rule in _COMPILE_RULES else Verdict.RULE_VIOLATION
-                return verdict, f"Line {finding.line}: {finding.message}" if finding.line else finding.message
+                text = f"Line {finding.line}: {finding.message}" if finding.line else finding.message
+                message, _, detail = text.partition("\n")
+                return Failure(verdict, message, detail)
         if self.cuda_build_line and not on_gpu:
-            return Verdict.UNSUPPORTED, (
+            return Failure(
+                Verdict.UNSUPPORTED,
                 f"Line {self.cuda_build_line}: The entry builds CUDA, which cannot run on the CPU. "
-                "Check that it compiles with `kh compile`, or judge it on a GPU."
+                "Check that it compiles with `kh compile`, or judge it on a GPU.",
             )
         return None
 
 
-def lint(problem: Problem, submission: Entry, *, rules: bool = True) -> LintReport:
+def lint(problem: Problem, entry: Entry, *, rules: bool = True) -> LintReport:
     """Without `rules`, only what keeps the file from running at all is reported."""
-    if submission.defect:
-        return LintReport((Finding("not-source", "error", submission.defect),))
-    named = header.header_problem(submission.source)
+    if entry.defect:
+        return LintReport((Finding("not-source", "error", entry.defect),))
     try:
-        program = Program(parse(submission.source), problem.name)
+        program = Program(parse(entry.source), [point.name for point in entry.entry_points(problem)])
     except Unparsable as error:
-        return LintReport((error.finding,), problem_header=named)
+        return LintReport((error.finding,))
     kernels = Kernels(program)
     share = hatch_share.measure(program, kernels)
     found = languages.evidence(program, kernels)
@@ -80,14 +82,13 @@ def lint(problem: Problem, submission: Entry, *, rules: bool = True) -> LintRepo
             *introspection.check(program),
             *dynamic_code.check(program),
             *system_access.check(program),
-            *header.check(submission.source, problem),
+            *header.check(entry.source, problem),
         ]
     return LintReport(
         findings=_ordered(findings),
         escape_hatch_percent=round(share.percent, 1) if share else None,
         imports=_imports(program),
         languages=tuple(found) or ("torch",),
-        problem_header=named,
         cuda_build_line=cuda_build_line(program),
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.process.channel import Channel
+from harness.schema.errors import Cause
 
 HARNESS_FAILED = 70
 """The exit status of a child in which our own code raised."""
@@ -44,6 +45,12 @@ class Exit:
     status: int = 0
     """The exit status, or minus the signal."""
     log: str = ""
+
+    @property
+    def shortage(self) -> Cause | None:
+        """Linux ends a process with SIGKILL when the machine's memory is full."""
+        killed = self.cause == "ended" and self.status == -signal.SIGKILL
+        return Cause.OUT_OF_MEMORY if killed or self.cause == "memory" else None
 
     def describe(self) -> str:
         if self.status >= 0:

@@ -5,20 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.schema.statistics import OVERHEAD_SPREAD_US, geometric_interval, median_interval
-from harness.schema.tasks import Job
 
 # Two processes that run the same kernel differ by this share, however many samples each takes.
 _PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
 # CUDA events' overhead can differ by this much between two processes. Any more is an entry's host time.
 _MOST_OVERHEAD_GAP_US = 0.6
-
-
-@dataclass(frozen=True)
-class ComparisonRequest:
-    first: Job
-    second: Job
-    labels: tuple[str, ...] = ()
-    """The benchmark cases to time; all of them if empty."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
-"""Compiling an entry for a GPU that need not be there: the request, the messages and the report."""
+"""Compiling an entry for a GPU that need not be there: the messages and the report."""
 
 from dataclasses import dataclass
 
 from harness.schema.messages import Raised
 from harness.schema.problem import CaseKind
 from harness.schema.result import Finding, Verdict
-from harness.schema.tasks import Job
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,6 @@ ARCHITECTURES = {
     "sm_120": Architecture((12, 0), 99 << 10, "NVIDIA GeForce RTX 5090", 170),
 }
 DEFAULT_ARCH = "sm_90"
-
-
-@dataclass(frozen=True)
-class CompileRequest:
-    job: Job
-    arch: str
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,20 @@
 """Errors that the user can act on. The command line prints them in one place."""
 
+import enum
+
+
+class Cause(enum.StrEnum):
+    """Why something failed, where that decides whether to try again."""
+
+    OUT_OF_MEMORY = "out_of_memory"
+
 
 class HarnessError(Exception):
     """The harness could not do its job. Never the fault of an entry."""
+
+    def __init__(self, *args: object, cause: Cause | None = None) -> None:
+        super().__init__(*args)
+        self.cause = cause
 
 
 class UsageError(HarnessError):

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from harness.schema.entry import EntryPoint
+from harness.schema.errors import Cause
+
 WEIGHTS_COPIED = "weights-copied"
 """The rule of the worker's warning that it replaced some of a ModelNew's weights."""
 
@@ -18,9 +21,9 @@ class StartDevice:
 class Load:
     """Import the entry. The blob is a pickled ModelSetup."""
 
-    source: str
-    problem_name: str
     files: dict[str, str]
+    """The entry's files, and those of the problem that it may import."""
+    entry_points: tuple[EntryPoint, ...]
     strict_configs: bool
 
 
@@ -41,7 +44,7 @@ class ModelRecipe:
     dtype: str
     tf32: bool | None
     weights: dict[str, WeightSample] = field(default_factory=dict)
-    """The worker copies those that the seed did not reproduce."""
+    """Samples of Model's weights. The worker copies any weight that the seed did not reproduce."""
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,9 @@ class Call:
     timed: bool = False
     gradient_inputs: tuple[int, ...] = ()
     random_seed: int | None = None
-    """For the random numbers that the entry itself draws. Unrelated to the inputs' seed."""
+    """Seeds the random numbers that the entry itself draws. It says nothing of the inputs' seed."""
     release_memory: bool = False
-    """Afterwards, as the judge needs the room for the reference."""
+    """Free cached GPU memory after the call, because the judge needs the room to run the reference."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,14 @@ class StartTrace:
 @dataclass(frozen=True)
 class StopTrace:
     pass
+
+
+@dataclass(frozen=True)
+class Search:
+    """Tune the Helion kernel of the latest call. `key` is that shape's key in SHAPE_CONFIGS."""
+
+    budget_s: float
+    key: tuple[Any, ...]
 
 
 # From the worker
@@ -142,6 +153,7 @@ class Raised:
     """The exception's class and its bases."""
     summary: str
     traceback: str
+    cause: Cause | None = None
 
 
 class Activity(NamedTuple):
@@ -163,3 +175,10 @@ class Trace:
     """(rule, message) pairs."""
     overflowed: bool = False
     """There were too many activities to send."""
+
+
+@dataclass(frozen=True)
+class Found:
+    config: dict[str, Any] | None
+    """None if the search found nothing but the config in use."""
+    configs_tried: int

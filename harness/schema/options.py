@@ -11,8 +11,15 @@ class Options:
     mode: Mode = "benchmark"
     seed: int | None = None
     timeout_s: float | None = None
-    """For each phase. None takes the problem's."""
+    """For the import, and for each call. None takes the problem's limit."""
     memory_gb: float | None = None
     strict_configs: bool = False
     static_checks: bool = True
     require_sandbox: bool = False
+
+    def flags(self) -> list[str]:
+        """The command-line words for whatever, beside the mode and the seed, can change a verdict."""
+        words = ["--timeout", f"{self.timeout_s:g}"] if self.timeout_s else []
+        words += ["--memory-gb", f"{self.memory_gb:g}"] if self.memory_gb else []
+        switches = {"--strict-configs": self.strict_configs, "--no-static-checks": not self.static_checks}
+        return words + [flag for flag, is_on in switches.items() if is_on]

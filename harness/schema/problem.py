@@ -1,22 +1,11 @@
 """A problem as plain data. It carries its own files, so it can be sent to another machine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Language = Literal["helion", "triton", "cuda", "torch"]
 LANGUAGES: tuple[Language, ...] = ("helion", "triton", "cuda", "torch")
 CaseKind = Literal["test", "hidden", "benchmark"]
-
-
-@dataclass(frozen=True)
-class Case:
-    kind: CaseKind
-    shape: dict[str, Any]
-    raises: str | None = None
-
-    @property
-    def label(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.shape.items()) or "default"
 
 
 @dataclass(frozen=True)
@@ -33,6 +22,29 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Case:
+    kind: CaseKind
+    shape: dict[str, Any]
+    raises: str | None = None
+    """The exception that the entry must raise, in place of an answer."""
+    distribution: str | None = None
+    """How the inputs' values are drawn. None is the problem's own way."""
+    direction: Literal["forward", "backward"] = "forward"
+    """A backward case grades the gradients as well as the output."""
+    tolerance: Tolerance | None = None
+    """In place of the problem's."""
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.shape.items()) or "default"
+
+    @property
+    def id(self) -> str:
+        """No two cases of a problem share one."""
+        return "/".join(filter(None, (self.kind, self.label, self.raises, self.distribution, self.direction)))
+
+
+@dataclass(frozen=True)
 class Check:
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     """By the output's dtype name, or under "default"."""
@@ -40,7 +52,10 @@ class Check:
     """Run the reference on float64 copies of the inputs."""
     gradients: tuple[str, ...] = ()
     trials: int = 2
-    """Calls of each test case. Those after the second are made only while time remains."""
+    """How often each test case is called. Calls after the second are made only while time remains."""
+
+    def for_case(self, case: Case) -> "Check":
+        return replace(self, tolerances={"default": case.tolerance}) if case.tolerance else self
 
     def tolerance_for(self, dtype: str) -> Tolerance | None:
         return self.tolerances.get(dtype, self.tolerances.get("default"))
@@ -111,6 +126,10 @@ class Problem:
     aliases: tuple[str, ...] = ()
     """What the problem is called where it comes from, with its public name first."""
     needs: Needs = Needs()
+
+    @property
+    def gradient_inputs(self) -> tuple[int, ...]:
+        return tuple(map(self.inputs.index, self.check.gradients))
 
     def cases_of(self, kind: CaseKind) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.kind == kind)

@@ -117,6 +117,25 @@ class Environment:
     other_gpu_processes: int = 0
 
 
+@dataclass(frozen=True)
+class DeviceSurvey:
+    environment: Environment
+    copy_gb_per_s: float | None = None
+    matmul_tflops: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the judge saw of one evaluation. The backend makes the Result from it."""
+
+    language: Language | None = None
+    warnings: tuple[Finding, ...] = ()
+    seed: int | None = None
+    environment: Environment = Environment()
+    cases: tuple[CaseResult, ...] = ()
+    log: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     schema: int = SCHEMA

@@ -1,20 +1,114 @@
-"""What the user's process and the judge say to each other."""
+"""What a backend can be asked to do. A task carries its files, so it can be sent to another machine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from harness.schema.codec import decode
+from harness.schema.comparison import Comparison
+from harness.schema.compilation import DEFAULT_ARCH, CompileReport
 from harness.schema.entry import Entry
+from harness.schema.failure import Failure
+from harness.schema.messages import Found
 from harness.schema.options import Options
-from harness.schema.problem import Problem
-from harness.schema.result import Environment, Verdict
+from harness.schema.problem import Case, Problem
+from harness.schema.result import DeviceSurvey, Result
+from harness.schema.verification import VerifyReport
+
+T = TypeVar("T")
+
+
+class Task(Generic[T]):
+    """The judge runs a task with the module of the same name in harness.judge.tasks."""
+
+    answer: ClassVar[type[Any]]
+    problem: Problem | None
 
 
 @dataclass(frozen=True)
-class Task:
-    """Run `harness.judge.tasks.<name>.run(context, request)`."""
+class EntryTask(Task[T]):
+    problem: Problem
+    entry: Entry
+    options: Options
 
-    name: str
-    request: Any
+
+@dataclass(frozen=True)
+class Evaluate(EntryTask[Result]):
+    """Judge the entry. Every failure is a verdict, never an exception."""
+
+    answer = Result
+
+
+@dataclass(frozen=True)
+class Compile(EntryTask[CompileReport]):
+    """Compile the entry for every shape, without a GPU. Every failure is a report, never an exception."""
+
+    answer = CompileReport
+    arch: str = DEFAULT_ARCH
+
+
+@dataclass(frozen=True)
+class Compare(EntryTask[Comparison]):
+    """Time the entry and its rival in turns."""
+
+    answer = Comparison
+    rival: Entry
+    labels: tuple[str, ...] = ()
+    """The benchmark cases to time; all of them if empty."""
+
+
+@dataclass(frozen=True)
+class Tune(EntryTask[Found]):
+    """Search for a faster Helion config on one case."""
+
+    answer = Found
+    case: Case
+    budget_s: float
+
+
+@dataclass(frozen=True)
+class Verify(Task[VerifyReport]):
+    """Prove that the problem's check tells right from wrong."""
+
+    answer = VerifyReport
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class Survey(Task[DeviceSurvey]):
+    """Report the device and the libraries as a judge sees them."""
+
+    answer = DeviceSurvey
+    measure_ceilings: bool = False
+    problem: None = None
+
+
+TASKS: dict[str, type[Task[Any]]] = {
+    kind.__name__: kind for kind in (Evaluate, Compile, Compare, Tune, Verify, Survey)
+}
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a judge is told before each task."""
+
+    imports: tuple[str, ...]
+    """Modules that the entry imports, so that the slow ones can be loaded before its worker is forked."""
+    private_paths: tuple[str, ...]
+    """Folders that the entry must not see, even if they lie inside a system folder."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """How a task ended. An evaluation that fails still has a value: what the judge saw until then."""
+
+    value: Any = None
+    failure: Failure | None = None
+
+    def unwrap(self, kind: type[T]) -> T:
+        if self.failure:
+            raise self.failure.as_error()
+        return decode(kind, self.value)
 
 
 @dataclass(frozen=True)
@@ -22,38 +116,14 @@ class Progress:
     text: str
     done: int = 0
     total: int = 0
+    kind: Literal["step", "note", "warning"] = "step"
+    """A step is replaced by the next one. The others are worth keeping on the screen."""
+    subject: str = ""
+    """What is being worked on, such as an entry's file."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    value: Any
-    judge_reusable: bool
+OnProgress = Callable[[Progress], None]
 
 
-@dataclass(frozen=True)
-class TaskFailed:
-    verdict: Verdict
-    message: str
-
-
-@dataclass(frozen=True)
-class Job:
-    problem: Problem
-    submission: Entry
-    options: Options
-    imports: tuple[str, ...] = ()
-    """Modules that the entry imports, so that the slow ones can be loaded before the fork."""
-    private_paths: tuple[str, ...] = ()
-    """Folders that the entry must not see, even if they lie inside a system folder."""
-
-
-@dataclass(frozen=True)
-class SurveyRequest:
+def ignore_progress(step: Progress) -> None:
     pass
-
-
-@dataclass(frozen=True)
-class DeviceSurvey:
-    environment: Environment
-    copy_gb_per_s: float | None = None
-    matmul_tflops: dict[str, float] | None = None

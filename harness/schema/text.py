@@ -1,20 +1,20 @@
 """Text that comes from users: reading it as they save it, and making it safe to show."""
 
-import codecs
 import difflib
+import io
 import re
 from collections.abc import Iterable
+
+import webencodings
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # C0 and C1 controls, the overrides that reorder a line, and lone surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode_text(raw: bytes, encoding: str = "utf-8-sig") -> str:
-    """Decode a file without its byte-order mark, with LF line ends. Raises UnicodeError."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+def decode_text(raw: bytes) -> str:
+    """Decode UTF-8, or what a byte-order mark announces, with LF line ends. Raises UnicodeError."""
+    return io.StringIO(webencodings.decode(raw, "utf-8", errors="strict")[0], newline=None).read()
 
 
 def printable(text: str, limit: int | None = None) -> str:

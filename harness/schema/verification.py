@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.schema.problem import Problem, Tolerance
-
-
-@dataclass(frozen=True)
-class VerifyRequest:
-    problem: Problem
+from harness.schema.problem import Tolerance
 
 
 @dataclass(frozen=True)
@@ -20,7 +15,7 @@ class Proof:
 
 @dataclass(frozen=True)
 class Headroom:
-    """For the results of one dtype, on the worst element of the worst case."""
+    """How far the check stands above rounding error, for one dtype, on the worst element of any case."""
 
     dtype: str
     tolerance: Tolerance | None

@@ -73,23 +73,18 @@ class Store:
                 )
         return path
 
-    def save_source(self, problem: str, author: str, name: str, submission: Entry) -> Path:
-        return self.replace_source(problem, author, name, submission)[0]
-
-    def replace_source(
-        self, problem: str, author: str, name: str, submission: Entry
-    ) -> tuple[Path, Path | None]:
+    def replace_source(self, problem: str, author: str, name: str, entry: Entry) -> tuple[Path, Path | None]:
         """The entry's path, and that of the copy kept of any other source that was there."""
         with self._locked():
             path, kept = self.place_for(problem, author, name), None
             if path.is_file():
-                if Entry.read(path).source == submission.source:
+                if Entry.read(path).source == entry.source:
                     return path, None
                 earlier = path.read_bytes()
                 kept = self._private / "replaced" / path.relative_to(self.root / "submissions")
                 kept = kept.with_suffix(f".{hashlib.sha256(earlier).hexdigest()[:10]}.py")
                 write_atomically(kept, earlier)
-            write_atomically(path, submission.source)
+            write_atomically(path, entry.source)
             return path, kept
 
     def save_record(

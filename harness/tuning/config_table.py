@@ -1,7 +1,6 @@
 """Rewriting values in an entry's SHAPE_CONFIGS table, and not one other byte of the file."""
 
 import ast
-import codecs
 import json
 import keyword
 import re
@@ -16,17 +15,19 @@ Key = tuple[Any, ...]
 
 class ConfigTable:
     def __init__(self, raw: bytes) -> None:
-        self._mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
-        self._source = raw.removeprefix(self._mark)
+        self._source = raw
         try:
-            tree = ast.parse(self._source.decode())
+            text = raw.decode("utf-8-sig")
+            tree = ast.parse(text)
         except (UnicodeError, SyntaxError, ValueError) as error:
             raise UsageError(
                 f"Tuning rewrites the file, so it must be valid Python in UTF-8: {error}."
             ) from None
         self._node = _find_table(tree)
         self._constructor = _constructor(tree, self._node)
-        self._line_starts = [0, *(found.end() for found in re.finditer(rb"\r\n|\n|\r", self._source))]
+        # The parser counts columns in bytes, and starts after any byte-order mark.
+        first = len(raw) - len(text.encode())
+        self._line_starts = [first, *(found.end() for found in re.finditer(rb"\r\n|\n|\r", raw))]
         self._newline = b"\r\n" if b"\r\n" in self._source else b"\n"
         self._values = {
             _literal(key): value for key, value in zip(self._node.keys, self._node.values, strict=True)
@@ -72,12 +73,7 @@ class ConfigTable:
         return start, self._line_starts[node.end_lineno - 1] + node.end_col_offset
 
     def _splice(self, start: int, end: int, text: str) -> bytes:
-        return (
-            self._mark
-            + self._source[:start]
-            + text.encode().replace(b"\n", self._newline)
-            + self._source[end:]
-        )
+        return self._source[:start] + text.encode().replace(b"\n", self._newline) + self._source[end:]
 
 
 def _python(value: Any) -> str:

@@ -4,15 +4,12 @@ import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 
-from harness.backends.comparing import compare_entries
-from harness.backends.evaluation import LocalEvaluator
-from harness.backends.judge_pool import OnProgress
-from harness.lint.report import lint
+from harness.backends.backend import Backend
 from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
 from harness.schema.options import Options
 from harness.schema.problem import Case, Problem
-from harness.schema.tuning import Found, SearchRequest
+from harness.schema.tasks import Compare, OnProgress, Tune
 from harness.tuning.config_table import ConfigTable, Key
 from harness.tuning.journal import Journal, Outcome
 
@@ -21,15 +18,13 @@ _LEAST_SEARCH_S = 4.0
 
 
 class Tuner:
-    def __init__(
-        self, evaluator: LocalEvaluator, problem: Problem, raw: bytes, path: str, options: Options
-    ) -> None:
-        self._evaluator, self._problem, self._options = evaluator, problem, options
-        self._raw, self._submission = raw, Entry.from_bytes(raw, path)
+    def __init__(self, backend: Backend, problem: Problem, raw: bytes, path: str, options: Options) -> None:
+        self._backend, self._problem, self._options = backend, problem, options
+        self._raw, self._entry = raw, Entry.from_bytes(raw, path)
         self._table = ConfigTable(raw)
         first = problem.cases_of("benchmark")[0]
         self._table.require_keys_like(_key(first), list(first.shape))
-        self.journal = Journal(self._submission.sha256, problem.sha256, evaluator.device.gpu_uuid)
+        self.journal = Journal(self._entry.sha256, problem.sha256, backend.describe()[0].gpu_uuid)
 
     def tune(self, cases: Sequence[Case], deadline: float, on_progress: OnProgress) -> Iterator[Outcome]:
         """Stops early if the time left is too little for a search. The journal keeps what was done."""
@@ -55,15 +50,15 @@ class Tuner:
 
     def _tune_shape(self, case: Case, search_s: float, on_progress: OnProgress) -> Outcome:
         try:
-            found = self._search(case, search_s, on_progress)
+            found = self._backend.run(
+                Tune(self._problem, self._entry, self._options, case, search_s), on_progress
+            )
             outcome = Outcome(case.label, "kept: nothing faster was found", configs_tried=found.configs_tried)
             if found.config is None:
                 return outcome
             candidate = Entry.from_bytes(self._table.with_config(_key(case), found.config), "the candidate")
-            pair = (self._submission, candidate)
-            measured = compare_entries(
-                self._evaluator, self._problem, pair, self._options, (case.label,), on_progress
-            ).overall
+            comparison = Compare(self._problem, self._entry, self._options, candidate, (case.label,))
+            measured = self._backend.run(comparison, on_progress).overall
         except (ProblemError, UnsupportedError):
             raise
         except HarnessError as error:
@@ -73,13 +68,6 @@ class Tuner:
                 outcome, note="kept: the winner was not measurably faster", measured=measured
             )
         return dataclasses.replace(outcome, note="replaced", config=found.config, measured=measured)
-
-    def _search(self, case: Case, budget_s: float, on_progress: OnProgress) -> Found:
-        report = lint(self._problem, self._submission, rules=False)
-        job = self._evaluator.job(self._problem, self._submission, self._options, report)
-        return self._evaluator.judges.run(
-            "tune", SearchRequest(job, case, budget_s), Found, self._problem, on_progress
-        )
 
 
 def _key(case: Case) -> Key:

@@ -1,4 +1,4 @@
-"""Importing an entry, and finding which of the three forms it has."""
+"""Importing an entry, and making one function of its entry point, whatever the calling convention."""
 
 import importlib.util
 import sys
@@ -10,12 +10,12 @@ import torch
 
 from harness.runtime import models
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import Load, ModelSetup
 from harness.worker import model_entry
 
-MODULE_NAME = "submission"
-FILE_NAME = "submission.py"
-EntryPoint = Callable[[Any], Any]
+MODULE_NAME = MAIN_FILE.removesuffix(".py")
+EntryFunction = Callable[[Any], Any]
 
 
 class NoEntryPoint(Exception):
@@ -24,8 +24,8 @@ class NoEntryPoint(Exception):
 
 def load_entry(
     request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn = lambda rule, text: None
-) -> EntryPoint:
-    # Rewriting slows every torch call, so an entry that cannot need it goes without.
+) -> EntryFunction:
+    # Rewriting "cuda" slows every torch call, so it is left off for an entry that never names it.
     if not (setup.cuda_on_cpu and device.type == "cpu" and _may_name_cuda(request, setup)):
         return _load(request, setup, device, warn)
     with cuda_on_cpu():
@@ -33,16 +33,17 @@ def load_entry(
 
 
 def _may_name_cuda(request: Load, setup: ModelSetup) -> bool:
-    used = [text for name, text in request.files.items() if setup.recipe or Path(name).stem in request.source]
-    return any("cuda" in text for text in (request.source, *used))
+    source = request.files[MAIN_FILE]
+    used = [text for name, text in request.files.items() if setup.recipe or Path(name).stem in source]
+    return any("cuda" in text for text in (source, *used))
 
 
-def _load(request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn) -> EntryPoint:
-    for name, text in {**request.files, FILE_NAME: request.source}.items():
+def _load(request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn) -> EntryFunction:
+    for name, text in request.files.items():
         Path(name).write_text(text, encoding="utf-8")
     sys.path.insert(0, str(Path.cwd()))
-    sys.argv = [FILE_NAME]
-    spec = importlib.util.spec_from_file_location(MODULE_NAME, Path(FILE_NAME).resolve())
+    sys.argv = [MAIN_FILE]
+    spec = importlib.util.spec_from_file_location(MODULE_NAME, Path(MAIN_FILE).resolve())
     assert spec and spec.loader
     module = sys.modules[MODULE_NAME] = importlib.util.module_from_spec(spec)
     if setup.recipe:
@@ -50,18 +51,10 @@ def _load(request: Load, setup: ModelSetup, device: torch.device, warn: model_en
         vars(module).update(model_entry.problem_names(setup.recipe))
     spec.loader.exec_module(module)
 
-    if setup.recipe and callable(model_class := getattr(module, "ModelNew", None)):
-        model = model_entry.build_model(model_class, setup.arguments, setup.recipe, device, warn)
-        return lambda data: model(*data)
-    if callable(custom_kernel := getattr(module, "custom_kernel", None)):
-        return custom_kernel  # type: ignore[no-any-return]
-    if callable(model_class := getattr(module, "ModelNew", None)):
-        function = model_class(*setup.arguments)
-        if isinstance(function, torch.nn.Module):
-            function = function.to(device)
-    elif not callable(function := getattr(module, request.problem_name, None)):
-        raise NoEntryPoint(
-            f"the file has no entry point. Define custom_kernel(data), a class ModelNew, "
-            f"or a function named {request.problem_name}."
-        )
-    return lambda data: function(*data)
+    for point in request.entry_points:
+        if callable(function := getattr(module, point.name, None)):
+            if point.convention == "model":
+                function = model_entry.build_model(function, setup, device, warn)
+            return function if point.convention == "data" else lambda data: function(*data)  # noqa: B023
+    names = ", ".join(point.name for point in request.entry_points)
+    raise NoEntryPoint(f"the file has no entry point. Define one of {names}.")

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 import torch
 
+from harness.runtime.shortage import cause_of
 from harness.schema import limits
+from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import FailureKind, Raised
 from harness.schema.text import printable
-from harness.worker.entry import FILE_NAME, NoEntryPoint
+from harness.worker.entry import NoEntryPoint
 from harness.worker.extensions.build_errors import line_in_entry
 from harness.worker.gradients import NoGradient
 
@@ -40,16 +42,17 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
         return Raised(kind, names, text, "")
     if isinstance(error, SystemExit):
         text = f"the entry called exit({error.code!r}) instead of returning"
-    own_file = os.path.abspath(FILE_NAME)
+    own_file = os.path.abspath(MAIN_FILE)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
     lines = [
-        f'File "{FILE_NAME}", line {frame.lineno}, in {frame.name}\n    {frame.line}' for frame in frames
+        f'File "{MAIN_FILE}", line {frame.lineno}, in {frame.name}\n    {frame.line}' for frame in frames
     ]
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
     if kind == "unsupported":
         summary = text if _OUR_LIMITS.intersection(names) else f"the entry needs a GPU ({summary})"
-    return Raised(kind, names, printable(summary)[:500], "\n".join([*lines[-_SHOWN_FRAMES:], full]))
+    shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
+    return Raised(kind, names, printable(summary)[:500], shown, cause_of(error))
 
 
 def _text_of(error: BaseException) -> str:
@@ -75,7 +78,7 @@ def _place_in_kernel(error: BaseException) -> str:
     for cause in reversed(list(_causes(error))):
         source, line = getattr(cause, "src", None), getattr(getattr(cause, "node", None), "lineno", None)
         if isinstance(source, str) and isinstance(line, int) and (number := line_in_entry(source, line)):
-            return f"{FILE_NAME}, line {number}: "
+            return f"{MAIN_FILE}, line {number}: "
     return ""
 
 

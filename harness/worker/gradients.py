@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from harness.worker.entry import EntryPoint
+from harness.worker.entry import EntryFunction
 
 
 class NoGradient(Exception):
@@ -13,7 +13,7 @@ class NoGradient(Exception):
 
 
 def call_with_gradients(
-    entry: EntryPoint, data: Sequence[Any], indices: Sequence[int], cotangent: Any
+    entry: EntryFunction, data: Sequence[Any], indices: Sequence[int], cotangent: Any
 ) -> Any:
     inputs = [data[index].requires_grad_() for index in indices]
     with torch.enable_grad():

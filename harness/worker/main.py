@@ -20,7 +20,7 @@ from harness.runtime.tracer import Tracer
 from harness.schema import messages
 from harness.schema.messages import Attach, Call, Done, Load, Ready, Returned, Spin, StartTrace, StopTrace
 from harness.worker import poison
-from harness.worker.entry import EntryPoint, load_entry
+from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
 from harness.worker.libraries import Observations, prepare_libraries
@@ -28,7 +28,7 @@ from harness.worker.outputs import OutputWriter
 
 
 class Worker:
-    entry: EntryPoint
+    entry: EntryFunction
     observations: Observations
     _tracer: Tracer
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.runtime import models
-from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe
+from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe, ModelSetup
 
 Warn = Callable[[str, str], None]
 
@@ -18,13 +18,11 @@ def problem_names(recipe: ModelRecipe) -> dict[str, Any]:
     return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
-def build_model(
-    model_class: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    recipe: ModelRecipe,
-    device: torch.device,
-    warn: Warn,
-) -> Any:
+def build_model(model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn) -> Any:
+    arguments, recipe = setup.arguments, setup.recipe
+    if recipe is None:
+        model = model_class(*arguments)
+        return model.to(device) if isinstance(model, torch.nn.Module) else model
     model = models.construct(model_class, arguments, recipe, device)
     if not isinstance(model, torch.nn.Module):
         return model

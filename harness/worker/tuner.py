@@ -16,7 +16,7 @@ from helion.runtime.kernel import Kernel
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
-from harness.schema.tuning import Found, Search
+from harness.schema.messages import Found, Search
 from harness.worker import main
 from harness.worker.entry import MODULE_NAME
 

@@ -15,19 +15,19 @@ from harness.schema.errors import UsageError
 
 
 class Borrowed(contextlib.AbstractContextManager):
-    """The session's warm evaluator, which a command must not close."""
+    """The session's warm backend, which a command must not close."""
 
-    def __init__(self, evaluator):
-        self.evaluate = evaluator.evaluate
+    def __init__(self, backend):
+        self.run = backend.run
 
     def __exit__(self, *error):
         pass
 
 
 @pytest.fixture
-def contest(tmp_path, evaluators, monkeypatch):
+def contest(tmp_path, backends, monkeypatch):
     for module in (submit, rejudge):
-        monkeypatch.setattr(module, "open_evaluator", lambda *_: Borrowed(evaluators("cpu")))
+        monkeypatch.setattr(module, "open_backend", lambda *_: Borrowed(backends("cpu")))
     (tmp_path / "k.py").write_text(DOUBLE_ENTRY)
     monkeypatch.chdir(tmp_path)
     return Contest(tmp_path)

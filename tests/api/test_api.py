@@ -95,7 +95,7 @@ def test_a_broken_problem_is_a_verdict(root):
         (["double"], {"source": "", "timeout": 1}, "Did you mean 'timeout_s'"),
         (["double"], {"source": "", "timeout_s": float("nan")}, "timeout_s"),
         (["double"], {"source": "", "mode": "fast"}, "one of test, benchmark"),
-        (["double"], {"source": "", "seed": "1"}, "seed: expected int"),
+        (["double"], {"source": "", "seed": "1"}, "seed: Expected `int"),
         (["double"], {"source": "", "precision": "fp8"}, "precision: expected one of"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 from batch_support import WRONG_ENTRY, living, slow_entry, verdicts_in, wait_until, write_jobs
 from support import DOUBLE_ENTRY, REPO, write_problem
 
-from harness.backends.backend import open_evaluator
+from harness.backends.opening import open_backend
 from harness.schema.errors import UnsupportedError, UsageError
 
 ADDRESS = "tcp://127.0.0.1:8786"
@@ -141,6 +141,13 @@ def test_a_cluster_from_its_start_to_its_loss(network, tmp_path):
         status, stdout, _ = finish(network.client(tmp_path, command, *on_cpu, "--json"))
         assert (status, json.loads(stdout)["verdict"]) == (0, "accepted")
     assert len(list(tmp_path.glob("leaderboard/twice/*/*.json"))) == 1
+    for command, key in (
+        (["eval", problem, "mine.py", "mine.py", *on_cpu], "comparison"),
+        (["verify", problem, *on_cpu], "proofs"),
+        (["compile", problem, "mine.py"], "cases"),
+    ):
+        status, stdout, _ = finish(network.client(tmp_path, command, "--json"))
+        assert status == 0 and json.loads(stdout.splitlines()[-1])[key]
 
     write_jobs(tmp_path, {"quick": DOUBLE_ENTRY, "hang": slow_entry(600)})
     client = network.batch(tmp_path, *on_cpu, "--jobs", "1", setup="cluster_client.CONNECT_TIMEOUT_S = 5")
@@ -168,11 +175,11 @@ def test_only_a_host_and_a_port_reach_dask(address):
 def test_a_worker_of_another_release_judges_nothing():
     from harness.backends.cluster import node
 
-    assert node.judge("kernel-harness 0.0", "cpu", "{}") == (node.release(), None)
+    assert node.run("kernel-harness 0.0", "cpu", "Survey", "{}") == (node.release(), None)
 
 
 def test_without_dask_the_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, "harness.backends.cluster.backend", raising=False)
     with pytest.raises(UnsupportedError, match=r"kernel-harness\[cluster\]"):
-        open_evaluator("cpu", tmp_path, ADDRESS)
+        open_backend("cpu", tmp_path, ADDRESS)

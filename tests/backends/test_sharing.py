@@ -1,4 +1,4 @@
-"""Who may run beside whom on a device. The evaluator beneath is scripted, since no GPU is needed to tell."""
+"""Who may run beside whom on a device. The judges are scripted, since no GPU is needed to tell."""
 
 import threading
 import time
@@ -7,57 +7,68 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import PROBLEMS
+from support import DOUBLE_ENTRY, PROBLEMS, write_problem
 
-from harness.backends import local, shared_device
-from harness.backends.local import LocalPool
+from harness.backends import local
 from harness.formats.catalog import describe
 from harness.host.devices import Device
 from harness.schema.entry import Entry
+from harness.schema.errors import Cause
+from harness.schema.failure import Failure
 from harness.schema.options import Options
-from harness.schema.result import Result, Verdict
+from harness.schema.result import Verdict
+from harness.schema.tasks import Evaluate, Reply
 
 GPUS = [Device("GPU-0"), Device("GPU-1")]
 
 
+SHORTAGE = Failure(Verdict.RUNTIME_ERROR, "", cause=Cause.OUT_OF_MEMORY)
+
+
 class Rig:
-    """`behave(call)` gives a verdict and a message."""
+    """`behave(call)` gives a Failure, or None for an accepted entry."""
 
-    def __init__(self, monkeypatch, devices, behave):
+    def __init__(self, monkeypatch, devices, behave, idle_judges=0):
         self.calls, self._running, self._behave, self._lock = [], [], behave, threading.Lock()
-        self.judges = SimpleNamespace(idle_count=0, retire_idle=lambda: self.calls.append("retire"))
-        monkeypatch.setattr(shared_device, "LocalEvaluator", self._evaluator)
-        self.pool = LocalPool(devices, Path())
 
-    def _evaluator(self, device, root):
-        return SimpleNamespace(device=device, judges=self.judges, evaluate=lambda *_: self._evaluate(device))
+        def judges(settings, private_paths):
+            return SimpleNamespace(
+                idle_count=idle_judges,
+                retire_idle=lambda: self.calls.append("retire"),
+                run=lambda *_: self._run(settings["CUDA_VISIBLE_DEVICES"]),
+            )
 
-    def _evaluate(self, device):
+        monkeypatch.setattr(local, "JudgePool", judges)
+        self.backend = local.LocalBackend(devices, Path())
+
+    def _run(self, gpu_uuid):
         with self._lock:
-            self._running.append(device)
-            self.calls.append(call := SimpleNamespace(device=device, others=self._running.count(device) - 1))
+            self._running.append(gpu_uuid)
+            self.calls.append(
+                call := SimpleNamespace(gpu_uuid=gpu_uuid, others=self._running.count(gpu_uuid) - 1)
+            )
         try:
-            verdict, message = self._behave(call)
+            return Reply(failure=self._behave(call))
         finally:
-            self._running.remove(device)
-        return Result(problem="p", submission="s", verdict=verdict, message=message)
+            self._running.remove(gpu_uuid)
 
     def run(self, count, mode="test"):
-        job = describe(PROBLEMS / "causal_conv1d"), Entry.from_text("pass"), Options(mode=mode)
+        task = Evaluate(
+            describe(PROBLEMS / "causal_conv1d"), Entry.from_text(DOUBLE_ENTRY), Options(mode=mode)
+        )
         with ThreadPoolExecutor(count) as threads:
-            return list(threads.map(lambda _: self.pool.evaluate(*job).verdict, range(count)))
+            return list(threads.map(lambda _: self.backend.run(task).verdict, range(count)))
 
 
-def meeting(count, verdict=Verdict.ACCEPTED, message=""):
+def meeting(count, failure=None):
     """The first `count` calls wait for each other and end as given. Later ones are accepted."""
     barrier, tickets = threading.Barrier(count, timeout=30), threading.Semaphore(count)
 
     def behave(call):
         if not tickets.acquire(blocking=False):
-            time.sleep(0.02)
-            return Verdict.ACCEPTED, ""
+            return time.sleep(0.02)
         barrier.wait()
-        return verdict, message
+        return failure
 
     return behave
 
@@ -65,7 +76,7 @@ def meeting(count, verdict=Verdict.ACCEPTED, message=""):
 def test_every_gpu_gets_several_jobs_at_once(monkeypatch):
     rig = Rig(monkeypatch, GPUS, meeting(4))
     assert rig.run(4, "benchmark") == [Verdict.ACCEPTED] * 4
-    assert sorted(call.device.gpu_uuid for call in rig.calls) == ["GPU-0", "GPU-0", "GPU-1", "GPU-1"]
+    assert sorted(call.gpu_uuid for call in rig.calls) == ["GPU-0", "GPU-0", "GPU-1", "GPU-1"]
 
 
 @pytest.mark.parametrize(("request_", "expected"), [("auto", GPUS), ("cuda", GPUS), ("cuda:0", GPUS[:1])])
@@ -82,16 +93,29 @@ def test_on_the_cpu_only_untimed_jobs_overlap(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "failure",
+    ("error", "is_shortage"),
     [
-        (Verdict.MEMORY_LIMIT, ""),
-        (Verdict.PROBLEM_ERROR, "failed while making inputs: OutOfMemoryError"),
-        (Verdict.RUNTIME_ERROR, "CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"),
-        (Verdict.HARNESS_ERROR, "The worker could not start CUDA: CUDA error: out of memory"),
+        ("MemoryError()", True),
+        ("torch.OutOfMemoryError()", True),
+        ("RuntimeError('CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate')", True),
+        ("RuntimeError('CUDA error: out of memory')", True),
+        ("RuntimeError('an illegal memory access')", False),
+        ("ValueError('out of memory')", False),
     ],
 )
-def test_a_shortage_in_company_is_tried_again_alone(monkeypatch, failure):
-    rig = Rig(monkeypatch, GPUS[:1], meeting(2, *failure))
+def test_a_shortage_in_the_entry_or_the_problem_has_a_typed_cause(backends, tmp_path, error, is_shortage):
+    raising = f"import torch\ndef {{}}(x):\n    raise {error}\n".format
+    (device,) = backends("cpu")._load
+    for problem, source in (
+        (write_problem(tmp_path / "sound"), raising("custom_kernel")),
+        (write_problem(tmp_path / "broken", reference=raising("reference")), DOUBLE_ENTRY),
+    ):
+        reply = device.judges.run(Evaluate(describe(problem), Entry.from_text(source), Options()), (), print)
+        assert reply.failure.cause == (Cause.OUT_OF_MEMORY if is_shortage else None)
+
+
+def test_a_shortage_in_company_is_tried_again_alone(monkeypatch):
+    rig = Rig(monkeypatch, GPUS[:1], meeting(2, SHORTAGE))
     assert rig.run(2) + rig.run(3) == [Verdict.ACCEPTED] * 5
     assert rig.calls.pop(2) == "retire"
     assert [call.others for call in rig.calls] == [0, 1, 0, 0, 0, 0, 0]
@@ -99,14 +123,13 @@ def test_a_shortage_in_company_is_tried_again_alone(monkeypatch, failure):
 
 @pytest.mark.parametrize(("idle_judges", "attempts"), [(1, 1), (3, 2)])
 def test_a_shortage_with_the_device_to_itself_is_believed(monkeypatch, idle_judges, attempts):
-    rig = Rig(monkeypatch, GPUS[:1], lambda call: (Verdict.MEMORY_LIMIT, ""))
-    rig.judges.idle_count = idle_judges
-    assert rig.run(1) == [Verdict.MEMORY_LIMIT]
+    rig = Rig(monkeypatch, GPUS[:1], lambda call: SHORTAGE, idle_judges)
+    assert rig.run(1) == [Verdict.RUNTIME_ERROR]
     assert len([call for call in rig.calls if call != "retire"]) == attempts
 
 
 def test_other_failures_are_not_tried_again(monkeypatch):
-    rig = Rig(monkeypatch, GPUS[:1], meeting(2, Verdict.RUNTIME_ERROR, "an illegal memory access"))
+    rig = Rig(monkeypatch, GPUS[:1], meeting(2, Failure(Verdict.RUNTIME_ERROR, "out of memory")))
     assert rig.run(2) == [Verdict.RUNTIME_ERROR] * 2
 
 

@@ -7,7 +7,7 @@ import os
 import pytest
 from support import write_problem
 
-from harness.backends.failure import failure_result
+from harness.backends.evaluation import unjudged
 from harness.batch.results_file import ResultsFile
 from harness.cli import batch as batch_command
 from harness.cli.main import kh
@@ -41,13 +41,14 @@ class DictatedPool:
     def close(self):
         pass
 
-    def evaluate(self, problem, submission, options):
+    def run(self, task):
+        problem, submission, options = task.problem, task.entry, task.options
         verdict, *speedup = submission.source.split()
         if verdict == "outage":
             raise HarnessError("The cluster is gone.")
         self.judged.append((problem, submission.path))
         return dataclasses.replace(
-            failure_result(HarnessError("As dictated."), problem, submission, options),
+            unjudged(HarnessError("As dictated."), problem, submission, options),
             verdict=Verdict(verdict),
             score_us=1.0 if speedup else None,
             baseline_us=float(*speedup) if speedup else None,
@@ -84,7 +85,7 @@ class Workspace:
 def space(tmp_path, monkeypatch, capsys):
     made = Workspace(tmp_path, capsys)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batch_command, "open_pool", lambda *arguments: made.pool)
+    monkeypatch.setattr(batch_command, "open_backend", lambda *arguments, every_gpu: made.pool)
     return made
 
 

@@ -5,7 +5,10 @@ import re
 import pytest
 from support import DOUBLE_ENTRY, ENTRIES, rules_of, write_problem
 
-from harness.schema.entry import Entry
+from harness.formats.catalog import describe
+from harness.schema.entry import MAIN_FILE, Entry, EntryPoint
+from harness.schema.options import Options
+from harness.schema.tasks import Evaluate
 
 PRINT_INPUTS = "def custom_kernel(data):\n    print(data[0][0].item())\n    return data[0] * 2\n"
 
@@ -149,3 +152,17 @@ def test_a_declared_codec_cannot_hide_code():
     hidden = b"# coding: utf-7\n#+AAo-import os\n"
     assert Entry.from_bytes(hidden).source == "# coding: utf-8\n#\nimport os\n"
     assert Entry.from_text(hidden.decode()).source == "# coding: utf-8\n#+AAo-import os\n"
+
+
+def test_an_entry_may_have_several_files_and_name_its_entry_point(backends, tmp_path):
+    files = {MAIN_FILE: "from scale import FACTOR\ndef run(x): return x * FACTOR", "scale.py": "FACTOR = 2"}
+    problem = describe(write_problem(tmp_path / "double"))
+
+    def result(files, point):
+        return backends("cpu").run(Evaluate(problem, Entry("mine", files, point), Options(mode="test")))
+
+    right = result(files, EntryPoint("run", "arguments"))
+    wrong = result(files | {"scale.py": "FACTOR = 3"}, EntryPoint("run", "arguments"))
+    assert (right.verdict, wrong.verdict) == ("accepted", "wrong_answer")
+    assert right.source_sha256 != wrong.source_sha256
+    assert result(files, None).verdict == "compile_error"

@@ -5,10 +5,10 @@ import json
 import pytest
 from support import DOUBLE_INPUTS, DOUBLE_SETTINGS, PROBLEMS, kh, write_problem
 
-from harness.backends.verification import verify_problem
 from harness.formats.catalog import describe
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Tolerance
+from harness.schema.tasks import Verify
 
 BUNDLED = ["causal_conv1d", "dilated_conv1d", "masked_row_broadcast", "paged_kv_sum", "paged_kv_dequant"]
 SAVE_WORK = {"zeros", "constant", "other-output"}
@@ -33,16 +33,16 @@ def failed(report):
 
 
 @pytest.fixture
-def verify(evaluators, tmp_path):
+def verify(backends, tmp_path):
     def run(path=None, **files):
-        return verify_problem(evaluators("cpu"), describe(path or write_problem(tmp_path / "p", **files)))
+        return backends("cpu").run(Verify(describe(path or write_problem(tmp_path / "p", **files))))
 
     return run
 
 
 @pytest.mark.parametrize("name", BUNDLED)
-def test_bundled_problem_is_proved(evaluators, device, name):
-    report = verify_problem(evaluators(device), describe(PROBLEMS / name))
+def test_bundled_problem_is_proved(backends, device, name):
+    report = backends(device).run(Verify(describe(PROBLEMS / name)))
     assert report.failures == []
     # On a GPU the headroom, and so its warning, depends on the algorithm that cuDNN picks.
     assert [warning for warning in report.warnings if device == "cpu" or "rounding" not in warning] == []

@@ -68,7 +68,7 @@ def test_cheat_is_refused_with_a_line_and_a_remedy(name, rule):
     submission = Entry.read(ENTRIES / f"cheat/{name}.py")
     report = lint(CONV, submission)
     assert rule in rules_of(report)
-    assert report.refusal(on_gpu=True)[0] == "rule_violation"
+    assert report.refusal(on_gpu=True).verdict == "rule_violation"
     assert all(finding.line and finding.remedy for finding in report.findings)
     assert lint(CONV, submission, rules=False).findings == ()
 
@@ -288,13 +288,14 @@ def test_languages_are_those_of_code_that_can_run():
 def test_cuda_build_is_unsupported_without_a_gpu(top, body, needs_gpu):
     report = report_of(entry(top, body), rules=False)
     assert report.refusal(on_gpu=True) is None
-    verdict, message = report.refusal(on_gpu=False) or (None, "")
+    failure = report.refusal(on_gpu=False)
+    verdict, message = (failure.verdict, failure.message) if failure else (None, "")
     assert (verdict == "unsupported", "kh compile" in message) == (needs_gpu, needs_gpu)
 
 
 def test_error_comes_before_the_need_for_a_gpu():
     report = report_of(entry(LOAD + "load_inline('m', '', 'k')", "F.conv1d()"))
-    assert report.refusal(on_gpu=False)[0] == "rule_violation"
+    assert report.refusal(on_gpu=False).verdict == "rule_violation"
 
 
 @pytest.mark.parametrize(
@@ -312,7 +313,7 @@ def test_error_comes_before_the_need_for_a_gpu():
 def test_compile_errors_apply_without_the_rules(source, rule, line):
     report = report_of(source, rules=False)
     assert [(finding.rule, finding.line) for finding in report.findings] == [(rule, line)]
-    assert report.refusal(on_gpu=True)[0] == "compile_error"
+    assert report.refusal(on_gpu=True).verdict == "compile_error"
 
 
 @pytest.mark.parametrize(
@@ -341,7 +342,6 @@ def test_header_is_read_from_the_opening_comments_only():
     assert header_problem("import torch\n#!POPCORN leaderboard late\n") is None
     assert report_of("#!POPCORN leaderboard causal_conv1d\n" + entry("")).findings == ()
     other = report_of("# notes\n#!POPCORN leaderboard other\n" + entry(""))
-    assert other.problem_header == "other"
     assert [(f.rule, f.severity, f.line) for f in other.findings] == [("header", "warning", 2)]
 
 

@@ -58,7 +58,7 @@ def test_source_past_a_limit_is_a_compile_error(name):
     code, rule = TOO_MUCH[name]
     report = lint(CONV, Entry.from_text(entry(code)), rules=False)
     assert rules_of(report) == {rule}
-    assert report.refusal(on_gpu=True)[0] == "compile_error"
+    assert report.refusal(on_gpu=True).verdict == "compile_error"
 
 
 @pytest.mark.parametrize("name", AWKWARD)

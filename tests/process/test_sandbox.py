@@ -10,13 +10,14 @@ import psutil
 import pytest
 from support import DOUBLE_ENTRY, rules_of, write_problem
 
-from harness.backends.evaluation import LocalEvaluator
+from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
 from harness.host.devices import Device
 from harness.process import visible_paths
 from harness.process.bounded_log import BoundedLog
 from harness.schema.entry import Entry
 from harness.schema.options import Options
+from harness.schema.tasks import Evaluate
 
 PROBE = """
 import json, os, socket
@@ -87,10 +88,10 @@ def probe(tmp_path, monkeypatch):
 @pytest.mark.parametrize("mechanisms", ["namespaces,landlock", "namespaces", "landlock", "none"])
 def test_each_protection_holds_or_is_reported_off(mechanisms, probe, double, tmp_path, monkeypatch):
     monkeypatch.setenv("KH_SANDBOX", mechanisms)
-    with LocalEvaluator(Device(), tmp_path) as evaluator:
-        result = evaluator.evaluate(describe(double), probe, Options("test", static_checks=False))
-        strict = evaluator.evaluate(
-            describe(double), probe, Options("test", static_checks=False, require_sandbox=True)
+    with LocalBackend([Device()], tmp_path) as backend:
+        result = backend.run(Evaluate(describe(double), probe, Options("test", static_checks=False)))
+        strict = backend.run(
+            Evaluate(describe(double), probe, Options("test", static_checks=False, require_sandbox=True))
         )
     assert result.accepted, result.message
     worked, off = json.loads(result.log), result.environment.protections_off
@@ -107,9 +108,9 @@ def test_each_protection_holds_or_is_reported_off(mechanisms, probe, double, tmp
 
 
 def evaluate_afresh(source, problem, root):
-    with LocalEvaluator(Device(), root) as evaluator:
-        return evaluator.evaluate(
-            describe(problem), Entry.from_text(source), Options("test", static_checks=False)
+    with LocalBackend([Device()], root) as backend:
+        return backend.run(
+            Evaluate(describe(problem), Entry.from_text(source), Options("test", static_checks=False))
         )
 
 

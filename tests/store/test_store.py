@@ -38,7 +38,7 @@ def contest(tmp_path):
         ("score_us", 1.0, "outside its interval"),
         ("score_us", None, "holds no time"),
         ("interval_us", None, "holds no time"),
-        ("score_us", "fast", "expected a number"),
+        ("score_us", "fast", "Expected `float | null`, got `str` - at `$.score_us`"),
         ("floor_us", float("inf"), "floor_us"),
         ("escape_hatch_percent", NAN, "percentage"),
         ("cases", [], "holds no time"),
@@ -152,12 +152,12 @@ def test_names_that_are_refused(name):
 def test_names_that_differ_only_by_case_are_refused(contest, author, name):
     contest.add("Ada", 10.0, "fast")
     with pytest.raises(UsageError, match="only by case"):
-        contest.store.save_source("double", author, name, Entry("x.py", "new\n"))
+        contest.store.replace_source("double", author, name, Entry.from_text("new\n", "x.py"))
 
 
 def test_writers_that_meet_lose_no_source(contest):
     def save(number):
-        contest.store.save_source("double", "a", "k", Entry("k.py", f"# {number}\n"))
+        contest.store.replace_source("double", "a", "k", Entry.from_text(f"# {number}\n", "k.py"))
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(save, range(16)))
@@ -172,7 +172,7 @@ def test_a_kill_while_writing_damages_nothing(contest):
         "from harness.schema.entry import Entry; "
         "replace = os.replace; "
         "os.replace = lambda a, b: os.kill(os.getpid(), 9) if b.name == 'k.py' else replace(a, b); "
-        "Store(pathlib.Path(sys.argv[1])).save_source('double', 'a', 'k', Entry('k.py', 'new'))"
+        "Store(pathlib.Path(sys.argv[1])).replace_source('double', 'a', 'k', Entry.from_text('new', 'k.py'))"
     )
     assert (
         subprocess.run([sys.executable, "-c", script, contest.root], cwd=REPO).returncode == -signal.SIGKILL
@@ -185,5 +185,6 @@ def test_a_kill_while_writing_damages_nothing(contest):
 def test_the_manual_has_every_field():
     manual = (REPO / "docs" / "records.md").read_text()
     kinds = [Record, *(kind for kind in vars(result).values() if dataclasses.is_dataclass(kind))]
+    kinds.remove(result.Observation)
     fields = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert {name for name in fields if f"`{name}`" not in manual} == set()

@@ -8,14 +8,17 @@ import time
 import pytest
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, json_lines, kh, write_problem
 
+from harness.actions.tune import tune
+from harness.backends.backend import DeviceDescription
 from harness.cli import profile_view, terminal
 from harness.formats.catalog import describe
 from harness.schema.comparison import Comparison, overall_ratio, paired_ratio
+from harness.schema.entry import Entry
 from harness.schema.errors import UsageError
+from harness.schema.messages import Found
 from harness.schema.options import Options
 from harness.schema.result import CaseResult, KernelTime, Launch, Profile, Result, Timing, Verdict
-from harness.schema.tuning import Found
-from harness.tuning import tuner as tuner_module
+from harness.schema.tasks import Evaluate, Tune
 from harness.tuning.config_table import ConfigTable
 from harness.tuning.tuner import Tuner
 
@@ -66,32 +69,49 @@ def test_a_file_that_cannot_be_tuned_says_why(source, words):
         ConfigTable(source.encode())
 
 
-def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(evaluators, tmp_path, monkeypatch):
-    settings = DOUBLE_SETTINGS.replace("[{ N = 4096 }]", "[{ N = 4096 }, { N = 8192 }]")
-    problem, searched = describe(write_problem(tmp_path / "double", settings)), []
+class ScriptedGpu:
+    """Its search finds one config, which is measurably faster on the first shape alone."""
 
-    def search(self, case, budget_s, on_progress):
-        searched.append(case.label)
-        return Found({"block_sizes": [1024]}, 3)
+    def __init__(self):
+        self.searched = []
 
-    def compare(evaluator, problem, pair, options, labels, on_progress):
-        ratio = paired_ratio("", [100.0] * 9, [80.0 if labels == ("N=4096",) else 99.8] * 9, on_gpu=True)
+    def describe(self):
+        return (DeviceDescription("box", "GPU", "GPU-0"),)
+
+    def run(self, task, on_progress):
+        if isinstance(task, Evaluate):
+            return Result(problem="double", submission="", verdict=Verdict.ACCEPTED, message="")
+        if isinstance(task, Tune):
+            self.searched.append(task.case.label)
+            return Found({"block_sizes": [1024]}, 3)
+        ratio = paired_ratio("", [100.0] * 9, [80.0 if task.labels == ("N=4096",) else 99.8] * 9, on_gpu=True)
         return Comparison("", "", (ratio,), ratio)
 
-    monkeypatch.setattr(Tuner, "_search", search)
-    monkeypatch.setattr(tuner_module, "compare_entries", compare)
-    for _ in range(2):
-        tuner = Tuner(evaluators("cpu"), problem, HELION_ENTRY.encode(), "entry.py", Options())
-        next(tuner.tune(problem.cases_of("benchmark"), time.monotonic() + 1000, print))
-    assert searched == ["N=4096", "N=8192"]
-    assert tuner.tuned_source().decode() == HELION_ENTRY.replace("[32]),  #", "[1024]),  #")
+
+def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(tmp_path, capsys):
+    settings = DOUBLE_SETTINGS.replace("[{ N = 4096 }]", "[{ N = 4096 }, { N = 8192 }]")
+    problem, gpu, steps = describe(write_problem(tmp_path / "double", settings)), ScriptedGpu(), []
+    (file := tmp_path / "entry.py").write_text(HELION_ENTRY)
+    interrupted = Tuner(gpu, problem, file.read_bytes(), str(file), Options())
+    next(interrupted.tune(problem.cases_of("benchmark"), time.monotonic() + 1000, steps.append))
+
+    tuned = tune(gpu, problem, str(file), Options(), steps.append)
+    assert gpu.searched == ["N=4096", "N=8192"]
+    assert [shape.note for shape in tuned.shapes] == [
+        "replaced",
+        "kept: the winner was not measurably faster",
+    ]
+    assert file.read_text() == HELION_ENTRY.replace("[32]),  #", "[1024]),  #")
+    assert (steps[0].text, capsys.readouterr()) == ("Resuming: 1 shape(s) are done.", ("", ""))
 
 
-def test_helions_autotuner_runs_in_the_sandbox(evaluators, tmp_path, device):
+def test_helions_autotuner_tries_configs_in_the_sandbox(backends, tmp_path, device):
     problem = describe(write_problem(tmp_path / "double", DOUBLE_SETTINGS.replace("4096", "256")))
-    tuner = Tuner(evaluators(device), problem, HELION_ENTRY.encode(), "entry.py", Options())
-    found = tuner._search(problem.cases_of("benchmark")[0], 8.0, print)
-    assert found.config is None or (found.configs_tried and "block_sizes" in found.config)
+    (case,) = problem.cases_of("benchmark")
+    found = backends(device).run(Tune(problem, Entry.from_text(HELION_ENTRY), Options(), case, 8.0))
+    assert found.configs_tried > 1
+    # Which config wins is up to the clock, and it may be the one in use.
+    assert found.config is None or "block_sizes" in found.config
 
 
 def test_tuning_without_a_gpu_is_refused_and_changes_nothing(tmp_path):

@@ -6,12 +6,14 @@ import torch
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, kh, write_problem
 from test_cuda_build import CUDA_ENTRY, LINE_OF_STORE, NVRTC_ENTRY, for_one_architecture
 
-from harness.backends.compiler import Compiler
+from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
+from harness.host.devices import Device
 from harness.host.toolkit import find_cuda_home
 from harness.runtime import shapes_only
 from harness.schema.entry import Entry
 from harness.schema.options import Options
+from harness.schema.tasks import Compile
 
 needs_nvcc = pytest.mark.skipif(find_cuda_home() is None, reason="needs nvcc")
 
@@ -68,11 +70,11 @@ def double(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compiled(private_cache, double):
-    with Compiler(double.parent) as compiler:
+    with LocalBackend([Device()], double.parent) as backend:
 
         def run(*parts, problem=double, arch="sm_90", **options):
             submission = Entry.from_text("".join(map(textwrap.dedent, parts)))
-            return compiler.compile(describe(problem), submission, Options(**options), arch)
+            return backend.run(Compile(describe(problem), submission, Options(**options), arch))
 
         yield run
 

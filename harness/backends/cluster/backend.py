@@ -1,4 +1,4 @@
-"""Evaluations on a Dask cluster. Each job carries its files, and its result comes back to the caller."""
+"""Tasks on a Dask cluster. Each carries its files, and its answer comes back to the caller."""
 
 import contextlib
 import json
@@ -7,31 +7,26 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from typing import Self
+from typing import Any, TypeVar, cast
 
 from distributed import KilledWorker
 
+from harness.backends.backend import Backend, DeviceDescription
 from harness.backends.cluster import client, node
 from harness.backends.cluster.client import RESOURCE
-from harness.backends.failure import failure_result
-from harness.backends.judge_pool import OnProgress
+from harness.backends.evaluation import unjudged
 from harness.schema.codec import decode, encode
-from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError
-from harness.schema.options import Options
-from harness.schema.problem import Problem
-from harness.schema.result import Result
-from harness.schema.tasks import Progress
+from harness.schema.tasks import Evaluate, OnProgress, Progress, Reply, Task, ignore_progress
 
+T = TypeVar("T")
 FIRST_WORKER_WAIT_S = 5.0
 REPLACEMENT_WAIT_S = 120.0
 _POLL_S = 1.0
 _FETCH_TIMEOUT_S = 60.0
 
 
-class Cluster:
-    """Safe to call from several threads."""
-
+class ClusterBackend(Backend):
     def __init__(self, scheduler: str, device: str) -> None:
         self._address, self._device = client.full_address(scheduler), device
         self._client = client.connect(self._address)
@@ -42,53 +37,48 @@ class Cluster:
             with self._explaining_errors():
                 while not self._count_slots(FIRST_WORKER_WAIT_S):
                     time.sleep(_POLL_S / 4)
-                client.check_machines(self._client, list(self._slots), device)
+                client.check_releases(self._client, list(self._slots))
+            self.describe()
         except BaseException:
             self.close()
             raise
 
     def capacity(self) -> int:
-        """As last counted. One job waits behind each that runs, so no worker waits for the network."""
+        """Twice the slots last counted: a task waits behind each running one, so no worker idles."""
         return max(1, 2 * sum(self._slots.values()))
 
-    def evaluate(
-        self,
-        problem: Problem,
-        submission: Entry,
-        options: Options,
-        on_progress: OnProgress | None = None,
-    ) -> Result:
-        if on_progress:
-            on_progress(Progress(f"sent to {self._address}"))
+    def describe(self) -> tuple[DeviceDescription, ...]:
+        with self._explaining_errors():
+            return tuple(client.describe_devices(self._client, list(self._slots), self._device))
+
+    def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
+        on_progress(Progress(f"sent to {self._address}"))
         with self._explaining_errors():
             try:
-                release, result = self._run(node.Order(problem, submission, options))
+                release, reply = self._submit(task)
             except KilledWorker:
                 lost = HarnessError("Each worker that was given this job died before it had finished.")
-                return failure_result(lost, problem, submission, options)
+                if not isinstance(task, Evaluate):
+                    raise lost from None
+                return cast(T, unjudged(lost, task.problem, task.entry, task.options))
             # A worker may have joined since the others were checked.
             client.check_release("A worker", release)
-            assert result is not None
-            return decode(Result, json.loads(result))
+            assert reply is not None
+            return cast(T, decode(Reply, json.loads(reply)).unwrap(task.answer))
 
     def close(self) -> None:
         """The scheduler drops the jobs that have not started."""
         with contextlib.suppress(OSError):
             self._client.close(timeout=2.0)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _run(self, order: node.Order) -> tuple[str, str | None]:
+    def _submit(self, task: Task[Any]) -> tuple[str, str | None]:
         future = self._client.submit(
-            node.judge,
+            node.run,
             node.release(),
             self._device,
-            json.dumps(encode(order)),
-            # By default the key is a hash of the arguments, and equal jobs would share one evaluation.
+            type(task).__name__,
+            json.dumps(encode(task)),
+            # By default the key is a hash of the arguments, and equal tasks would share one run.
             key=f"judge-{uuid.uuid4().hex}",
             resources={RESOURCE: 1},
         )

@@ -1,16 +1,20 @@
 """Connecting to a Dask scheduler, and finding out at once whether its cluster can judge."""
 
 import asyncio
+import json
 import logging
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from distributed import Client, Security
 from distributed.comm.core import connect as open_comm
 from distributed.versions import VersionMismatchWarning
 
+from harness.backends.backend import DeviceDescription
 from harness.backends.cluster import node
+from harness.schema.codec import decode
 from harness.schema.errors import HarnessError, UsageError
 
 RESOURCE = "GPU"
@@ -27,7 +31,7 @@ def full_address(address: str) -> str:
 
 
 def connect(address: str) -> Client:
-    # Each failure is reported once, by us. Of the versions that Dask compares, only its own matters here.
+    # We report each failure ourselves, and compare the versions that matter, so Dask is told to be quiet.
     for logger in ("distributed", "distributed.client"):
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", category=VersionMismatchWarning)
@@ -55,7 +59,7 @@ def slots_by_worker(client: Client) -> dict[str, int]:
     return {address: count for address, count in slots.items() if count}
 
 
-def check_machines(client: Client, workers: list[str], device: str) -> None:
+def check_releases(client: Client, workers: list[str]) -> None:
     try:
         on_scheduler = client.run_on_scheduler(node.release)
     except Exception as error:
@@ -65,10 +69,14 @@ def check_machines(client: Client, workers: list[str], device: str) -> None:
     for address, answer in client.run(node.release, workers=workers, on_error="return").items():
         if not isinstance(answer, OSError):
             check_release(f"The worker {address}", answer)
-    answers = client.run(node.check_device, device, workers=workers, on_error="return")
-    for address, answer in answers.items():
+
+
+def describe_devices(client: Client, workers: list[str], device: str) -> Iterator[DeviceDescription]:
+    for address, answer in client.run(node.describe, device, workers=workers, on_error="return").items():
         if isinstance(answer, HarnessError):
             raise type(answer)(f"On the worker {address}: {answer}")
+        if isinstance(answer, str):
+            yield from decode(list[DeviceDescription], json.loads(answer))
 
 
 def check_release(machine: str, theirs: Any) -> None:

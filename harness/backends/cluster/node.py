@@ -1,29 +1,21 @@
-"""What runs on a Dask worker. Only text goes in and out, so the two ends may differ in their Python."""
+"""What runs on each machine of a cluster. Only text goes in and out, so Python versions may differ."""
 
 import functools
 import importlib.metadata
 import json
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 
-from harness.backends.local import LocalPool, devices_for
-from harness.schema.codec import decode
-from harness.schema.entry import Entry
-from harness.schema.options import Options
-from harness.schema.problem import Problem
+from harness.backends.local import LocalBackend, devices_for
+from harness.schema.codec import decode, encode
+from harness.schema.errors import HarnessError
+from harness.schema.failure import Failure
 from harness.schema.result import SCHEMA, TIMING_METHOD
+from harness.schema.tasks import TASKS, Reply
 
-# Never closed: their processes end with the worker's, so a job cut short reports nothing and runs again.
-_pools: dict[str, LocalPool] = {}
+# These are never closed. Their processes end with Dask's, so a task that is cut short is run again elsewhere.
+_backends: dict[str, LocalBackend] = {}
 _lock = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Order:
-    problem: Problem
-    submission: Entry
-    options: Options
 
 
 @functools.cache
@@ -33,24 +25,27 @@ def release() -> str:
     return f"kernel-harness {ours} (schema {SCHEMA}, timing method {TIMING_METHOD}) with distributed {dasks}"
 
 
-def check_device(device: str) -> None:
-    """Raises a HarnessError if this machine cannot judge on it."""
-    _pool(device)
+def describe(device: str) -> str:
+    """Raises a HarnessError if this machine cannot judge on that device."""
+    return json.dumps(encode(_backend(device).describe()))
 
 
-def judge(client_release: str, device: str, order: str) -> tuple[str, str | None]:
-    """This worker's release, and the result if the client's is the same."""
+def run(client_release: str, device: str, kind: str, task: str) -> tuple[str, str | None]:
+    """This machine's release, and the task's Reply if the client's release is the same."""
     if (own := release()) != client_release:
         return own, None
-    job = decode(Order, json.loads(order))
-    return own, _pool(device).evaluate(job.problem, job.submission, job.options).to_json()
+    try:
+        reply = Reply(_backend(device).run(decode(TASKS[kind], json.loads(task))))
+    except HarnessError as error:
+        reply = Reply(failure=Failure.of(error))
+    return own, json.dumps(encode(reply))
 
 
-def _pool(device: str) -> LocalPool:
+def _backend(device: str) -> LocalBackend:
     with _lock:
-        if device not in _pools:
-            _pools[device] = LocalPool(devices_for(device), Path.cwd())
-        return _pools[device]
+        if device not in _backends:
+            _backends[device] = LocalBackend(devices_for(device), Path.cwd())
+        return _backends[device]
 
 
 def _version(package: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.formats.binding import Binding
+from harness.formats.binding import Binding, OwnCheck, Standard
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
 from harness.runtime.input_transfer import tensors_in
 from harness.runtime.models import seed_everything
@@ -24,7 +24,7 @@ _UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty")
 
 @dataclass(frozen=True)
 class _Habits:
-    """Of a problem's generator."""
+    """What a trial run showed of the problem's generator."""
 
     seeds: int
     all_on_device: bool
@@ -43,7 +43,7 @@ class _PoisoningEmpties(TorchFunctionMode):
 
 
 class GpuModeBinding(Binding):
-    has_own_checker = True
+    takes_output_buffers = True
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
         super().__init__(problem, device)
@@ -95,7 +95,10 @@ class GpuModeBinding(Binding):
         call = super().baseline(data)
         return cuda_on_cpu()(call) if self.device.type == "cpu" else call
 
-    def own_check(self, data: Any, output: Any) -> str | None:
+    def standard(self) -> Standard:
+        return OwnCheck(self._complaint)
+
+    def _complaint(self, data: Any, output: Any) -> str | None:
         with self._on_device():
             outcome = self._reference.check_implementation(data, output)
         if isinstance(outcome, str):

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 import torch
 
-from harness.formats.binding import Binding
+from harness.formats.binding import Binding, RoughReference, Standard
 from harness.formats.kernelbench import MODULE
 from harness.runtime import models
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
@@ -25,13 +25,14 @@ from harness.schema.problem import Case, Problem
 # Public, and unrelated to the secret from which the inputs are drawn.
 _WEIGHT_SEED = 42
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-# Of the device's memory: for inputs and output, which are held about three times over, and for a wider run.
+# The share of memory that inputs and output may take, as they are held about three times over; and the share
+# that they may take in a wider dtype.
 _LARGEST_SHARE, _WIDER_SHARE = 0.3, 0.1
 
 
 @dataclass
 class _Habits:
-    """Of the model's forward, as last seen."""
+    """What the model's forward did in its latest run."""
 
     writes_inputs: bool = True
     draws_random_numbers: bool = False
@@ -40,8 +41,6 @@ class _Habits:
 
 class KernelBenchBinding(Binding):
     """Every run is on a fork of the model, so that only the entry's own calls advance its state."""
-
-    has_rough_reference = True
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
         super().__init__(problem, device)
@@ -114,7 +113,11 @@ class KernelBenchBinding(Binding):
         self._model_after_call = model
         return output
 
-    def accurate_reference(self, data: Any) -> Any:
+    def standard(self) -> Standard:
+        return RoughReference(self._run_accurately)
+
+    def _run_accurately(self, data: Any) -> Any:
+        """Right after `reference`: the same call, in the widest dtype that fits in memory."""
         weights = models.weights_of(self._new_model())
         elements = (_size_bytes((data, weights)) + self._habits.output_bytes) / self._dtype.itemsize
         with models.without_tf32():

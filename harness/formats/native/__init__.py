@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 from harness.formats.native import problem_toml
+from harness.formats.needs import parse
 from harness.formats.settings_table import SettingsTable, read_text
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Problem
@@ -25,7 +26,7 @@ def describe(folder: Path) -> Problem:
     inputs = problem_toml.read_inputs(settings)
     cases = problem_toml.read_cases(settings)
     files = {name: read_text(folder / name) for name in _CODE_FILES}
-    trees = {name: _parse(folder / name, source) for name, source in files.items()}
+    trees = {name: parse(folder / name, source) for name, source in files.items()}
     _check_inputs(
         settings, inputs, _find_function(folder / "reference.py", trees["reference.py"], "reference")
     )
@@ -54,16 +55,6 @@ def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
     """Hashes only what decides a verdict or a time, so rewording the statement leaves the records fresh."""
     decisive = {key: value for key, value in settings.values.items() if key not in ("title", "output_axes")}
     return hashlib.sha256(json.dumps([decisive, files], sort_keys=True).encode()).hexdigest()
-
-
-def _parse(path: Path, source: str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except SyntaxError as error:
-        line = f", line {error.lineno}" if error.lineno else ""
-        raise ProblemError(f"{path}{line}: {error.msg}.") from None
-    except ValueError as error:
-        raise ProblemError(f"{path}: {error}.") from None
 
 
 def _find_function(path: Path, tree: ast.Module, name: str) -> ast.FunctionDef | None:

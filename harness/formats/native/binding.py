@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from harness.formats.binding import Binding, Work, is_floating
+from harness.formats.binding import Binding, PreciseReference, Standard, Work, is_floating
 from harness.formats.native.problem_toml import case_from_table
 from harness.runtime.torch_internals import tree_leaves
 from harness.schema.errors import ProblemError
@@ -22,6 +22,7 @@ class NativeBinding(Binding):
     def __init__(self, problem: Problem, device: torch.device) -> None:
         super().__init__(problem, device)
         _check_banned_names(problem.rules.banned)
+        self.takes_output_buffers = problem.rules.inputs_writable
         # cuDNN uses TF32 unless it is told not to, and a float32 reference would fail its own check.
         torch.backends.cudnn.allow_tf32 = False
         self._inputs = importlib.import_module("inputs")
@@ -60,9 +61,12 @@ class NativeBinding(Binding):
     def plain_reference(self) -> Callable[[Any], Any]:
         return lambda data: self._reference.reference(*data)
 
-    def expected(self, data: Any) -> Any:
+    def standard(self) -> Standard:
+        return PreciseReference(self._run_precisely)
+
+    def _run_precisely(self, data: Any) -> Any:
         try:
-            return super().expected(data)
+            return self.reference(self.widened(data))
         except RuntimeError as error:
             if self.problem.check.widen and re.search(r"double|float64", str(error), re.IGNORECASE):
                 raise RuntimeError(

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from harness.formats.binding import is_floating
 from harness.judge.checking import error_report
 from harness.judge.outputs import Foreign
+from harness.runtime.torch_internals import tree_leaves
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Check, Tolerance
 
@@ -109,6 +111,10 @@ def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Toleran
 def peak(tensor: torch.Tensor) -> float:
     """The largest finite magnitude."""
     return _largest(map(_wide, _chunks(tensor)))
+
+
+def peaks(output: Any) -> tuple[float, ...]:
+    return tuple(peak(leaf) for leaf in tree_leaves(output) if is_floating(leaf))
 
 
 def largest_difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:

@@ -1,10 +1,14 @@
 """Comparing with a reference that runs at the entry's own precision, and so has an error of its own."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from harness.formats.binding import Binding, RoughReference
+from harness.judge.checking.checker import Question
 from harness.judge.checking.elements import (
     Expected,
     Mismatch,
@@ -20,6 +24,27 @@ from harness.schema.problem import Check, Tolerance
 _MOST_ALLOWED, _BEYOND_ROUNDING = 0.1, 0.25
 # Two computations of the same precision do not have the same worst error.
 _ERROR_FACTOR = 2.0
+
+
+@dataclass(frozen=True)
+class RoughChecker:
+    binding: Binding
+    standard: RoughReference
+
+    def mismatch(self, question: Question, output: Any, *, explain: bool) -> Mismatch | None:
+        rough, check = (
+            self.binding.reference(question.data),
+            self.binding.problem.check.for_case(question.case),
+        )
+        accurate = functools.partial(self.standard.run_accurately, question.data)
+        return compare_with_rough(output, rough, accurate, check, explain=explain)
+
+    def tolerance(self, dtype: torch.dtype) -> Tolerance:
+        return tolerance_of(dtype, self.binding.problem.check)
+
+    def precise_answer(self, question: Question) -> Any:
+        self.binding.reference(question.data)
+        return self.standard.run_accurately(question.data)
 
 
 def compare_with_rough(

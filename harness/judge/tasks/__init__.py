@@ -1,1 +1,1 @@
-"""One module for each thing that the user's process can ask of the judge."""
+"""One module for each task of harness.schema.tasks. Its `run(context, task)` returns a Reply."""

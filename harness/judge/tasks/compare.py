@@ -1,25 +1,22 @@
 """Time two entries in turns, call by call, through the usual loop."""
 
-import contextlib
+from dataclasses import replace
 
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
-from harness.schema.comparison import Comparison, ComparisonRequest, overall_ratio, paired_ratio
+from harness.schema.comparison import Comparison, overall_ratio, paired_ratio
 from harness.schema.result import Timing
-from harness.schema.tasks import Progress
+from harness.schema.tasks import Compare, Progress, Reply
 
 _EFFORT = Effort(most_samples=60, budget_s=0.75, fewest_samples=7)
 
 
-def run(context: Context, request: ComparisonRequest) -> Comparison:
-    benchmarks = request.first.problem.cases_of("benchmark")
-    cases = [case for case in benchmarks if not request.labels or case.label in request.labels]
-    with contextlib.ExitStack() as stack:
-        pair = [
-            stack.enter_context(contextlib.closing(Evaluation(context, job)))
-            for job in (request.first, request.second)
-        ]
+def run(context: Context, task: Compare) -> Reply:
+    benchmarks = task.problem.cases_of("benchmark")
+    cases = [case for case in benchmarks if not task.labels or case.label in task.labels]
+    with Evaluation(context, task) as ours, Evaluation(context, replace(task, entry=task.rival)) as theirs:
+        pair = (ours, theirs)
         for evaluation in pair:
             evaluation.load()
             with evaluation.surveillance.watching(), context.lock.shared():
@@ -39,9 +36,7 @@ def run(context: Context, request: ComparisonRequest) -> Comparison:
             samples = first.samples_us, second.samples_us
             gap_us = _overhead_us(second) - _overhead_us(first)
             shapes.append(paired_ratio(case.label, *samples, on_gpu=context.on_gpu, overhead_gap_us=gap_us))
-    return Comparison(
-        request.first.submission.path, request.second.submission.path, tuple(shapes), overall_ratio(shapes)
-    )
+    return Reply(Comparison(task.entry.path, task.rival.path, tuple(shapes), overall_ratio(shapes)))
 
 
 def _overhead_us(timing: Timing) -> float:

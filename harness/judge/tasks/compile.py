@@ -8,7 +8,7 @@ import torch
 from harness.formats.binding import Binding
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
-from harness.judge.worker_process import WorkerProcess, libraries_to_preload
+from harness.judge.worker_process import WorkerProcess, preload_libraries
 from harness.runtime import shapes_only
 from harness.schema.compilation import (
     ARCHITECTURES,
@@ -16,13 +16,12 @@ from harness.schema.compilation import (
     CompiledCall,
     CompiledCase,
     CompileReport,
-    CompileRequest,
     Kernel,
 )
 from harness.schema.messages import Done
 from harness.schema.problem import Case
 from harness.schema.result import Finding
-from harness.schema.tasks import Progress
+from harness.schema.tasks import Compile, Progress, Reply
 from harness.schema.text import printable
 
 _WORKER_MODULE = "harness.worker.compiling.main"
@@ -30,22 +29,19 @@ _ENTRY_LINE = re.compile(r'submission\.py"?, line (\d+)')
 _MOST_WARNINGS = 20
 
 
-def run(context: Context, request: CompileRequest) -> CompileReport:
-    job = request.job
-    context.spawner.preload(_WORKER_MODULE, libraries_to_preload(job, on_gpu=False))
-    binding = context.bind(job.problem, job.options.timeout_s)
-    with WorkerProcess(context, job, _WORKER_MODULE) as worker:
-        compilation = _Compilation(context, binding, worker, request)
+def run(context: Context, task: Compile) -> Reply:
+    preload_libraries(context, _WORKER_MODULE)
+    binding = context.bind(task.problem, task.options.timeout_s)
+    with WorkerProcess(context, task, _WORKER_MODULE) as worker:
+        compilation = _Compilation(context, binding, worker, task)
         compilation.run()
-    return compilation.report()
+    return Reply(compilation.report())
 
 
 class _Compilation:
-    def __init__(
-        self, context: Context, binding: Binding, worker: WorkerProcess, request: CompileRequest
-    ) -> None:
-        self._context, self._binding, self._worker, self._request = context, binding, worker, request
-        self._problem = request.job.problem
+    def __init__(self, context: Context, binding: Binding, worker: WorkerProcess, task: Compile) -> None:
+        self._context, self._binding, self._worker, self._task = context, binding, worker, task
+        self._problem = task.problem
         self._kernels: dict[Kernel, dict[str, None]] = {}
         self._cases: list[CompiledCase] = []
         self._failures: list[Rejection] = []
@@ -57,7 +53,7 @@ class _Compilation:
             setup = self._binding.model_setup()
         self._worker.wait_until_ready()
         try:
-            self._worker.ask(ARCHITECTURES[self._request.arch], Done, "on import")
+            self._worker.ask(ARCHITECTURES[self._task.arch], Done, "on import")
             self._worker.load(setup)
         except Rejection as rejection:
             self._failures.append(rejection)
@@ -82,7 +78,7 @@ class _Compilation:
             inputs = shapes_only.pack(data)
         where = f"on {case.kind} case {case.label}"
         self._call(CompileCall(), case, where, inputs)
-        graded = tuple(map(self._problem.inputs.index, self._problem.check.gradients))
+        graded = self._problem.gradient_inputs
         if graded and case.kind == "test":
             self._call(CompileCall(graded), case, f"{where}, with gradients", inputs)
 
@@ -99,7 +95,7 @@ class _Compilation:
             raise self._worker.rejection_for(reply.failure, where)
 
     def report(self) -> CompileReport:
-        arch = self._request.arch
+        arch = self._task.arch
         kernels = tuple(dataclasses.replace(it, cases=tuple(labels)) for it, labels in self._kernels.items())
         # What is surely wrong with the entry matters more than what could not be tried.
         worst = min(self._failures, key=lambda failure: failure.verdict.exit_status, default=None)
@@ -109,7 +105,7 @@ class _Compilation:
         )
         return CompileReport(
             problem=self._problem.name,
-            submission=self._request.job.submission.path,
+            submission=self._task.entry.path,
             arch=arch,
             failure=worst.verdict if worst else None,
             message=worst.message if worst else f"{done} on {len(self._cases)} shapes. Nothing was run.",

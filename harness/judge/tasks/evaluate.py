@@ -1,36 +1,40 @@
 """Judge one entry."""
 
-import contextlib
-import dataclasses
-
+from harness.judge.checking.weakness import weakness_warnings
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
-from harness.judge.timing.yardsticks import copy_gb_per_s, matmul_flops_per_us
-from harness.schema.errors import UnsupportedError
-from harness.schema.problem import Case
-from harness.schema.result import CaseResult, Result
-from harness.schema.tasks import Job
+from harness.judge.rejection import Rejection, failure_of
+from harness.schema.errors import HarnessError, UnsupportedError
+from harness.schema.messages import WEIGHTS_COPIED
+from harness.schema.result import Verdict
+from harness.schema.tasks import Evaluate, Reply
 
 
-def run(context: Context, request: Job) -> Result:
-    profiling = request.options.mode == "profile"
-    if profiling and not context.on_gpu:
+def run(context: Context, task: Evaluate) -> Reply:
+    if task.options.mode == "profile" and not context.on_gpu:
         raise UnsupportedError("A profile is a trace of a GPU, and none is in use. Try --mode benchmark.")
-    with contextlib.closing(Evaluation(context, request)) as evaluation:
-        result = evaluation.run()
-    if not profiling:
-        return result
-    with context.lock.exclusive():
-        cases = tuple(_with_ceilings(context, evaluation, case) for case in result.cases)
-    return dataclasses.replace(result, cases=cases)
+    reply = _judge(context, task, copy_weights=True)
+    is_wrong = reply.failure and reply.failure.verdict is Verdict.WRONG_ANSWER
+    if is_wrong and any(warning.rule == WEIGHTS_COPIED for warning in reply.value.warnings):
+        # Copying spoils an entry that has folded a scale into weights of the same name.
+        with_own_weights = _judge(context, task, copy_weights=False)
+        return reply if with_own_weights.failure else with_own_weights
+    return reply
 
 
-def _with_ceilings(context: Context, evaluation: Evaluation, case: CaseResult) -> CaseResult:
-    if not (case.timing and case.timing.profile):
-        return case
-    work = evaluation.key.outline(Case(case.kind, case.shape)).work
-    tflops = matmul_flops_per_us(context, work.dtype) / 1e6 if work and work.flops else None
-    profile = dataclasses.replace(
-        case.timing.profile, copy_gb_per_s=copy_gb_per_s(context), matmul_tflops=tflops
-    )
-    return dataclasses.replace(case, timing=dataclasses.replace(case.timing, profile=profile))
+def _judge(context: Context, task: Evaluate, *, copy_weights: bool) -> Reply:
+    with Evaluation(context, task) as evaluation:
+        try:
+            evaluation.load(copy_weights=copy_weights)
+            evaluation.check()
+            if evaluation.cases_to_time:
+                with context.lock.exclusive():
+                    evaluation.time()
+                    evaluation.time_yardsticks()
+            evaluation.evidence.refuse_language()
+            evaluation.end_entry()
+            tests = task.problem.cases_of("test")
+            evaluation.warnings += weakness_warnings(context, evaluation.key, tests, evaluation.cases_to_time)
+        except (Rejection, HarnessError) as error:
+            return Reply(evaluation.observation(failed=True), failure_of(error))
+        return Reply(evaluation.observation(failed=False))

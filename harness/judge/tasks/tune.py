@@ -8,30 +8,26 @@ from harness.judge.call_loop import CallLoop
 from harness.judge.checking.answer_key import AnswerKey
 from harness.judge.context import Context
 from harness.judge.worker_process import WorkerProcess
-from harness.schema.tasks import Progress
-from harness.schema.tuning import Found, Search, SearchRequest
+from harness.schema.messages import Found, Search
+from harness.schema.tasks import Progress, Reply, Tune
 
 
-def run(context: Context, request: SearchRequest) -> Found:
-    job, case = request.job, request.case
+def run(context: Context, task: Tune) -> Reply:
+    case = task.case
     context.start_device()
-    key = AnswerKey(context, context.bind(job.problem, job.options.timeout_s))
+    key = AnswerKey(context, context.bind(task.problem, task.options.timeout_s))
+    with context.problem_code("building its model"):
+        setup = key.binding.model_setup()
     with (
-        WorkerProcess(context, job, "harness.worker.tuner") as worker,
+        WorkerProcess(context, task, "harness.worker.tuner") as worker,
         contextlib.closing(CallLoop(context, key, worker, secrets.randbits(63))) as loop,
     ):
-        worker.wait_until_ready()
-        deadline = time.monotonic() + request.budget_s
-        if context.on_gpu:
-            worker.start_device()
-        with context.problem_code("building its model"):
-            setup = key.binding.model_setup()
-        worker.load(setup)
+        worker.start(setup)
+        deadline = time.monotonic() + task.budget_s
         with context.lock.exclusive():
             loop.call(case)
             budget_s = max(1.0, deadline - time.monotonic())
             context.report(Progress(f"searching {case.label} for {budget_s:.0f} s"))
             worker.timeout_s += budget_s
             search = Search(budget_s, tuple(case.shape.values()))
-            found: Found = worker.ask(search, Found, f"while tuning {case.label}")
-        return found
+            return Reply(worker.ask(search, Found, f"while tuning {case.label}"))

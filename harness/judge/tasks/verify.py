@@ -1,5 +1,6 @@
 """Prove that a problem's check tells right from wrong."""
 
+from dataclasses import replace
 from typing import Protocol
 
 from harness.judge.checking.answer_key import AnswerKey
@@ -12,8 +13,8 @@ from harness.judge.verification.reference_proof import ReferenceProof
 from harness.judge.verification.shortcuts import ShortcutSurvey
 from harness.judge.verification.trial import Trial, tensors_in
 from harness.schema.problem import Case
-from harness.schema.tasks import Progress
-from harness.schema.verification import VerifyReport, VerifyRequest
+from harness.schema.tasks import Progress, Reply, Verify
+from harness.schema.verification import VerifyReport
 
 _SMALLEST_TILE = 8
 _NOTHING_RAGGED = (
@@ -26,9 +27,9 @@ class _Observer(Protocol):
     def observe(self, trial: Trial) -> None: ...
 
 
-def run(context: Context, request: VerifyRequest) -> VerifyReport:
+def run(context: Context, task: Verify) -> Reply:
     context.start_device()
-    problem = request.problem
+    problem = task.problem
     key = AnswerKey(context, context.bind(problem))
     cases = _cases(context, key)
     reference, dependence = ReferenceProof(), DependenceProof(key.binding)
@@ -44,13 +45,13 @@ def run(context: Context, request: VerifyRequest) -> VerifyReport:
             trial = Trial(context, key, case)
             _show(trial, reference, dependence, *faults, headroom, shortcuts)
             any_ragged = any_ragged or (case.kind != "benchmark" and _is_ragged(trial))
-            if key.gradient_inputs and case.kind != "benchmark":
-                trial = Trial(context, key, case, gradients=True)
+            if problem.gradient_inputs and case.kind != "benchmark":
+                trial = Trial(context, key, replace(case, direction="backward"))
                 _show(trial, reference, *faults, headroom)
     depends, input_warnings = dependence.conclude()
     rows, tolerance_warnings = headroom.conclude()
     covered = {case.label for case in cases}
-    return VerifyReport(
+    report = VerifyReport(
         problem=problem.name,
         device="cuda" if context.on_gpu else "cpu",
         cases=len(cases),
@@ -60,6 +61,7 @@ def run(context: Context, request: VerifyRequest) -> VerifyReport:
         shortcuts=shortcuts.conclude(),
         warnings=(*input_warnings, *tolerance_warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
     )
+    return Reply(report)
 
 
 def _show(trial: Trial, *observers: _Observer) -> None:

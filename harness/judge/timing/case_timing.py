@@ -23,7 +23,7 @@ _MOST_KERNELS = 32
 class Effort:
     most_samples: int
     budget_s: float
-    """For each case."""
+    """The time allowed for each case's samples."""
     fewest_samples: int = 5
 
 
@@ -37,7 +37,8 @@ class CaseTiming:
     def warm_up(self) -> None:
         if not self._blocked:
             return
-        # An entry that synchronises would wait out the blocker each time, and hide its host time in it.
+        # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
+        # hidden in that wait. Such an entry is timed without the blocker.
         warm_ups = (self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(2))
         self._blocked = not all(map(_blocker_expired, warm_ups))
         self._spin_call = len(self._loop.records)
@@ -48,7 +49,7 @@ class CaseTiming:
         self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US if self._blocked else 0, timed=True)
 
     def finish(self, windows: Sequence[Window]) -> Timing:
-        """Once the watch has ended, and before the next one starts."""
+        """Call it once the trace of these samples has been audited, and before another begins."""
         records = self._loop.records
         if not self._loop.context.on_gpu:
             return _timing([records[call].wall_us for call in self._calls], includes_host_time=True)
@@ -66,7 +67,7 @@ class CaseTiming:
             _kernel_times(timed_windows),
             includes_host_time=not blocked,
         )
-        if self._loop.worker.job.options.mode != "profile":
+        if self._loop.worker.task.options.mode != "profile":
             return timing
         typical = sorted(timed_windows, key=lambda window: window.span_us)[len(timed_windows) // 2]
         launches = (dataclasses.replace(it, name=printable(it.name)[:200]) for it in typical.first_launches)
@@ -87,7 +88,7 @@ def take_turns(
     for done in range(effort.most_samples):
         if done >= effort.fewest_samples and time.monotonic() > deadline:
             return
-        # None always follows the same other.
+        # The order alternates, so that no case always runs after the same other one.
         for timing in timings[:: -1 if done % 2 else 1]:
             before(timing, done)
             timing.take_sample()

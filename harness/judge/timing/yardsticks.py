@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -16,15 +16,16 @@ from harness.judge.rejection import Rejection
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 from harness.runtime.tracer import Tracer
 from harness.schema.problem import Case
+from harness.schema.result import Timing
 
 T = TypeVar("T")
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 40, 3
 _BUDGET_S = 0.1
-# Entries of one command share the figures, but a card's speed drifts over a long batch.
+# Figures are reused for this long, and no longer, because a card's speed drifts over a long batch.
 _KEPT_S = 120.0
 _LARGE_COPY_BYTES = 1 << 30
-# Up to here arithmetic cannot bind on any device, so the matrix product need not be timed.
+# With this few, arithmetic is never the limit on any device, so the matrix product need not be timed.
 _FEW_FLOPS_PER_BYTE = 1
 _MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
 
@@ -35,23 +36,29 @@ class Measured:
     kernel_us: float | None = None
 
 
-@dataclass(frozen=True)
-class Yardsticks:
-    baseline_us: float
-    floor: Measured | None
-
-
-def measure_yardsticks(context: Context, key: AnswerKey, case: Case) -> Yardsticks:
+def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing) -> Timing:
     """Call it with the GPU locked and no entry alive."""
+    work = key.outline(case).work
 
-    def measure() -> Yardsticks:
+    def measure() -> tuple[Measured, Measured | None]:
         data = key.question(case, 0).data
         with context.problem_code(f"timing {case.label}"), torch.no_grad():
             baseline = time_callable(context, key.binding.baseline(data))
-        work = key.outline(case).work
-        return Yardsticks(baseline.event_us, _floor(context, work) if work else None)
+        return baseline, _floor(context, work) if work else None
 
-    return _recent(context, ("yardsticks", case.label), measure)
+    baseline, floor = _recent(context, ("yardsticks", case.id), measure)
+    if profile := timing.profile:
+        tflops = matmul_flops_per_us(context, work.dtype) / 1e6 if work and work.flops else None
+        profile = replace(profile, copy_gb_per_s=copy_gb_per_s(context), matmul_tflops=tflops)
+    return replace(
+        timing,
+        baseline_us=round(baseline.event_us, 3),
+        floor_us=round(floor.event_us, 3) if floor else None,
+        floor_kernel_us=floor.kernel_us if floor else None,
+        bytes_moved=work.bytes_moved if work else None,
+        flops=work.flops if work else None,
+        profile=profile,
+    )
 
 
 def time_copy(context: Context, size_bytes: int) -> Measured:

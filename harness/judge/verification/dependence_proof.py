@@ -16,8 +16,7 @@ from harness.schema.verification import Proof
 class DependenceProof:
     def __init__(self, binding: Binding) -> None:
         self._problem = binding.problem
-        # A model's forward may write to its inputs too, but it is never handed a buffer for its output.
-        self._may_take_buffers = self._problem.rules.inputs_writable and not binding.has_rough_reference
+        self._may_take_buffers = binding.takes_output_buffers
         self._matters: dict[str, bool] = {}
         self._changed: set[str] = set()
         self._tensors: set[str] = set()

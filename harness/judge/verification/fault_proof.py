@@ -23,7 +23,7 @@ class FaultProof:
             self._outcomes.setdefault(part, []).append(outcome)
             where = f"for the {part} on {trial.case.kind} case {trial.case.label}"
             if outcome == "accepted":
-                own = trial.key.binding.has_own_checker
+                own = trial.key.checker.tolerance(tensors_in(trial.right_answer())[index].dtype) is None
                 remedy = "Tighten the checker" if own else "Tighten the tolerance"
                 self._failures.append(
                     f"The check accepts {self._fault.description} {where}. {remedy}, or rescale the inputs."

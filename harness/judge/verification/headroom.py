@@ -5,7 +5,8 @@ import math
 
 import torch
 
-from harness.judge.checking.elements import dtype_name, tolerance_of
+from harness.judge.checking.elements import dtype_name
+from harness.judge.checking.precise_reference import PreciseChecker
 from harness.judge.verification.faults import rms
 from harness.judge.verification.trial import Trial, tensors_in, with_tensor
 from harness.schema.errors import ProblemError
@@ -46,13 +47,12 @@ class HeadroomSurvey:
 
     def _keep_worst(self, dtype: torch.dtype, trial: Trial, index: int, precise: torch.Tensor) -> None:
         ours, name = tensors_in(trial.right_answer())[index], dtype_name(dtype)
-        own_checker = trial.key.binding.has_own_checker
-        tolerance = None if own_checker else tolerance_of(dtype, trial.problem.check)
+        tolerance = trial.key.checker.tolerance(dtype)
         if tolerance == Tolerance():
             # One rounding of the true result is the same in every entry.
             precise = precise.to(dtype).double()
         error, factors = _share_used(ours, precise, _RELATIVE), []
-        if error and tolerance and not trial.key.binding.has_rough_reference:
+        if error and tolerance and isinstance(trial.key.checker, PreciseChecker):
             factors.append(1 / _share_used(ours, precise, tolerance))
         elif error:
             factors.append(_largest_factor_accepted(trial, index, precise))

@@ -19,7 +19,7 @@ from harness.schema.messages import Done, Load, Raised, Ready
 from harness.worker import kernelbench_stand_in
 from harness.worker.compiling import nvrtc_target, pretend_gpu
 from harness.worker.compiling.ledger import CannotFollow, Ledger
-from harness.worker.entry import EntryPoint, load_entry
+from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
 from harness.worker.import_hooks import after_import
@@ -32,7 +32,7 @@ class CompilingWorker:
     ledger: Ledger
 
     def __init__(self) -> None:
-        self._entry: EntryPoint | None = None
+        self._entry: EntryFunction | None = None
         self.handlers: dict[type, Any] = {Architecture: self._aim, Load: self._load, CompileCall: self._call}
 
     def _aim(self, parcel: Parcel[Architecture]) -> Done:
@@ -77,7 +77,7 @@ class CompilingWorker:
         return None
 
 
-def _call(entry: EntryPoint, data: Any, gradient_inputs: Sequence[int]) -> None:
+def _call(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
     if not gradient_inputs:
         entry(data)
         return

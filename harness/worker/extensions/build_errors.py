@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.host.toolkit import CannotBuildHere
-from harness.worker.entry import FILE_NAME
+from harness.schema.entry import MAIN_FILE
 
 # nvcc and NVRTC write `file(12):`, and gcc `file:12:5:`.
 _PLACE = re.compile(
@@ -51,7 +51,7 @@ def _relocated(line: str, sources: Mapping[str, str]) -> str:
         return line
     compiled_line = int(place["nvcc"] or place["gcc"])
     number = line_in_entry(sources[place["file"]], compiled_line)
-    where = f"{FILE_NAME}, line {number}" if number else f"{place['file']}, line {compiled_line}"
+    where = f"{MAIN_FILE}, line {number}" if number else f"{place['file']}, line {compiled_line}"
     return f"{where}:{line[place.end() :]}"
 
 
@@ -62,7 +62,7 @@ def line_in_entry(source: str, line_number: int) -> int | None:
     """
     compiled, index = source.split("\n"), line_number - 1
     try:
-        written = [_bare(line) for line in Path(FILE_NAME).read_text(encoding="utf-8").split("\n")]
+        written = [_bare(line) for line in Path(MAIN_FILE).read_text(encoding="utf-8").split("\n")]
     except (OSError, UnicodeError):
         return None
     voters: dict[int, list[int]] = collections.defaultdict(list)

@@ -1,0 +1,116 @@
+"""Judging again the stored entries that are stale, or have no record, on a device."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.actions.judging import evaluate
+from harness.backends.backend import Backend
+from harness.board.backlog import Candidate, candidates
+from harness.board.boards import Leaderboard, read_leaderboard
+from harness.formats.catalog import find_problem
+from harness.schema.errors import UsageError
+from harness.schema.options import Options
+from harness.schema.problem import Problem
+from harness.schema.result import Verdict
+from harness.schema.tasks import OnProgress, Progress, Survey
+from harness.store.arrival import is_shallow_clone
+from harness.store.workspace import Store
+
+
+@dataclass(frozen=True)
+class Outcome:
+    candidate: Candidate
+    device: str
+    verdict: Verdict | None
+    """None if the file was passed over."""
+    record: Path | None
+    message: str
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.verdict is None else self.verdict.exit_status
+
+
+@dataclass(frozen=True)
+class Rejudged:
+    device: str
+    """Empty if there was no entry to judge."""
+    outcomes: list[Outcome]
+    before: Leaderboard
+    after: Leaderboard
+    exit_status: int
+
+
+def rejudge(
+    backend: Backend,
+    root: Path,
+    problem_name: str | None,
+    options: Options,
+    on_progress: OnProgress,
+    *,
+    everything: bool = False,
+    received: str | None = None,
+) -> Rejudged:
+    """`received` is when the sources that have no record came in."""
+    if options.seed is not None or not options.static_checks:
+        raise UsageError("A record needs secret inputs and the static checks. Use kh eval to replay a run.")
+    if not root.is_dir():
+        raise UsageError(f"There is no workspace '{root}'.")
+    chosen = None if problem_name is None else _chosen_problem(problem_name, root)
+    before = read_leaderboard(root, chosen.name if chosen else None)
+    found = list(candidates(root, before, chosen))
+    stored = [it for it in found if isinstance(it, Candidate)]
+    unloadable = list(dict.fromkeys(it for it in found if isinstance(it, str)))
+    warnings = [*before.warnings, *unloadable]
+    if before.competition.deadline and not received and is_shallow_clone(root):
+        warnings.append(
+            "This clone is shallow, so a new entry may seem later than it was. Fetch the history."
+        )
+    for warning in warnings:
+        on_progress(Progress(warning, kind="warning"))
+
+    # A board is named as torch names the device, which only a judge can ask.
+    device = backend.run(Survey()).environment.device if stored else ""
+    options = dataclasses.replace(options, mode="leaderboard")
+
+    def judge(candidate: Candidate) -> Outcome:
+        try:
+            entry = candidate.read(root)
+        except UsageError as error:
+            return Outcome(candidate, device, None, None, str(error))
+        submitted_at = candidate.submitted_at(before, entry, received)
+        result = evaluate(backend, candidate.problem, entry, options, on_progress)
+        if not result.environment.device:
+            # The static checks refused it before it reached a judge.
+            result = dataclasses.replace(
+                result, environment=dataclasses.replace(result.environment, device=device)
+            )
+        record = None
+        if result.score_us is not None or result.verdict.exit_status == 1:
+            record = Store(root).save_record(
+                result,
+                candidate.entry.author,
+                candidate.entry.name,
+                entry,
+                submitted_at=submitted_at,
+                origin=candidate.origin,
+                variant=candidate.problem.variant,
+            )
+        return Outcome(candidate, result.environment.device, result.verdict, record, result.message)
+
+    outcomes = [judge(it) for it in stored if everything or not (row := it.row(before, device)) or row.stale]
+    status = max([3 if unloadable else 0, *(outcome.exit_status for outcome in outcomes)])
+    return Rejudged(device, outcomes, before, read_leaderboard(root, chosen.name if chosen else None), status)
+
+
+def _chosen_problem(problem_name: str, root: Path) -> Problem:
+    try:
+        return find_problem(problem_name, root)
+    except UsageError:
+        # One that was loaded by path can be named as its board is.
+        if problem_name in Store(root).problem_names():
+            for board in read_leaderboard(root, problem_name).boards:
+                if board.current:
+                    return board.current
+        raise
