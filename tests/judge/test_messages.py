@@ -180,5 +180,5 @@ def test_bad_frames_are_refused(raw, error):
 def test_a_list_of_numbers_holds_only_floats():
     assert list(map(type, decode(tuple[float, ...], [1.5, 2]))) == [float, float]
     for stranger in ("2", True, None, [2.0]):
-        with pytest.raises(DecodeError, match="Expected `float`, got `str`"):
+        with pytest.raises(DecodeError, match=r"Expected `float`, got .* at `\$\[1\]`"):
             decode(tuple[float, ...], [1.5, stranger])
