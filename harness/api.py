@@ -32,6 +32,9 @@ class _Keywords(TypedDict, total=False):
     strict_configs: bool
     static_checks: bool
     require_sandbox: bool
+    robust: bool
+    require_kernel: bool
+    plain_build: bool
     precision: Literal["fp32", "fp16", "bf16"] | None
     tf32: bool | None
     baseline: Literal["eager", "compile"]
@@ -61,9 +64,9 @@ class Evaluator:
     ) -> Result:
         """Judge the file at the path `submission`, or else the text `source`.
 
-        `problem` is a name or a path. The options are mode, seed, timeout_s, memory_gb, strict_configs,
-        static_checks, require_sandbox, precision, tf32 and baseline. Whatever the entry holds or does,
-        the answer is a Result. A mistake in the call, such as an unknown problem, raises UsageError.
+        `problem` is a name or a path. The options are those of `kh eval`, as listed in docs/batches.md.
+        Whatever the entry holds or does, the answer is a Result. A mistake in the call, such as an
+        unknown problem, raises UsageError.
         """
         if os.getpid() != self._owner_pid:
             raise UsageError("This Evaluator was made before a fork. Make one in each process.")

@@ -54,6 +54,11 @@ def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> R
         environment=seen.environment,
         cases=seen.cases,
         log=seen.log,
+        own_kernel_percent=seen.own_kernel_percent,
+        failed_draws=seen.failed_draws,
+        trivial_answers=seen.trivial_answers,
+        passing_tolerance=seen.passing_tolerance,
+        build=seen.build,
     )
 
 

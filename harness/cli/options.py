@@ -53,6 +53,15 @@ _JUDGING_OPTIONS = {
     "require_sandbox": click.option(
         "--require-sandbox", is_flag=True, help="Refuse to run if any protection is missing on this machine."
     ),
+    "robust": click.option(
+        "--robust", is_flag=True, help="Refuse an entry that fails on other signs, scales or weights."
+    ),
+    "require_kernel": click.option(
+        "--require-kernel", is_flag=True, help="Refuse an answer that the entry's own kernels did not make."
+    ),
+    "plain_build": click.option(
+        "--plain-build", is_flag=True, help="Build extensions exactly as torch would."
+    ),
 }
 
 

@@ -33,6 +33,7 @@ _ROUNDS_PER_REPORT = 4
 class Evaluation:
     def __init__(self, context: Context, task: EntryTask[Any]) -> None:
         self._context, self._problem, self._mode = context, task.problem, task.options.mode
+        self._options = task.options
         self.secret = secrets.randbits(63) if task.options.seed is None else task.options.seed
         preload_libraries(context)
         context.start_device()
@@ -119,7 +120,7 @@ class Evaluation:
         environment = dataclasses.replace(
             observe_environment(self._context.hardware),
             interpreted=self.interpreted,
-            settings=self.key.binding.settings(),
+            settings=self.key.binding.settings() | self._options.stricter_rules(),
             protections_off=self.worker.protections_off,
             other_gpu_processes=self._other_processes,
         )

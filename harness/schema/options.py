@@ -16,10 +16,24 @@ class Options:
     strict_configs: bool = False
     static_checks: bool = True
     require_sandbox: bool = False
+    robust: bool = False
+    """Failing on one of the other draws of the inputs is a wrong answer, and not only a warning."""
+    require_kernel: bool = False
+    plain_build: bool = False
 
     def flags(self) -> list[str]:
         """The command-line words for whatever, beside the mode and the seed, can change a verdict."""
         words = ["--timeout", f"{self.timeout_s:g}"] if self.timeout_s else []
         words += ["--memory-gb", f"{self.memory_gb:g}"] if self.memory_gb else []
-        switches = {"--strict-configs": self.strict_configs, "--no-static-checks": not self.static_checks}
+        switches = {
+            "--strict-configs": self.strict_configs,
+            "--no-static-checks": not self.static_checks,
+            "--robust": self.robust,
+            "--require-kernel": self.require_kernel,
+            "--plain-build": self.plain_build,
+        }
         return words + [flag for flag, is_on in switches.items() if is_on]
+
+    def stricter_rules(self) -> dict[str, bool]:
+        """Those that are on, as a result's settings record them."""
+        return {name: True for name in ("robust", "require_kernel") if getattr(self, name)}

@@ -14,6 +14,7 @@ from harness.schema.timestamps import now
 SCHEMA = 1
 TIMING_METHOD = 1
 """Raise this when a change makes new times incomparable with recorded ones: they all turn stale."""
+Build = Literal["quick", "plain"]
 
 
 class Verdict(enum.StrEnum):
@@ -134,6 +135,11 @@ class Observation:
     environment: Environment = Environment()
     cases: tuple[CaseResult, ...] = ()
     log: str = ""
+    own_kernel_percent: float | None = None
+    failed_draws: tuple[str, ...] = ()
+    trivial_answers: tuple[str, ...] = ()
+    passing_tolerance: float | None = None
+    build: Build | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +170,11 @@ class Result:
     environment: Environment = Environment()
     cases: tuple[CaseResult, ...] = ()
     log: str = ""
+    own_kernel_percent: float | None = None
+    failed_draws: tuple[str, ...] = ()
+    trivial_answers: tuple[str, ...] = ()
+    passing_tolerance: float | None = None
+    build: Build | None = None
 
     def __post_init__(self) -> None:
         if self.score_us is not None and not self.accepted:
