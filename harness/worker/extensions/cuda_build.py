@@ -13,15 +13,32 @@ import torch
 
 from harness.host.atomic_file import write_atomically
 from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
-from harness.worker.extensions import torch_extensions
+from harness.schema.result import Build
 from harness.worker.extensions.extension import Extension
+
+_plain_build = False
+_builds: set[Build] = set()
+
+
+def configure(*, plain_build: bool) -> None:
+    global _plain_build
+    _plain_build = plain_build
+
+
+def builds_used() -> Build | None:
+    """Is "plain" if any extension took the plain build, and None if the entry has asked for none."""
+    return "plain" if "plain" in _builds else next(iter(_builds), None)
 
 
 def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
+    # torch's build module is slow to import, and most entries never need it.
+    from harness.worker.extensions import torch_extensions
+
     if extension.with_cuda:
         if not on_gpu:
             raise CannotBuildHere(NEEDS_GPU)
         build_only_for(torch.cuda.get_device_capability())
+    _builds.add("plain")
     key = extension.key()
     library = cache / key / torch_extensions.library_name(extension)
     if not library.exists():
