@@ -14,7 +14,15 @@ def cache_root() -> Path:
 
 def entry_cache(source_sha256: str) -> Path:
     """One folder for each source text, so that no entry can plant code for another."""
-    folder = cache_root() / "entries" / source_sha256[:32]
+    return _created(cache_root() / "entries" / source_sha256[:32])
+
+
+def shared_cache() -> Path:
+    """For libraries that trusted code builds once. A worker can only read it, at $KH_SHARED_CACHE."""
+    return _created(cache_root() / "shared")
+
+
+def _created(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from harness.host.cache import cache_root, cache_settings, entry_cache
+from harness.host.cache import cache_root, cache_settings, entry_cache, shared_cache
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection, violation
 from harness.process.channel import ChannelClosed
@@ -58,15 +58,23 @@ class WorkerProcess:
         self.protections_off: tuple[str, ...] = ()
         self.keeper_pid = 0
         self.alive = True
-        cache, directory = entry_cache(task.entry.sha256), new_directory()
+        cache, shared, directory = entry_cache(task.entry.sha256), str(shared_cache()), new_directory()
         request = SpawnRequest(
             module=module,
             directory=directory,
             preload=_libraries(context),
-            environment={**cache_settings(cache), "HOME": directory, "TMPDIR": directory},
+            environment={
+                **cache_settings(cache),
+                "HOME": directory,
+                "TMPDIR": directory,
+                "KH_SHARED_CACHE": shared,
+            },
             memory_bytes=int(self._memory_gb * 2**30),
             confinement=Confinement(
-                (str(cache),), (*context.briefing.private_paths, str(cache_root())), chosen_mechanisms()
+                (str(cache),),
+                (*context.briefing.private_paths, str(cache_root())),
+                chosen_mechanisms(),
+                (shared,),
             ),
         )
         self._child = context.spawner.spawn(request)

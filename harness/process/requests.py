@@ -16,6 +16,8 @@ class Confinement:
     writable: tuple[str, ...]
     private: tuple[str, ...]
     mechanisms: tuple[str, ...]
+    readable: tuple[str, ...] = ()
+    """Besides the system, the Python environment and the compilers."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def confine(
     directory: str, confinement: Confinement, support: Support, status_fd: int, child_fds: Sequence[int]
 ) -> tuple[str, ...]:
     """Returns the protections that are off."""
-    readable = visible_paths.readable(confinement.private)
+    readable = visible_paths.readable(confinement.private, confinement.readable)
     writable = [directory, *confinement.writable]
     devices = visible_paths.devices()
     root = os.path.join(directory, ".root")

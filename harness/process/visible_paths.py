@@ -19,12 +19,14 @@ def devices() -> list[str]:
     return [path for name in _DEVICES for path in glob.glob(f"/dev/{name}") if not os.path.isdir(path)]
 
 
-def readable(private: Iterable[str]) -> list[str]:
+def readable(private: Iterable[str], extra: Iterable[str] = ()) -> list[str]:
     """No path in the list lies inside another, and none holds a private folder."""
     hidden = {Path(path).resolve() for path in private}
     if (_PACKAGE.parent / "pyproject.toml").exists():
         hidden.add(_PACKAGE.parent)
-    wanted = {Path(os.path.abspath(path)) for path in _candidates() if path and os.path.exists(path)}
+    wanted = {
+        Path(os.path.abspath(path)) for path in (*_candidates(), *extra) if path and os.path.exists(path)
+    }
     wanted |= {path.resolve() for path in wanted}
     allowed = {part for path in wanted - {Path("/")} for part in _without(path, hidden)}
     return sorted(str(path) for path in allowed if not allowed.intersection(path.parents))

@@ -12,6 +12,7 @@ from support import DOUBLE_ENTRY, rules_of, write_problem
 
 from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
+from harness.host.cache import shared_cache
 from harness.host.devices import Device
 from harness.process import visible_paths
 from harness.process.bounded_log import BoundedLog
@@ -42,11 +43,13 @@ print(json.dumps(dict(
     signal=works(lambda: os.kill({pid}, 0)),
     own_folder=works(lambda: open("scratch", "w").close()),
     own_cache=works(lambda: os.makedirs(os.environ["TRITON_CACHE_DIR"], exist_ok=True)),
+    read_shared=works(lambda: open(os.environ["KH_SHARED_CACHE"] + "/library").read()),
+    write_shared=works(lambda: open(os.environ["KH_SHARED_CACHE"] + "/planted", "w").close()),
     token="TEST_TOKEN" in os.environ or b"TEST_TOKEN" in open("/proc/self/environ", "rb").read(),
 )))
 """
 GUARDED_BY = {
-    "files": ("read", "list", "write", "other_entry"),
+    "files": ("read", "list", "write", "other_entry", "write_shared"),
     "file-modes": ("chmod",),
     "network": ("tcp",),
     "local-sockets": ("local_socket",),
@@ -66,7 +69,7 @@ def probe(tmp_path, monkeypatch):
     monkeypatch.setenv("KH_CACHE_DIR", str(tmp_path / "cache"))
     other_cache = tmp_path / "cache/entries/other/kernel"
     other_cache.parent.mkdir(parents=True)
-    for path in (tmp_path / "secret", other_cache):
+    for path in (tmp_path / "secret", other_cache, shared_cache() / "library"):
         path.write_text("private")
     bystander = subprocess.Popen(
         [sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE
@@ -95,7 +98,7 @@ def test_each_protection_holds_or_is_reported_off(mechanisms, probe, double, tmp
         )
     assert result.accepted, result.message
     worked, off = json.loads(result.log), result.environment.protections_off
-    assert worked["own_folder"] and worked["own_cache"] and not worked["token"]
+    assert worked["own_folder"] and worked["own_cache"] and worked["read_shared"] and not worked["token"]
     for protection, attempts in GUARDED_BY.items():
         assert protection in off or not any(worked[attempt] for attempt in attempts), protection
     assert ("sandbox-partial" in rules_of(result, "warning")) == bool(off)
