@@ -26,6 +26,7 @@ from harness.schema.problem import Variant
 @click.option(
     "--strict-configs", is_flag=True, help="Fail on Helion config keys that this GPU cannot honour."
 )
+@click.option("--plain-build", is_flag=True, help="Build extensions exactly as torch would.")
 @positive_number("--timeout", "timeout_s", metavar="SECONDS", help="For the import, and each shape.")
 @positive_number(
     "--memory-gb", metavar="GB", help="The most memory that the entry and its compilers may use."
@@ -39,6 +40,7 @@ def command(
     file: str,
     arch: str,
     strict_configs: bool,
+    plain_build: bool,
     timeout_s: float | None,
     memory_gb: float | None,
     scheduler: str | None,
@@ -48,7 +50,9 @@ def command(
 ) -> int:
     """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
     problem, entry = find_problem(problem_name, root, variant), Entry.read(file)
-    options = Options(timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs)
+    options = Options(
+        timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs, plain_build=plain_build
+    )
     with open_backend("cpu", root, scheduler) as backend, terminal.progress() as on_progress:
         report = compile_entry(backend, problem, entry, options, arch, on_progress)
     if as_json:

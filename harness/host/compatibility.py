@@ -13,7 +13,7 @@ from typing import Literal
 from harness.process.child_environment import child_environment
 
 # For each library: the oldest release that works, and the first untried one. A test checks pyproject.toml.
-SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.14"), "triton": ("3.6", "3.8")}
+SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.15"), "triton": ("3.6", "3.9")}
 HELION = "1.5.0"
 _IMPORT_TIMEOUT_S = 300
 _IMPORT_EACH = """

@@ -14,10 +14,17 @@ class Architecture:
     """The most that one block can ask for."""
     typical_gpu: str
     sm_count: int
+    suffix: str = ""
+    """With "a", CUDA may use the instructions that only this very architecture has, such as Hopper's wgmma."""
 
     @property
     def number(self) -> int:
         return self.capability[0] * 10 + self.capability[1]
+
+    @property
+    def name(self) -> str:
+        """As it follows `sm_` in nvcc's flags."""
+        return f"{self.number}{self.suffix}"
 
 
 ARCHITECTURES = {
@@ -25,7 +32,9 @@ ARCHITECTURES = {
     "sm_86": Architecture((8, 6), 99 << 10, "NVIDIA A10", 72),
     "sm_89": Architecture((8, 9), 99 << 10, "NVIDIA L40S", 142),
     "sm_90": Architecture((9, 0), 227 << 10, "NVIDIA H100", 132),
+    "sm_90a": Architecture((9, 0), 227 << 10, "NVIDIA H100", 132, "a"),
     "sm_100": Architecture((10, 0), 227 << 10, "NVIDIA B200", 148),
+    "sm_100a": Architecture((10, 0), 227 << 10, "NVIDIA B200", 148, "a"),
     "sm_120": Architecture((12, 0), 99 << 10, "NVIDIA GeForce RTX 5090", 170),
 }
 DEFAULT_ARCH = "sm_90"

@@ -71,7 +71,7 @@ def test_completion():
             [("error", "pip install 'helion==1.5.0'")],
         ),
         ({"helion": "1.6.1", "torch": "2.13.0"}, [("warning", "pip install 'helion==1.5.0'")]),
-        ({"torch": "2.9.1"}, [("error", "pip install 'torch>=2.11,<2.14'")]),
+        ({"torch": "2.9.1"}, [("error", "pip install 'torch>=2.11,<2.15'")]),
         ({"numpy": "1.26.4"}, [("error", "pip install 'numpy>=2.0'")]),
         ({"triton": "3.7.1"}, [("warning", "pip install 'triton==3.6.0'")]),
     ],

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import os
 import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,7 +37,9 @@ class CompilingWorker:
         self.handlers: dict[type, Any] = {Architecture: self._aim, Load: self._load, CompileCall: self._call}
 
     def _aim(self, parcel: Parcel[Architecture]) -> Done:
-        self.ledger = Ledger(parcel.message)
+        target = parcel.message
+        self.ledger = Ledger(target)
+        os.environ["TORCH_CUDA_ARCH_LIST"] = f"{target.capability[0]}.{target.capability[1]}{target.suffix}"
         return Done()
 
     def _load(self, parcel: Parcel[Load]) -> Done | Raised:

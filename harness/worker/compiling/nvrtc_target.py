@@ -60,7 +60,7 @@ def install(ledger: Ledger) -> None:
     ) -> _Launcher:
         options = [option for option in nvcc_options or () if not _NVRTC_ONLY.match(option)]
         options += [f"-I{folder}" for folder in cuda_include_dirs or ()]
-        options += [f"-arch=sm_{compute_capability or ledger.target.number}"]
+        options += [f"-arch=sm_{compute_capability or ledger.target.name}"]
         kernels = ptxas_log.kernels_in(_compile(kernel_source, kernel_name, options), ledger)
         wanted = kernel_name.replace(" ", "")
         named = [kernel for kernel in kernels if kernel.name.replace(" ", "") == wanted]
