@@ -38,6 +38,7 @@ class _Keywords(TypedDict, total=False):
     precision: Literal["fp32", "fp16", "bf16"] | None
     tf32: bool | None
     baseline: Literal["eager", "compile"]
+    tolerance: float | None
 
 
 class Evaluator:
@@ -137,7 +138,10 @@ def _read_options(given: dict[str, Any]) -> tuple[Options, Variant]:
             choices = ", ".join(it for part in parts for it in get_args(part) if isinstance(it, str))
             reason = f"expected one of {choices}" if choices else error
             raise UsageError(f"Bad option {name}: {reason}.") from None
-    options, variant = decode(Options, plain), decode(Variant, plain)
+    try:
+        options, variant = decode(Options, plain), decode(Variant, plain)
+    except DecodeError as error:
+        raise UsageError(f"Bad option: {error}.") from None
     for name in ("timeout_s", "memory_gb"):
         if (limit := getattr(options, name)) is not None and not 0 < limit <= 1e6:
             raise UsageError(f"Bad option {name}: expected a number above 0, and at most a million.")

@@ -1,6 +1,7 @@
 """A JSON Lines file of jobs, read as people really save it."""
 
 import codecs
+import contextlib
 import json
 import tempfile
 import weakref
@@ -10,8 +11,9 @@ from typing import IO
 
 import webencodings
 
-from harness.batch.job import Job, JobId, is_id
-from harness.schema.errors import UsageError
+from harness.batch.job import SWITCHES, Job, JobId, is_id
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.problem import MOST_TOLERANCE
 from harness.schema.text import did_you_mean
 
 _KEYS = ("id", "problem", "submission")
@@ -60,14 +62,27 @@ class JobsFile:
 
 def _copy_of(path: Path) -> IO[str]:
     try:
-        with open(path, "rb") as original:
-            # It lives as long as the JobsFile.
-            copy = tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
-            copy.writelines(webencodings.iter_decode(original, "utf-8", "mark-undecoded")[0])
+        with contextlib.ExitStack() as undo:
+            copy = undo.enter_context(
+                tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape")
+            )
+            copy.writelines(_text_of(path))
             copy.flush()
+            # It lives as long as the JobsFile.
+            undo.pop_all()
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot write a temporary copy of '{path}': {error.strerror}. Set TMPDIR to a folder with room."
+        ) from None
+    return copy
+
+
+def _text_of(path: Path) -> Iterator[str]:
+    try:
+        with open(path, "rb") as original:
+            yield from webencodings.iter_decode(original, "utf-8", "mark-undecoded")[0]
     except OSError as error:
         raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
-    return copy
 
 
 def _parse(line: str) -> Job:
@@ -92,4 +107,10 @@ def _parse(line: str) -> Job:
     for key in _KEYS[1:]:
         if not isinstance(fields[key], str) or not fields[key]:
             raise ValueError(f"'{key}' must be a string that is not empty")
-    return Job(*(fields[key] for key in _KEYS))
+    for key in SWITCHES:
+        if not isinstance(fields.get(key), bool | None):
+            raise ValueError(f"'{key}' must be true or false")
+    tolerance = fields.get("tolerance")
+    if tolerance is not None and not (type(tolerance) in (int, float) and 0 <= tolerance <= MOST_TOLERANCE):
+        raise ValueError("'tolerance' must be a number from 0 to a million")
+    return Job(**{key: fields[key] for key in (*_KEYS, *SWITCHES, "tolerance") if key in fields})

@@ -1,4 +1,4 @@
-"""A batch's output, and its only state: one line a job, each a result plus `id`."""
+"""A batch's output, and its only state: one line a job, each a result plus `id` and any `rules`."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from harness.batch.job import JobId, is_id
+from harness.batch.job import JobId, Rules, is_id
 from harness.schema.codec import decode, encode
 from harness.schema.errors import HarnessError, UsageError
 from harness.schema.result import SCHEMA, Result
@@ -27,7 +27,7 @@ class ResultsFile:
         self._file = _open_locked(path)
         self._torn_at: int | None = None
 
-    def read(self) -> Iterator[tuple[int, JobId, Result]]:
+    def read(self) -> Iterator[tuple[int, JobId, Rules, Result]]:
         """Each result with its line number. Raises UsageError if the file is not a batch's output."""
         self._file.seek(0)
         offset, seen_result, torn_number = 0, False, None
@@ -58,9 +58,11 @@ class ResultsFile:
             if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
                 self._write(b"\n")
 
-    def append(self, job_id: JobId, result: Result) -> None:
+    def append(self, job_id: JobId, rules: Rules, result: Result) -> None:
+        # A result that never reached a judge does not say what its rules were, so the line has to.
+        fields = {"id": job_id} | ({"rules": rules} if rules else {}) | encode(result)
         with self._writing():
-            self._write(json.dumps({"id": job_id} | encode(result), allow_nan=False).encode() + b"\n")
+            self._write(json.dumps(fields, allow_nan=False).encode() + b"\n")
 
     def __enter__(self) -> Self:
         return self
@@ -92,13 +94,13 @@ class ResultsFile:
         self._file.close()
         self._file = new
 
-    def _decode(self, number: int, fields: object) -> tuple[JobId, Result]:
+    def _decode(self, number: int, fields: object) -> tuple[JobId, Rules, Result]:
         if not isinstance(fields, dict) or not is_id(fields.get("id")) or "schema" not in fields:
             raise self._not_ours(number)
         if fields["schema"] != SCHEMA:
             raise self._not_ours(number, f"is not of schema {SCHEMA}, which this release writes")
         try:
-            return fields["id"], decode(Result, fields)
+            return fields["id"], decode(Rules, fields.get("rules", {})), decode(Result, fields)
         except ValueError:
             raise self._not_ours(number) from None
 
@@ -126,8 +128,10 @@ def _may_be_torn(line: bytes, after_results: bool) -> bool:
 def _open_locked(path: Path) -> BinaryIO:
     try:
         with contextlib.suppress(FileNotFoundError):
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise UsageError(f"--out must name an ordinary file, and '{path}' is not one.")
+            if stat.S_ISDIR(mode := path.stat().st_mode):
+                raise UsageError(f"--out must name an ordinary file, and '{path}' is a folder.")
+            if not stat.S_ISREG(mode):
+                raise HarnessError(f"Cannot write '{path}': a batch needs an ordinary file, to resume from.")
         path.parent.mkdir(parents=True, exist_ok=True)
         while True:
             with contextlib.ExitStack() as undo:
@@ -140,4 +144,4 @@ def _open_locked(path: Path) -> BinaryIO:
     except BlockingIOError:
         raise UsageError(f"Another batch is writing '{path}'. Wait for it, or give another --out.") from None
     except OSError as error:
-        raise UsageError(f"Cannot write '{path}': {error.strerror}.") from None
+        raise HarnessError(f"Cannot write '{path}': {error.strerror}.") from None

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from harness.batch.job import Job, JobId, JobList, Loader
+from harness.batch.job import Job, JobId, JobList, Loader, Rules
 from harness.batch.results_file import ResultsFile
 from harness.batch.summary import Tally
 from harness.schema.errors import HarnessError, UsageError
@@ -22,6 +22,7 @@ class Resumption:
 class _Judged:
     problem: str
     baseline: str | None
+    rules: str
     problem_sha256: str
     source_sha256: str
 
@@ -31,7 +32,7 @@ def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options
     pending = {job.id for job in jobs}
     judged: dict[JobId, _Judged] = {}
     dropped_lines = set()
-    for number, job_id, result in results.read():
+    for number, job_id, rules, result in results.read():
         if job_id not in pending:
             continue
         if _is_provisional(result):
@@ -40,13 +41,26 @@ def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options
         _require_same(results, job_id, f"with --mode {result.mode}", f"with --mode {options.mode}")
         pending.remove(job_id)
         baseline = result.environment.settings.get("baseline")
-        judged[job_id] = _Judged(result.problem, baseline, result.problem_sha256, result.source_sha256)
+        judged[job_id] = _Judged(
+            result.problem, baseline, _in_words(rules), result.problem_sha256, result.source_sha256
+        )
         tally.add(result)
-    outdated = [
-        job.id for job in jobs if job.id in judged and _has_changed(job, judged[job.id], loader, results)
-    ]
+    outdated = []
+    for job in jobs:
+        if then := judged.get(job.id):
+            _require_same(results, job.id, then.rules, _in_words(loader.rules(job, options)))
+            if _has_changed(job, then, loader, results):
+                outdated.append(job.id)
     results.mend(dropped_lines)
     return Resumption(pending, outdated)
+
+
+def _in_words(rules: Rules) -> str:
+    flags = (
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {float(value)}")
+        for name, value in sorted(rules.items())
+    )
+    return f"with {' '.join(flags)}" if rules else "by the problem's own rules"
 
 
 def _is_provisional(result: Result) -> bool:
@@ -59,7 +73,7 @@ def _is_provisional(result: Result) -> bool:
 def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile) -> bool:
     # A problem or an entry that has since been deleted does not count as changed.
     try:
-        problem = loader.problem(job.problem)
+        problem = loader.problem(job)
     except HarnessError:
         return False
     # A problem's name includes its precision, so this also catches a different --precision.

@@ -30,7 +30,7 @@ def run_jobs(
 
     def work(job: Job) -> None:
         try:
-            finished.put((job, _evaluate(job, loader, options, backend)))
+            finished.put((job, _evaluate(job, loader, job.options(options), backend)))
         except Exception as error:
             finished.put((job, error))
 
@@ -62,7 +62,7 @@ def run_jobs(
 def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> Result:
     problem: Problem | None = None
     try:
-        problem = loader.problem(job.problem)
+        problem = loader.problem(job)
         entry = loader.entry(job.submission)
     except Exception as error:
         return unjudged(error, problem or job.problem, job.submission, options)

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.board.ranking import ranked
 from harness.board.rows import Row, entry_rows, first_submissions
 from harness.board.runs import Run, read_runs, source_hashes, variant_of
+from harness.formats.tolerance import split_tolerance
 from harness.schema.problem import AS_WRITTEN, Problem, Variant
 from harness.schema.text import did_you_mean
 from harness.store.competition import FILE, Competition, read_competition
@@ -60,7 +61,9 @@ def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
         for name in competition.problems or ()
         if name not in known
     ]
-    for name in store.problem_names() if only is None else [only]:
+    for name in store.problem_names():
+        if only not in (None, name, split_tolerance(name)[0]):
+            continue
         runs, skipped = read_runs(store, name)
         warnings += skipped
         sources, submitted = source_hashes(store, name), first_submissions(runs)

@@ -72,12 +72,18 @@ class Pools:
 
     def failure(self, like: Run) -> Run | None:
         """A wrong answer always counts. Any other failure may be the machine's, so a later run clears it."""
-        runs = self._pools[_measured(like)].values()
+        pool = self._pools[_measured(like)].values()
+        runs = [run for run in pool if not _is_excused(run, pool)]
         for run in runs:
             if not run.score_us and run.verdict == Verdict.WRONG_ANSWER:
                 return run
-        last = next(reversed(runs))
-        return None if last.score_us else last
+        return None if runs[-1].score_us else runs[-1]
+
+
+def _is_excused(run: Run, pool: Iterable[Run]) -> bool:
+    """A failure under a stricter rule says nothing against a pass that was made without that rule."""
+    rule = run.failed_under
+    return rule is not None and any(it.score_us and rule not in it.stricter_rules for it in pool)
 
 
 def entry_rows(
@@ -102,18 +108,21 @@ def entry_rows(
         if key not in fresh:
             status, reason = "stale", _why_stale(run, sources.get(key), problem_sha256)
         elif failure:
-            status, reason = "failed", f"{failure.verdict}: {failure.failure}"
+            under = f" with --{rule.replace('_', '-')}" if (rule := failure.failed_under) else ""
+            status, reason = "failed", f"{failure.verdict}{under}: {failure.failure}"
         elif competition.is_late(submitted_at):
             status, reason = "late", "it came in after the deadline"
         else:
             status, reason = "outdone", "its author has a faster entry"
         pool = [] if failure else pools.accepted(run)
         score_us, interval_us = pooled(pool) if pool else (None, None)
+        # The run that a row shows in full must be one that counts.
+        latest = failure or (pool[-1] if run.failed_under else run)
         rows.append(
             Row(
                 None,
                 *key,
-                run.language,
+                run.language or latest.language,
                 score_us,
                 interval_us,
                 pooled_figure([it.kernel_us for it in pool]),
@@ -124,7 +133,7 @@ def entry_rows(
                 reason,
                 submitted_at,
                 pool,
-                failure or run,
+                latest,
             )
         )
     return rows

@@ -9,6 +9,7 @@ from harness.board.file_cache import cached_by_file
 from harness.schema.codec import decode, encode
 from harness.schema.entry import Entry
 from harness.schema.errors import UsageError
+from harness.schema.options import STRICTER_RULES
 from harness.schema.problem import AS_WRITTEN, Variant
 from harness.schema.statistics import spread_between_runs
 from harness.schema.text import printable
@@ -45,6 +46,12 @@ class Run(NamedTuple):
     kernel_us: float | None
     baseline_us: float | None
     floor_us: float | None
+    stricter_rules: list[str]
+
+    @property
+    def failed_under(self) -> str | None:
+        """The stricter rule that may be the only reason for this failure."""
+        return next((rule for rule in self.stricter_rules if STRICTER_RULES[rule] == self.verdict), None)
 
 
 @functools.cache
@@ -117,5 +124,6 @@ def _summarise(problem: str, path: str) -> list[Any] | str:
         kernel_us=record.kernel_us if timed else None,
         baseline_us=record.baseline_us if timed else None,
         floor_us=record.floor_us if timed else None,
+        stricter_rules=[rule for rule in STRICTER_RULES if record.environment.settings.get(rule)],
     )
     return list(run[1:])

@@ -10,7 +10,8 @@ from harness.ci.changes import Change
 from harness.ci.layout import survey
 from harness.ci.report import GateCheck, refused_file
 from harness.formats import catalog, kernelbench
-from harness.schema.errors import ProblemError
+from harness.formats.tolerance import split_tolerance, with_tolerance
+from harness.schema.errors import ProblemError, UsageError
 from harness.schema.problem import AS_WRITTEN, Problem
 from harness.schema.text import did_you_mean
 from harness.store.names import name_of_part, path_part
@@ -47,7 +48,8 @@ def make_plan(root: Path, changes: Sequence[Change] | None) -> Plan:
     notes = [it.path for it in changes or () if not it.deleted and _NOTE.fullmatch(it.path)]
     for path in (*entries, *notes):
         by_problem.setdefault(name_of_part(path.split("/")[1]), []).append(path)
-    for name, paths in sorted(by_problem.items()):
+    for folder_name, paths in sorted(by_problem.items()):
+        name, tolerance = (folder_name, None) if folder_name in folders else split_tolerance(folder_name)
         place = f"problems/{name if name in folders else path_part(name)}"
         chosen = [path for path in paths if is_touched(place) or is_touched(path)]
         if not (chosen or is_touched(place)):
@@ -65,8 +67,13 @@ def make_plan(root: Path, changes: Sequence[Change] | None) -> Plan:
             continue
         if is_touched(place):
             plan.problems[place] = problem
-        plan.entries.update((path, problem) for path in chosen if path not in notes)
-    return plan
+        try:
+            posed = with_tolerance(problem, tolerance)
+        except UsageError as error:
+            plan.settled.extend(refused_file(path, str(error)) for path in chosen)
+            continue
+        plan.entries.update((path, posed) for path in chosen if path not in notes)
+    return dataclasses.replace(plan, settled=list(dict.fromkeys(plan.settled)))
 
 
 def _affects_everything(path: str, folders: dict[str, Path]) -> bool:

@@ -87,7 +87,7 @@ def command(
             with batch_view.progress(tally, resumed + len(resumption.pending), out) as show:
 
                 def record(job: Job, result: Result) -> None:
-                    results.append(job.id, result)
+                    results.append(job.id, loader.rules(job, options), result)
                     tally.add(result)
                     show(job, result)
 

@@ -71,12 +71,24 @@ def show_summary(summary: Summary, out: Path) -> None:
     say(f"Correct, with a speed-up above p, over {_count(summary.problems, 'problem')}{absent}:")
     shares = terminal.table("p", *(f">{p}" for p in summary.fast_p))
     shares.add_row("fast_p", *map(_percent, summary.fast_p.values()))
+    shares.add_row("fast_p, as with --robust", *map(_percent, summary.robust_fast_p.values()))
     if summary.jobs > summary.problems - summary.problems_without_entry:
         shares.add_row("best of each problem's jobs", *map(_percent, summary.best_fast_p.values()))
     terminal.out.print(shares)
 
     if (speedup := summary.geometric_mean_speedup) is not None:
         say(f"Geometric-mean speed-up: {speedup:.2f}x, over {_count(summary.timed, 'timed result')}.")
+    if trivial := summary.timed_on_trivial_problems:
+        rest = summary.nontrivial_geometric_mean_speedup
+        without = "No other is timed." if rest is None else f"The mean of the others is {rest:.2f}x."
+        say(
+            f"{trivial:,} of them came from problems that zeros or another input's output pass. {without}",
+            style="yellow",
+        )
+    if summary.failed_other_draws:
+        say(f"Accepted, but wrong on another draw of the inputs: {summary.failed_other_draws:,}.")
+    if summary.missed_by_rounding:
+        say(f"Wrong only by rounding, which a wider --tolerance would pass: {summary.missed_by_rounding:,}.")
     if untimed := summary.verdicts.get(Verdict.ACCEPTED, 0) - summary.timed:
         say(f"Accepted but not timed, so counted only at p = 0: {untimed:,}.")
 

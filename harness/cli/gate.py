@@ -17,7 +17,7 @@ from harness.ci.gate import Gate
 from harness.ci.junit import junit_xml
 from harness.ci.report import GateCheck
 from harness.cli import terminal
-from harness.cli.options import device_option, json_option, positive_number, root_option
+from harness.cli.options import device_option, gate_options, json_option, root_option
 from harness.cli.result_view import show_findings
 from harness.host.atomic_file import write_atomically
 from harness.schema.errors import UsageError
@@ -39,8 +39,7 @@ _REACHES = {"run": "run", "compiled": "only compiled", "neither": "neither run n
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file."
 )
 @device_option
-@positive_number("--timeout", "timeout_s", metavar="SECONDS", help="For each entry's import, and each call.")
-@click.option("--require-sandbox", is_flag=True, help="Run no entry if a protection is missing here.")
+@gate_options
 @root_option
 @json_option
 def command(
@@ -48,8 +47,7 @@ def command(
     entrant: str | None,
     junit: Path | None,
     device: str,
-    timeout_s: float | None,
-    require_sandbox: bool,
+    options: Options,
     root: Path,
     as_json: bool,
 ) -> int:
@@ -61,7 +59,6 @@ def command(
             f"{root.resolve()} has no problems/ or submissions/. Name the workspace with --root."
         )
     changes = None if base is None else changes_since(root, base)
-    options = Options(timeout_s=timeout_s, require_sandbox=require_sandbox)
     checks: list[GateCheck] = []
     with (
         _annotating(checks, as_json),

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from harness.schema.options import Options
-from harness.schema.problem import Variant
+from harness.schema.problem import MOST_TOLERANCE, Variant
 
 Command = Callable[..., int | None]
 
@@ -77,6 +77,13 @@ _VARIANT_OPTIONS = {
         show_default=True,
         help="Time the reference as it is, or under torch.compile.",
     ),
+    "tolerance": click.option(
+        "--tolerance",
+        type=click.FloatRange(0, MOST_TOLERANCE),
+        callback=_finite,
+        metavar="X",
+        help="Use rtol = atol = X in place of the problem's tolerance. It has a board of its own.",
+    ),
 }
 
 
@@ -98,4 +105,12 @@ def _bundled(parameter: str, kind: type, flags: dict[str, Any]) -> Callable[[Com
 
 
 judging_options = _bundled("options", Options, _JUDGING_OPTIONS)
+gate_options = _bundled(
+    "options",
+    Options,
+    {
+        name: _JUDGING_OPTIONS[name]
+        for name in ("timeout_s", "require_sandbox", "robust", "require_kernel", "plain_build")
+    },
+)
 variant_options = _bundled("variant", Variant, _VARIANT_OPTIONS)

@@ -63,7 +63,7 @@ def _facts(problem: Problem) -> dict[str, str]:
     tolerances = problem.check.tolerances.items()
     facts = {
         "Tolerance": "; ".join(f"{dtype}: {value}".removeprefix("default: ") for dtype, value in tolerances),
-        "Checker": "the problem's check_implementation" if problem.format == "gpumode" else "",
+        "Checker": f"the problem's {problem.own_checker}" if problem.own_checker else "",
         "Gradients": ", ".join(problem.check.gradients),
         "Languages": ", ".join(problem.rules.languages),
         "Banned": ", ".join(problem.rules.banned),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.formats import gpumode, kernelbench, native
+from harness.formats.tolerance import split_tolerance, with_tolerance
 from harness.schema.errors import ProblemError, UsageError
 from harness.schema.problem import AS_WRITTEN, Problem, Variant
 from harness.schema.text import did_you_mean
@@ -65,7 +66,14 @@ def describe(path: Path) -> Problem:
 
 
 def find_problem(name_or_path: str | Path, root: Path, variant: Variant = AS_WRITTEN) -> Problem:
-    name = str(name_or_path)
+    name, tolerance = str(name_or_path), None
+    if not (os.path.exists(name) or os.path.exists(root / "problems" / name)):
+        name, tolerance = split_tolerance(name)
+    problem = _posed(name, root, dataclasses.replace(variant, tolerance=None))
+    return with_tolerance(problem, tolerance if variant.tolerance is None else variant.tolerance)
+
+
+def _posed(name: str, root: Path, variant: Variant) -> Problem:
     if not os.path.exists(name):
         name, variant = kernelbench.split_name(name, variant)
     problem = _find(name, root)

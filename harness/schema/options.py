@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Mode = Literal["test", "benchmark", "leaderboard", "profile"]
+STRICTER_RULES = {"robust": "wrong_answer", "require_kernel": "rule_violation"}
+"""The options that can refuse an entry which would otherwise pass, each with the verdict that it gives."""
 
 
 @dataclass(frozen=True)
@@ -36,4 +38,4 @@ class Options:
 
     def stricter_rules(self) -> dict[str, bool]:
         """Those that are on, as a result's settings record them."""
-        return {name: True for name in ("robust", "require_kernel") if getattr(self, name)}
+        return {name: True for name in STRICTER_RULES if getattr(self, name)}

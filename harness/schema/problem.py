@@ -6,6 +6,8 @@ from typing import Any, Literal
 Language = Literal["helion", "triton", "cuda", "torch"]
 LANGUAGES: tuple[Language, ...] = ("helion", "triton", "cuda", "torch")
 CaseKind = Literal["test", "hidden", "benchmark"]
+MOST_TOLERANCE = 1e6
+TOLERANCE_MARK = "-tol-"
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,26 @@ class Variant:
     precision: Literal["fp32", "fp16", "bf16"] | None = None
     tf32: bool | None = None
     baseline: Literal["eager", "compile"] = "eager"
+    tolerance: float | None = None
+    """Both rtol and atol, in place of the problem's."""
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None:
+            if not 0 <= self.tolerance <= MOST_TOLERANCE:
+                raise ValueError("a tolerance must be a number from 0 to a million")
+            # It becomes part of a name, so 0, 0.0 and -0.0 must have one spelling.
+            object.__setattr__(self, "tolerance", abs(float(self.tolerance)))
+
+    @property
+    def tolerance_suffix(self) -> str:
+        """What the tolerance adds to the problem's name."""
+        return "" if self.tolerance is None else f"{TOLERANCE_MARK}{self.tolerance}"
 
     def flags(self) -> list[str]:
         """The command-line words that pose a problem this way again."""
         words = ["--precision", self.precision] if self.precision else []
         words += {None: [], True: ["--tf32"], False: ["--no-tf32"]}[self.tf32]
+        words += [] if self.tolerance is None else ["--tolerance", str(self.tolerance)]
         return words + (["--baseline", self.baseline] if self.baseline != "eager" else [])
 
 
@@ -126,6 +143,13 @@ class Problem:
     aliases: tuple[str, ...] = ()
     """What the problem is called where it comes from, with its public name first."""
     needs: Needs = Needs()
+    own_checker: str | None = None
+    """The name of the problem's function that marks answers, if no tolerance does."""
+
+    @property
+    def plain_name(self) -> str:
+        """Its name without --tolerance, which is also a name for an entry's function."""
+        return self.name.removesuffix(self.variant.tolerance_suffix)
 
     @property
     def gradient_inputs(self) -> tuple[int, ...]:

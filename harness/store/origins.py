@@ -35,9 +35,11 @@ class Origins:
 
     def _load(self, name: str, origin: str | None, variant: Variant) -> Problem:
         if origin is None:
-            if name not in self.by_name:
+            plain_name = name.removesuffix(variant.tolerance_suffix)
+            if plain_name not in self.by_name or plain_name + variant.tolerance_suffix != name:
                 raise UsageError(f"There is no problem '{name}' in the workspace or among the bundled ones.")
-            return dataclasses.replace(find_problem(self.by_name[name], self._root, variant), origin=name)
+            problem = find_problem(self.by_name[plain_name], self._root, variant)
+            return dataclasses.replace(problem, origin=plain_name)
         if not os.path.exists(self._root / origin):
             raise UsageError(f"The problem '{name}' was loaded from '{origin}', which is not there now.")
         problem = find_problem(self._root / origin, self._root, variant)

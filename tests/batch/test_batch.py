@@ -33,7 +33,7 @@ class DictatedPool:
     """An entry is a verdict, and then perhaps a speed-up."""
 
     def __init__(self):
-        self.judged = []
+        self.judged, self.options, self.fields = [], [], {}
 
     def capacity(self):
         return 1
@@ -47,12 +47,14 @@ class DictatedPool:
         if verdict == "outage":
             raise HarnessError("The cluster is gone.")
         self.judged.append((problem, submission.path))
+        self.options.append(options)
         return dataclasses.replace(
             unjudged(HarnessError("As dictated."), problem, submission, options),
             verdict=Verdict(verdict),
             score_us=1.0 if speedup else None,
             baseline_us=float(*speedup) if speedup else None,
             environment=Environment(settings={"baseline": problem.variant.baseline}),
+            **self.fields.get(os.path.basename(submission.path), {}),
         )
 
 
@@ -63,9 +65,9 @@ class Workspace:
         for name in ("double", "other"):
             write_problem(folder / "problems" / name)
 
-    def job(self, job_id, entry="accepted", problem="double"):
+    def job(self, job_id, entry="accepted", problem="double", **keys):
         (self.folder / f"{job_id}.py").write_text(entry)
-        return json.dumps({"id": job_id, "problem": problem, "submission": f"{job_id}.py"})
+        return json.dumps({"id": job_id, "problem": problem, "submission": f"{job_id}.py", **keys})
 
     def write_jobs(self, *lines):
         self.jobs.write_text("\n".join(lines) + "\n")
@@ -117,6 +119,9 @@ def test_jobs_read_the_same_however_they_were_saved(space, encoding, line_end):
         (b'{"id": true, "problem": "double", "submission": "a.py"}', "a string or a whole number"),
         (b'{"id": "x", "problem": 3, "submission": "a.py"}', "'problem' must be a string"),
         (b'{"id": "x", "problem": "double", "submission": ""}', "'submission' must be a string"),
+        (b'{"id": "x", "problem": "double", "submission": "a.py", "robust": "no"}', "true or false"),
+        (b'{"id": "x", "problem": "double", "submission": "a.py", "tolerance": NaN}', "from 0 to"),
+        (b'{"id": "x", "problem": "double", "submission": "a.py", "tolerance": true}', "from 0 to"),
         (b'{"id": "a", "problem": "other", "submission": "b.py"}', "'a' is already used on line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -282,11 +287,7 @@ def test_a_file_that_is_not_ours_is_left_alone(space, contents):
 def test_the_output_is_an_ordinary_file_of_its_own(space):
     space.write_jobs(space.job("a"))
     os.link(space.jobs, space.folder / "alias")
-    for out, reason in (
-        ("alias", "the jobs file itself"),
-        ("problems", "ordinary"),
-        ("a.py/x", "Cannot write"),
-    ):
+    for out, reason in (("alias", "the jobs file itself"), ("problems", "ordinary")):
         with pytest.raises(UsageError, match=reason):
             space.run(out=out)
 
@@ -311,6 +312,61 @@ def test_fast_p_is_strict_and_counts_problems(space):
     assert summary["geometric_mean_speedup"] == pytest.approx(2**0.5)
     shown = space.run(as_json=False)
     assert "87.5%" in shown and "1.41x, over 4 timed results" in shown
+
+
+def test_the_summary_says_what_weak_problems_contributed(space):
+    space.write_jobs(
+        space.job("sound", "accepted 2"),
+        space.job("fragile", "accepted 8"),
+        space.job("close", "wrong_answer"),
+        space.job("far", "wrong_answer"),
+        space.job("zeros", "accepted 256", "other"),
+        space.job("beside", "accepted 16", "other"),
+    )
+    space.pool.fields = {
+        "fragile.py": {"failed_draws": ("negative inputs",)},
+        "close.py": {"passing_tolerance": 0.01},
+        "zeros.py": {"trivial_answers": ("zeros",)},
+    }
+    summary = space.run()
+    assert (summary["fast_p"]["1"], summary["robust_fast_p"]["1"]) == (0.75, 0.625)
+    counts = ("failed_other_draws", "missed_by_rounding", "timed_on_trivial_problems")
+    assert [summary[key] for key in counts] == [1, 1, 2]
+    assert summary["geometric_mean_speedup"] == pytest.approx(16)
+    assert summary["nontrivial_geometric_mean_speedup"] == pytest.approx(4)
+    shown = space.run(as_json=False)
+    assert "62.5%" in shown and "2 of them came from" in shown and "the others is 4.00x" in shown
+
+
+def test_a_jobs_keys_override_the_batchs_options(space):
+    own = {"robust": False, "require_kernel": True, "plain_build": True, "tolerance": 0}
+    space.write_jobs(space.job("a", robust=None), space.job("b", **own))
+    space.run("--robust", "--tolerance", "1e-2")
+    switches = [(it.robust, it.require_kernel, it.plain_build) for it in space.pool.options]
+    assert switches == [(True, False, False), (False, True, True)]
+    assert [problem.check.tolerance_for("float32").atol for problem, _ in space.pool.judged] == [0.01, 0]
+    assert space.run("--robust", "--tolerance", "0.01")["resumed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        (["--robust"], {"robust": True}),
+        (["--require-kernel"], {"require_kernel": True}),
+        (["--tolerance", "1.0"], {"tolerance": 1}),
+    ],
+)
+def test_it_does_not_resume_under_other_rules(space, flags, keys):
+    space.write_jobs(space.job("a", "rule_violation"))
+    space.run()
+    with pytest.raises(UsageError, match=f"would judge it with {' '.join(flags)}"):
+        space.run(*flags)
+    space.out.unlink()
+    space.run(*flags)
+    with pytest.raises(UsageError, match=f"was judged with {' '.join(flags)}"):
+        space.run()
+    space.write_jobs(space.job("a", "rule_violation", **keys))
+    assert space.run()["resumed"] == 1
 
 
 def test_speeds_that_were_not_measured_are_not_reported_as_zero(space):

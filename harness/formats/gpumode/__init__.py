@@ -49,6 +49,7 @@ def describe(folder: Path) -> Problem:
         limits=limits,
         aliases=tuple(dict.fromkeys(filter(None, (public_name, place.name)))),
         needs=_read_needs(settings, files),
+        own_checker="check_implementation",
     )
 
 

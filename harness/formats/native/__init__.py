@@ -48,7 +48,19 @@ def describe(folder: Path) -> Problem:
         rules=problem_toml.read_rules(settings),
         limits=problem_toml.read_limits(settings),
         sha256=_fingerprint(settings, files),
+        own_checker="check" if _binds_globally(trees["reference.py"], "check") else None,
     )
+
+
+def _binds_globally(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return node.name == name
+    if isinstance(node, ast.alias):
+        return (node.asname or node.name) == name
+    if isinstance(node, ast.Name):
+        return node.id == name and isinstance(node.ctx, ast.Store)
+    inner = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
+    return any(_binds_globally(child, name) for child in inner)
 
 
 def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:

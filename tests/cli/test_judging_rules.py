@@ -1,0 +1,137 @@
+"""--tolerance, and what records made under stricter rules do to a board."""
+
+import json
+import shlex
+
+import pytest
+from board_support import Contest
+from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
+
+import harness
+from harness.ci.plan import make_plan
+from harness.cli import evaluate, gate, rejudge, submit
+from harness.formats.catalog import find_problem
+from harness.schema.errors import UsageError
+from harness.schema.problem import Tolerance, Variant
+from harness.schema.result import Environment, Verdict
+
+ROUGH_ENTRY = "def custom_kernel(data):\n    return data[0] * 2.001\n"
+MODEL = "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...\n"
+
+
+@pytest.fixture
+def contest(tmp_path, backends, monkeypatch):
+    for module in (evaluate, gate, rejudge, submit):
+        monkeypatch.setattr(module, "open_backend", lambda *_: backends("cpu"))
+    monkeypatch.setattr(backends("cpu"), "close", lambda: None)
+    (tmp_path / "k.py").write_text(ROUGH_ENTRY)
+    monkeypatch.chdir(tmp_path)
+    return Contest(tmp_path)
+
+
+def test_a_tolerance_has_a_board_of_its_own(contest):
+    contest.add("exact", 10.0)
+    recorded = contest.json("submit", "double", "k.py", "--author", "rough", "--tolerance", "1e-2")
+    assert (recorded["verdict"], recorded["problem"]) == ("accepted", "double-tol-0.01")
+    boards = contest.json("leaderboard", "double")["boards"]
+    ranked = [
+        (it["variant"]["tolerance"], [row["author"] for row in it["entries"] if row["rank"]]) for it in boards
+    ]
+    assert ranked == [(None, ["exact"]), (0.01, ["rough"])]
+    (moved,) = contest.json("rejudge", "double-tol-0.01", "--all")["judged"]
+    assert (moved["verdict"], moved["after"]["runs"]) == ("accepted", 2)
+
+    plan = make_plan(contest.root, None)
+    assert [problem.name for problem in plan.problems.values()] == ["double"]
+    assert plan.entries["submissions/double-tol-0.01/rough/k.py"].sha256 == recorded["problem_sha256"]
+
+
+def test_a_failure_replays_with_its_tolerance(contest):
+    first = contest.json("eval", "double", "k.py", "--mode", "test", "--tolerance", "1.23456789e-6")
+    assert first["verdict"] == "wrong_answer" and "rtol=1.23457e-06, atol=1.23457e-06" in first["message"]
+    again = contest.json(*shlex.split(first["replay"])[1:])
+    assert all(again[key] == first[key] for key in ("message", "problem", "problem_sha256"))
+
+
+def test_a_tolerance_combines_with_a_precision_and_is_found_by_name(contest):
+    (path := contest.root / "problems" / "1_Scale.py").write_text(MODEL)
+    posed = find_problem(path, contest.root, Variant("fp16", tolerance=0.5))
+    assert posed.name == "kernelbench-1_Scale-fp16-tol-0.5"
+    assert posed.check.tolerances == {"default": Tolerance(0.5, 0.5)}
+    assert find_problem(posed.name, contest.root) == posed
+    assert find_problem(path, contest.root, Variant("fp16")).sha256 != posed.sha256
+
+
+def test_a_problem_may_be_named_like_a_variant(contest):
+    write_problem(contest.root / "problems" / "double-tol-0.5")
+    assert find_problem("double-tol-0.5", contest.root).variant.tolerance is None
+    with pytest.raises(UsageError, match="no problem"):
+        find_problem("double-tol-0.50", contest.root)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_checker"),
+    [
+        ("def check(inputs, got, expected): ...", True),
+        ("if True:\n    from task import FACTOR as check", True),
+        ("def helper():\n    check = 1\nALL = [check for check in ()]", False),
+    ],
+)
+def test_a_tolerance_cannot_apply_to_a_problems_own_checker(contest, code, is_checker):
+    write_problem(contest.root / "problems" / "own", reference=DOUBLE_REFERENCE + code)
+    if is_checker:
+        with pytest.raises(UsageError, match=r"cannot apply to own: its own check\(\)"):
+            contest.run("show", "own", "--tolerance", "0.1")
+    else:
+        assert "rtol=0.1, atol=0.1" in contest.run("show", "own", "--tolerance", "0.1").stdout
+
+
+@pytest.mark.parametrize("tolerance", [-1, float("nan"), float("inf"), "0.1", True])
+def test_a_bad_tolerance_is_wrong_usage(contest, tolerance):
+    with pytest.raises(UsageError, match="tolerance"):
+        harness.evaluate("double", source=DOUBLE_ENTRY, device="cpu", tolerance=tolerance)
+
+
+def test_a_record_cannot_claim_a_tolerance_on_the_plain_board(contest):
+    path = contest.add("a", 10.0)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"variant": {"tolerance": 9}}))
+    assert contest.places() == [("a", "stale")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict"), [("robust", Verdict.WRONG_ANSWER), ("require_kernel", Verdict.RULE_VIOLATION)]
+)
+def test_a_stricter_failure_counts_only_against_passes_that_were_as_strict(contest, rule, verdict):
+    strict = {"environment": Environment("GPU A", "cuda", settings={rule: True})}
+    contest.add("passed plainly", 10.0)
+    contest.add("passed strictly", 20.0, **strict)
+    for author in ("passed plainly", "passed strictly", "never passed"):
+        contest.add(author, None, verdict=verdict, **strict)
+    assert dict(contest.places()) == {
+        "passed plainly": 1,
+        "passed strictly": "failed",
+        "never passed": "failed",
+    }
+    first, *failed = contest.rows()
+    assert first.latest.verdict == "accepted"
+    assert all(f"with --{rule.replace('_', '-')}" in row.reason for row in failed)
+    contest.add("never passed", 30.0)
+    assert dict(contest.places())["never passed"] == 2
+
+
+def test_a_failure_that_the_stricter_rule_cannot_cause_still_counts(contest):
+    contest.add("a", 10.0)
+    contest.add("a", None, environment=Environment("GPU A", "cuda", settings={"require_kernel": True}))
+    assert contest.places() == [("a", "failed")]
+
+
+def test_the_gate_passes_the_rules_on(contest, monkeypatch):
+    given = []
+
+    def run(self, changes, entrant):
+        given.append(self.options)
+        yield from ()
+
+    monkeypatch.setattr(gate.Gate, "run", run)
+    contest.run("gate", "--device", "cpu", "--robust", "--require-kernel", "--plain-build")
+    assert given[0].flags() == ["--robust", "--require-kernel", "--plain-build"]
