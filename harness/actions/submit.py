@@ -9,7 +9,7 @@ from harness.backends.backend import Backend
 from harness.board.boards import read_leaderboard
 from harness.board.render import figures
 from harness.schema.entry import Entry
-from harness.schema.errors import UsageError
+from harness.schema.errors import HarnessError, UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Problem
 from harness.schema.result import Result, Verdict
@@ -29,6 +29,12 @@ class Submitted:
     """What was stored, and where the entry stands."""
     source: Path | None = None
     record: Path | None = None
+    error: str | None = None
+    """Why an entry that passed could not be stored."""
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.error else self.result.verdict.exit_status
 
 
 def submit(
@@ -52,15 +58,21 @@ def submit(
     unchecked = result.verdict is Verdict.UNSUPPORTED and not record
     if not (result.accepted or unchecked):
         return Submitted(result, ("Nothing was stored.",))
-    source, kept = store.replace_source(problem.name, author, name, entry)
+    reason, path = _why_not_recorded(result, options, record), None
+    try:
+        # The record goes first: a new source with no record would take the old one's rank away.
+        if not reason:
+            origin = Origins(root).origin_to_record(problem)
+            path = store.save_record(
+                result, author, name, entry, submitted_at=submitted_at, origin=origin, variant=problem.variant
+            )
+        source, kept = store.replace_source(problem.name, author, name, entry)
+    except HarnessError as error:
+        return Submitted(result, (), record=path, error=f"{error} The entry is not stored: submit it again.")
     notes = [f"Stored {source}" + (", though it could not be run here" if unchecked else "")]
     notes += [f"The source that it replaced is kept as {kept}"] if kept else []
-    if reason := _why_not_recorded(result, options, record):
+    if path is None:
         return Submitted(result, (*notes, f"Not recorded: {reason}."), source)
-    origin = Origins(root).origin_to_record(problem)
-    path = store.save_record(
-        result, author, name, entry, submitted_at=submitted_at, origin=origin, variant=problem.variant
-    )
     return Submitted(result, (*notes, f"Recorded {path}", *_standing(root, problem.name, path)), source, path)
 
 

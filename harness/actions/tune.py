@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.actions.judging import about, evaluate
 from harness.backends.backend import Backend
-from harness.host.atomic_file import write_atomically
+from harness.host.output_file import write_output
 from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError, UnsupportedError, UsageError
 from harness.schema.options import Options
@@ -65,7 +65,10 @@ def tune(
             f"Nothing was written, because {file} was edited meanwhile. Undo that, and run again."
         )
     if written := target if out or tuned != original else None:
-        write_atomically(written.resolve(), tuned)
+        try:
+            write_output(written, tuned)
+        except HarnessError as error:
+            raise HarnessError(f"{error} The tuning is kept: run it again, or with another --out.") from None
     if all(outcomes.values()):
         tuner.journal.discard()
     return Tuned(

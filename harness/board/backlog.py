@@ -12,7 +12,7 @@ from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError, UsageError
 from harness.schema.problem import Problem
 from harness.store.arrival import arrival_time
-from harness.store.names import checked_name
+from harness.store.names import checked_name, look_alikes
 from harness.store.origins import Origins
 from harness.store.workspace import Store, StoredEntry
 
@@ -34,6 +34,11 @@ class Candidate:
         """Raises a UsageError for a file, added by hand, that `kh submit` would not have stored."""
         checked_name(self.entry.author, "author")
         checked_name(self.entry.name, "entry's name")
+        store = Store(root)
+        own_names = (name for by, name in store.source_files(self.entry.problem) if by == self.entry.author)
+        for name, others in ((self.entry.author, store.authors()), (self.entry.name, own_names)):
+            if plainer := look_alikes(others).get(name):
+                raise UsageError(f"The name {name!a} looks like the stored {plainer!a}. Rename it.")
         # A record is published with its source, so a link could publish any file on the judge's machine.
         if not Path(os.path.realpath(self.entry.path)).is_relative_to((root / "submissions").resolve()):
             raise UsageError("It is a link to a file outside submissions/.")

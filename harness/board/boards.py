@@ -12,7 +12,9 @@ from harness.formats.tolerance import split_tolerance
 from harness.schema.problem import AS_WRITTEN, Problem, Variant
 from harness.schema.text import did_you_mean
 from harness.store.competition import FILE, Competition, read_competition
+from harness.store.names import look_alikes, path_part
 from harness.store.origins import Origins
+from harness.store.strays import stray_warnings
 from harness.store.workspace import Store
 
 
@@ -61,6 +63,7 @@ def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
         for name in competition.problems or ()
         if name not in known
     ]
+    warnings += stray_warnings(root, path_part(only or ""))
     for name in store.problem_names():
         if only not in (None, name, split_tolerance(name)[0]):
             continue
@@ -71,6 +74,10 @@ def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
             rows = entry_rows(group, problem.sha256 if problem else None, sources, submitted, competition)
             origin = origins.origin_to_record(problem) if problem else group[0].origin
             boards.append(Board(name, group[0].device, variant, origin, problem, ranked(rows), group))
+    twins = look_alikes(row.author for board in boards for row in board.rows)
+    warnings += [
+        f"The author {name!a} looks like {plainer!a}, but is another." for name, plainer in twins.items()
+    ]
     boards.sort(key=lambda it: (it.problem, it.origin or "", it.device.startswith("CPU"), it.setting))
     return Leaderboard(competition, tuple(boards), tuple(dict.fromkeys(warnings)))
 

@@ -2,48 +2,66 @@
 
 import collections
 import os
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.ci.report import GateCheck, refused_file
-from harness.schema.errors import HarnessError
-from harness.store.names import name_of_part
+from harness.schema.errors import HarnessError, UsageError
+from harness.store.names import checked_name, folded, look_alikes, name_of_part
+from harness.store.strays import ENTRY_DEPTH, why_stray
+from harness.store.workspace import Store
 
-_ENTRY_DEPTH = 4
+_MOST_DEPTH = 32
 
 
 def survey(root: Path) -> tuple[list[str], list[GateCheck]]:
     """The entries' relative paths, and the files refused. Links are refused, as they could lead anywhere."""
     if (root / "submissions").is_symlink():
         return [], [refused_file("submissions", "This is a symbolic link. Use a plain folder.")]
-    found = list(_walk(root, "submissions")) if (root / "submissions").is_dir() else []
+    author_twins = look_alikes(Store(root).authors())
+    found = list(_walk(root, "submissions", author_twins)) if (root / "submissions").is_dir() else []
     return [it for it in found if isinstance(it, str)], [it for it in found if isinstance(it, GateCheck)]
 
 
-def _walk(root: Path, folder: str) -> Iterator[str | GateCheck]:
+def _walk(root: Path, folder: str, author_twins: dict[str, str]) -> Iterator[str | GateCheck]:
     try:
         with os.scandir(root / folder) as listing:
             items = sorted(listing, key=lambda item: item.name)
     except OSError as error:
         raise HarnessError(f"Cannot list {root / folder}: {error.strerror}.") from None
+    depth = folder.count("/") + 2
+    bad_names = {item.name: _why_misnamed(item, depth, author_twins) for item in items}
     spellings = collections.defaultdict(list)
     for item in items:
-        spellings[_folded(item.name)].append(item.name)
+        if not bad_names[item.name]:
+            spellings[folded(name_of_part(item.name))].append(item.name)
     for item in items:
         path = f"{folder}/{item.name}"
-        depth = path.count("/") + 1
-        if twins := [name for name in spellings[_folded(item.name)] if name != item.name]:
+        if reason := bad_names[item.name]:
+            yield refused_file(path, reason)
+        elif twins := [name for name in spellings[folded(name_of_part(item.name))] if name != item.name]:
             yield refused_file(path, f"This name differs only in case or spelling from '{twins[0]}'.")
         elif item.is_symlink():
             yield refused_file(path, "This is a symbolic link. Commit the entry as a plain file.")
-        elif item.name.endswith(".py") and depth == _ENTRY_DEPTH and item.is_file():
-            yield path
-        elif item.is_dir() and (depth < _ENTRY_DEPTH or not item.name.endswith(".py")):
-            yield from _walk(root, path)
-        elif item.name.endswith(".py"):
-            yield refused_file(path, "An entry is a file at submissions/PROBLEM/AUTHOR/NAME.py.")
+        elif item.name.endswith(".py") and depth == ENTRY_DEPTH:
+            yield path if item.is_file() else refused_file(path, "An entry is a plain file.")
+        elif item.is_dir() and depth >= _MOST_DEPTH:
+            yield refused_file(path, "This folder is nested too deeply.")
+        elif item.is_dir():
+            yield from _walk(root, path, author_twins)
+        elif reason := why_stray(path.split("/")):
+            yield refused_file(path, reason)
 
 
-def _folded(part: str) -> str:
-    return unicodedata.normalize("NFKC", name_of_part(part)).casefold()
+def _why_misnamed(item: os.DirEntry[str], depth: int, author_twins: dict[str, str]) -> str | None:
+    """Why `kh rejudge` would pass over this author's folder or this entry."""
+    try:
+        if depth == ENTRY_DEPTH and item.name.endswith(".py"):
+            checked_name(name_of_part(item.name.removesuffix(".py")), "entry's name")
+        elif depth == ENTRY_DEPTH - 1 and item.is_dir(follow_symlinks=False):
+            checked_name(author := name_of_part(item.name), "author")
+            if author in author_twins:
+                return f"The author {author!a} looks like the stored {author_twins[author]!a}."
+    except UsageError as error:
+        return str(error)
+    return None

@@ -27,7 +27,8 @@ from harness.schema.errors import UsageError
 from harness.schema.options import Mode, Options
 from harness.schema.problem import Problem, Variant
 from harness.schema.result import Result, Verdict
-from harness.store.names import slug
+from harness.store.names import path_part, slug
+from harness.store.strays import stray_warnings
 from harness.store.workspace import Store
 
 
@@ -110,6 +111,8 @@ def command(
 
 
 def _stored_files(problem: Problem, root: Path) -> list[str]:
+    for warning in stray_warnings(root, path_part(problem.name)):
+        terminal.warn(warning)
     entries = Store(root).entries(problem.name)
     if not entries:
         raise UsageError(f"No entry for {problem.name} is stored in {root.resolve()}. Name a file to judge.")
@@ -120,7 +123,7 @@ def _report_profile(results: Sequence[Result], folder: Path, as_json: bool) -> N
     *earlier, name = (slug(Path(result.submission).stem) for result in results)
     # Entries in different folders are often all called submission.py.
     path = folder / f"{name}{f'-{earlier.count(name) + 1}' if name in earlier else ''}.trace.json"
-    write_chrome_trace(results[-1], path)
     if not as_json:
         show_profile(results[-1])
+    write_chrome_trace(results[-1], path)
     terminal.say(f"Wrote {path}, a Chrome trace.", console=terminal.err if as_json else terminal.out)

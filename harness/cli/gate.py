@@ -19,8 +19,8 @@ from harness.ci.report import GateCheck
 from harness.cli import terminal
 from harness.cli.options import device_option, gate_options, json_option, root_option
 from harness.cli.result_view import show_findings
-from harness.host.atomic_file import write_atomically
-from harness.schema.errors import UsageError
+from harness.host.output_file import write_output
+from harness.schema.errors import HarnessError, UsageError
 from harness.schema.options import Options
 
 _MARKS = {
@@ -69,14 +69,19 @@ def command(
             checks.append(check)
             if not as_json:
                 _show(check)
-    if junit:
-        write_atomically(junit, junit_xml(checks))
+    unwritten = {}
+    try:
+        if junit:
+            write_output(junit, junit_xml(checks))
+    except HarnessError as error:
+        unwritten = {"error": str(error)}
+        terminal.complain(str(error))
     status = max((check.exit_status for check in checks), default=0)
     if as_json:
-        terminal.print_json({"passed": status == 0, "checks": checks})
+        terminal.print_json({"passed": status == 0, "checks": checks} | unwritten)
     else:
         terminal.say(_summary(checks), style="bold red" if status else "bold")
-    return status
+    return 3 if unwritten else status
 
 
 @contextlib.contextmanager

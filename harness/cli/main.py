@@ -1,5 +1,6 @@
 """The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -9,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from harness.cli.streams import guard_streams
 from harness.schema.errors import HarnessError, UsageError
 
 # Each is a module of harness.cli with a `command`, imported only when it is needed.
@@ -57,6 +59,7 @@ def kh() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    guard_streams()
     try:
         # A command returns its exit status.
         sys.exit(kh.main(arguments, prog_name="kh", standalone_mode=False) or 0)
@@ -74,6 +77,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        # A traceback would give status 1, which blames the entry for the machine's trouble.
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 3, arguments)
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> NoReturn:
@@ -81,5 +87,6 @@ def _fail(message: str, status: int, arguments: list[str]) -> NoReturn:
 
     terminal.complain(message)
     if "--json" in arguments:
-        terminal.print_json({"error": message})
+        with contextlib.suppress(HarnessError):
+            terminal.print_json({"error": message})
     sys.exit(status)

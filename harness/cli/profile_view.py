@@ -10,7 +10,7 @@ from rich.table import Table
 from harness.board.render.figures import microseconds
 from harness.cli import terminal
 from harness.feedback.result import what_binds
-from harness.host.atomic_file import write_atomically
+from harness.host.output_file import write_output
 from harness.schema.result import Result, Timing
 
 _BAR_CELLS = 20
@@ -83,4 +83,4 @@ def write_chrome_trace(result: Result, path: Path) -> None:
                 {"ph": "X", "name": short_name(launch.name), "args": {"kernel": launch.name}, **place}
             )
         origin_us += case.timing.median_us + _GAP_BETWEEN_SHAPES_US
-    write_atomically(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+    write_output(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode())

@@ -11,6 +11,7 @@ from harness.board.render.tables import Column, Table, place
 from harness.board.rows import Row
 from harness.cli import terminal
 from harness.cli.board_view import show_table
+from harness.store.names import shown_name
 
 _COLUMNS = (
     *(Column(heading, numeric=False) for heading in ("problem", "author", "entry", "verdict")),
@@ -42,7 +43,8 @@ def report_moves(done: Rejudged, as_json: bool) -> None:
 
 def _cells(outcome: Outcome, was: Row | None, now: Row | None) -> tuple[str, ...]:
     entry = outcome.candidate.entry
-    return entry.problem, entry.author, entry.name, outcome.verdict or "passed over", *_change(was, now)
+    who = map(shown_name, (entry.author, entry.name))
+    return entry.problem, *who, outcome.verdict or "passed over", *_change(was, now)
 
 
 def _change(was: Row | None, now: Row | None) -> tuple[str, ...]:
@@ -64,7 +66,12 @@ def _displaced(
         for row in board.rows:
             was = earlier.get((board.title, row.author, row.name))
             if was and was.rank != row.rank and (board.problem, row.author, row.name) not in judged:
-                yield board.problem, row.author, row.name, "not judged", *_change(was, row)
+                yield (
+                    board.problem,
+                    *map(shown_name, (row.author, row.name)),
+                    "not judged",
+                    *_change(was, row),
+                )
 
 
 def _move_json(outcome: Outcome, was: Row | None, now: Row | None) -> dict[str, Any]:

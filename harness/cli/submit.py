@@ -57,7 +57,9 @@ def command(
         submitted = submit(
             backend, root, problem, entry, options, on_progress, author=author, name=name, record=record
         )
-    judging.report(submitted.result, as_json)
+    judging.report(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
     for note in submitted.notes:
         terminal.say(note, console=terminal.err if as_json else terminal.out)
-    return submitted.result.verdict.exit_status
+    if submitted.error:
+        terminal.complain(submitted.error)
+    return submitted.exit_status

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from harness.schema.errors import UsageError
@@ -9,9 +10,30 @@ from harness.schema.text import printable
 
 _MOST_CHARACTERS, _MOST_PATH_BYTES = 64, 240
 
+# Unicode's default-ignorable code points, its line separators, and a few symbols that are drawn blank.
+_INVISIBLE = re.compile(
+    r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e\u2060-\u206f\u2800"
+    r"\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffc\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d159"
+    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
+# Persian, the Indic scripts, Japanese names and emoji are spelt with joiners and variation selectors.
+_SPELLING = re.compile(
+    r"(?<=[\u2190-\U0003ffff])[\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+    r"|(?<=[\u0600-\u0dff\u2600-\u27bf\ufe0f\U0001f000-\U0001faff])[\u200c\u200d]"
+)
+_ODD_SPACE = re.compile(r"[^\S \u3000]|  |^\s|\s$")
+
 
 def checked_name(name: str, what: str) -> str:
-    """Refuses a name that cannot be stored. Returns it in NFC, so that an accent has only one spelling."""
+    """Refuses a name that a new entry may not have. Returns it in NFC, so that an accent has one spelling."""
+    name = storable_name(name, what)
+    if character := _stray_invisible(name):
+        raise UsageError(f"The {what} {name!a} holds an invisible character, U+{ord(character):04X}.")
+    return name
+
+
+def storable_name(name: str, what: str) -> str:
+    """The checks that every stored name has passed, whichever release wrote it."""
     name = unicodedata.normalize("NFC", name).strip()
     if not name:
         raise UsageError(f"The {what} is empty.")
@@ -22,6 +44,44 @@ def checked_name(name: str, what: str) -> str:
     if len(name) > _MOST_CHARACTERS or len(path_part(name).encode()) > _MOST_PATH_BYTES:
         raise UsageError(f"The {what} is too long. Keep it within {_MOST_CHARACTERS} characters.")
     return name
+
+
+def appearance(name: str) -> str:
+    """Names that differ only by invisible characters, spaces or Unicode's normal forms share one."""
+    return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", name)).split())
+
+
+def folded(name: str) -> str:
+    return appearance(name).casefold()
+
+
+def shown_name(name: str) -> str:
+    """A stored name whose oddity would not show is quoted with escapes, so that it passes for no other."""
+    odd = _ODD_SPACE.search(name) or not (
+        name.isascii() or (unicodedata.is_normalized("NFC", name) and not _stray_invisible(name))
+    )
+    return ascii(name) if odd else name
+
+
+def look_alikes(names: Iterable[str]) -> dict[str, str]:
+    """Each name that looks like a plainer one among them, with that one."""
+    plainest: dict[str, str] = {}
+    ordered = sorted(set(names), key=lambda name: (name != appearance(name), name != shown_name(name), name))
+    return {name: first for name in ordered if (first := plainest.setdefault(appearance(name), name)) != name}
+
+
+def require_unlike(name: str, others: Iterable[str], what: str) -> None:
+    """One of the others that is shown with escapes stands in nobody's way."""
+    for other in sorted(others):
+        if other != name and appearance(other) == appearance(name) and shown_name(other) == other:
+            raise UsageError(
+                f"The {what} {name!a} looks like the stored {other!a}. Use that spelling, or another name."
+            )
+
+
+def _stray_invisible(name: str) -> str | None:
+    found = _INVISIBLE.search(_SPELLING.sub("", name))
+    return found[0] if found else None
 
 
 def path_part(name: str) -> str:

@@ -12,7 +12,7 @@ from harness.schema.record import Record
 from harness.schema.result import SCHEMA, Timing
 from harness.schema.statistics import geometric_mean
 from harness.schema.timestamps import read_timestamp
-from harness.store.names import checked_name
+from harness.store.names import storable_name
 
 _NUMBER_LIST = re.compile(r"\[\n(?: +[-+.\de]+,?\n)+ +\]")
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
@@ -51,8 +51,8 @@ def read_record(path: str | Path) -> Record:
 
 def _check_identity(record: Record) -> None:
     try:
-        checked_name(record.author, "author")
-        checked_name(record.name, "entry's name")
+        storable_name(record.author, "author")
+        storable_name(record.name, "entry's name")
     except UsageError as error:
         raise ValueError(str(error).rstrip(".")) from None
     if not record.environment.device.strip():

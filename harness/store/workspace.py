@@ -16,7 +16,7 @@ from harness.schema.errors import HarnessError, UsageError
 from harness.schema.problem import AS_WRITTEN, Variant
 from harness.schema.record import Record
 from harness.schema.result import Result
-from harness.store.names import name_of_part, path_part, slug
+from harness.store.names import name_of_part, path_part, require_unlike, slug
 from harness.store.record_file import record_bytes
 
 
@@ -52,19 +52,28 @@ class Store:
             if file.name.endswith(".py")
         }
 
+    def authors(self) -> set[str]:
+        """Those with a folder of entries, for any problem."""
+        folders = (it for problem in _listing(self.root / "submissions") for it in _listing(problem.path))
+        return {name_of_part(it.name) for it in folders if os.path.isdir(it)}
+
     def record_files(self, problem: str) -> list[str]:
         folders = _listing(self.root / "leaderboard" / path_part(problem))
         return [file.path for it in folders for file in _listing(it.path) if file.name.endswith(".json")]
 
     def place_for(self, problem: str, author: str, name: str) -> Path:
-        """Where the entry is or will be stored. Refuses a path that differs from another only by case."""
+        """Where the entry is or will be stored. Refuses a new name that could be taken for a stored one."""
         # A file that was added by hand need not spell its name as `source_path` does.
         if existing := self.source_files(problem).get((author, name)):
             return Path(existing)
         path = self.source_path(problem, author, name)
+        # Standings add up an author's points over all problems.
+        if author not in (authors := self.authors()):
+            require_unlike(author, authors, "author")
+        require_unlike(name, (it for by, it in self.source_files(problem) if by == author), "entry's name")
         for what, part in (("problem", path.parent.parent), ("author", path.parent), ("entry's name", path)):
             names = [it.name for it in _listing(part.parent)]
-            twins = [it for it in names if _folded(it) == _folded(part.name)]
+            twins = [it for it in names if _caseless(it) == _caseless(part.name)]
             if twins and part.name not in names:
                 twin = name_of_part(twins[0].removesuffix(".py") if part is path else twins[0])
                 raise UsageError(
@@ -143,5 +152,5 @@ def _listing(folder: str | Path) -> list[os.DirEntry[str]]:
         raise HarnessError(f"Cannot list {folder}: {error.strerror}.") from None
 
 
-def _folded(name: str) -> str:
+def _caseless(name: str) -> str:
     return unicodedata.normalize("NFD", name).casefold()

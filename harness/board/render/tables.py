@@ -9,6 +9,7 @@ from harness.board.render import figures
 from harness.board.rows import Row
 from harness.board.shapes import shape_times
 from harness.board.standings import Standings
+from harness.store.names import shown_name
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def standings_table(standings: Standings) -> Table:
     cells = [
         (
             str(it.rank),
-            it.author,
+            shown_name(it.author),
             figures.points(it.points),
             *(str(it.ranks.get(problem, figures.MISSING)) for problem in standings.problems),
         )
@@ -80,7 +81,7 @@ def place(row: Row) -> str:
 
 
 def _who(row: Row) -> tuple[str, str, str]:
-    return place(row), row.author, row.name
+    return place(row), shown_name(row.author), shown_name(row.name)
 
 
 def _notes(board: Board, shown: Sequence[Row]) -> list[str]:
@@ -88,7 +89,8 @@ def _notes(board: Board, shown: Sequence[Row]) -> list[str]:
     notes = [f"{count:,} stale: {reason}." for reason, count in stale.items()]
     if board.current and stale.keys() - {"its source is gone"}:
         notes[-1] += " kh rejudge judges stored entries again."
-    notes += [f"{row.author}/{row.name} failed, {row.reason}" for row in shown if row.status == "failed"]
+    failed = (row for row in shown if row.status == "failed")
+    notes += [f"{shown_name(row.author)}/{shown_name(row.name)} failed, {row.reason}" for row in failed]
     if hidden := len(board.rows) - len(shown):
         notes.append(f"--all shows {figures.counted(hidden, 'more entry', 'more entries')}.")
     return notes

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-_EXAMPLES = 6
+_EXAMPLES, _MOST_SPANS = 6, 3
+_TILES = [1 << power for power in range(4, 13)]
+_PERIODS = [1 << power for power in range(1, 11)]
 _CHUNK = 1 << 24
 
 
@@ -28,30 +30,48 @@ def locate(wrong: torch.Tensor, axis_names: Sequence[str]) -> str:
 
 
 def _cluster(hit: torch.Tensor, size: int, name: str, *, is_last_axis: bool) -> str | None:
+    """`hit` is every index on one axis that has a wrong element. None if they are spread along it."""
     first, last, many = int(hit[0]), int(hit[-1]), len(hit)
     if many == size:
         return None
     if last - first + 1 == many:
-        span = f"{name} {first}" if many == 1 else f"{name} {first} to {last}"
         if first == 1 and last == size - 1:
             return f"in every {name} but the first"
         if first == 0 and last == size - 2 and many > 1:
             return f"in every {name} but the last"
-        if first == 0:
-            edge = " (the left edge)" if is_last_axis else ""
-        elif last == size - 1 and first % 16 == 0:
-            edge = " (the last tile)"
-        else:
-            edge = " (the right edge)" if last == size - 1 and is_last_axis else ""
-        return f"only at {span} of {size}{edge}"
-    for period in (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2):
-        offsets = (hit % period).unique()
-        if size >= 2 * period and len(offsets) <= period // 2 and many >= len(offsets) * (size // period):
-            # Prefer half the period, if the same pattern repeats within it.
-            if 2 * len((hit % (period // 2)).unique()) == len(offsets):
-                continue
+        return f"only at {name} {_span(first, last)} of {size}{_edge(first, last, size, is_last_axis)}"
+    if pattern := _repeating(hit, size, name):
+        return pattern
+    gaps = (hit.diff() > 1).nonzero().flatten()
+    if len(gaps) < _MOST_SPANS:
+        starts, ends = [first, *hit[gaps + 1].tolist()], [*hit[gaps].tolist(), last]
+        return f"only at {name} {', '.join(map(_span, starts, ends))} of {size}"
+    if 4 * (last - first + 1) <= 3 * size:
+        return f"only within {name} {first} to {last} of {size}"
+    return None
+
+
+def _span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def _edge(first: int, last: int, size: int, is_last_axis: bool) -> str:
+    if first and last == size - 1 and any(first == last // tile * tile for tile in _TILES):
+        return " (the last tile)"
+    if not is_last_axis or 4 * (last - first) > size:
+        return ""
+    return " (the left edge)" if first == 0 else " (the right edge)" if last == size - 1 else ""
+
+
+def _repeating(hit: torch.Tensor, size: int, name: str) -> str | None:
+    """The shortest period with which every whole tile is wrong in the same places."""
+    for period in _PERIODS:
+        offsets, whole_tiles = (hit % period).unique(), size // period
+        in_whole_tiles = int((hit < whole_tiles * period).sum())
+        if whole_tiles >= 2 and len(offsets) <= period // 2 and in_whole_tiles == len(offsets) * whole_tiles:
             shown = ", ".join(map(str, offsets[:8].tolist())) + (", ..." if len(offsets) > 8 else "")
-            return f"only where {name} mod {period} is {shown} (the same place in each tile)"
+            each = "each tile" if len(hit) > in_whole_tiles or not size % period else "each whole tile"
+            return f"only where {name} mod {period} is {shown} (the same place in {each})"
     return None
 
 
@@ -74,4 +94,5 @@ def examples(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor) -> 
 
 def _number(element: torch.Tensor) -> str:
     value = element.item()
-    return f"{value:.9g}" if isinstance(value, float) else str(value)
+    # Nine digits tell any two float32 values apart, but not two float64 ones.
+    return f"{value:.9g}" if isinstance(value, float) and element.dtype != torch.float64 else str(value)

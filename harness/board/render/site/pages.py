@@ -21,7 +21,7 @@ from harness.board.rows import Row
 from harness.board.shapes import full_record, shape_times
 from harness.board.standings import overall_standings
 from harness.schema.text import printable
-from harness.store.names import slug
+from harness.store.names import shown_name, slug
 
 
 def site_pages(leaderboard: Leaderboard) -> dict[str, Callable[[], str]]:
@@ -61,6 +61,7 @@ def _templates(**shared: Any) -> jinja2.Environment:
         points=figures.points,
         moment=figures.moment,
         counted=figures.counted,
+        shown=shown_name,
         highlighted=_highlighted,
     )
     templates.globals.update(

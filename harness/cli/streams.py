@@ -1,0 +1,37 @@
+"""Standard output and standard error, when they cannot be written, as on a full disk."""
+
+import io
+import os
+import sys
+from typing import Any, TextIO
+
+from harness.schema.errors import HarnessError
+
+_STDOUT = 1
+
+
+def guard_streams() -> None:
+    """Lost output ends the command with status 3. Lost progress on stderr must not cost a verdict."""
+    sys.stdout, sys.stderr = _guarded(sys.stdout), _guarded(sys.stderr)
+
+
+class _Guard(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            # What is still buffered has to go somewhere, or Python fails again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if self.fileno() == _STDOUT:
+                raise HarnessError(f"Cannot write to standard output: {error.strerror}.") from None
+            return len(data)
+
+
+def _guarded(stream: TextIO) -> TextIO:
+    # One that is closed is None, and one that a host program has replaced is not ours to guard.
+    if not stream or stream not in (sys.__stdout__, sys.__stderr__):
+        return stream
+    raw = _Guard(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, stream.errors, line_buffering=True)
