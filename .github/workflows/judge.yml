@@ -30,8 +30,9 @@ jobs:
           persist-credentials: false
 
       - name: Install the harness
+        # From nothing each time: pip keeps an installed harness of the same version, even if its URL changed.
         run: |
-          python3 -m venv "$RUNNER_TOOL_CACHE/kernel-harness"
+          python3 -m venv --clear "$RUNNER_TOOL_CACHE/kernel-harness"
           "$RUNNER_TOOL_CACHE/kernel-harness/bin/python" -m pip install --constraint constraints.txt .
           echo "$RUNNER_TOOL_CACHE/kernel-harness/bin" >> "$GITHUB_PATH"
 
@@ -49,23 +50,22 @@ jobs:
           name: records
           path: records.tar
 
-  publish:
+  record:
     needs: judge
     if: ${{ !cancelled() && needs.judge.result != 'skipped' }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 10
+    # The only job that can push, so it installs nothing and runs no code from the repository.
     permissions:
       contents: write
-      pages: write
-      id-token: write
-    environment:
-      name: github-pages
-      url: ${{ steps.pages.outputs.page_url }}
+    environment: records
     steps:
       - uses: actions/checkout@v4
         with:
           ref: main
           fetch-depth: 0
+          # A ruleset can let a deploy key past, but never the job's own token, which is used if there is no key.
+          ssh-key: ${{ secrets.RECORDS_KEY }}
 
       - uses: actions/download-artifact@v4
         with:
@@ -79,11 +79,31 @@ jobs:
           git config user.name 'github-actions[bot]'
           git config user.email 'github-actions[bot]@users.noreply.github.com'
           git add leaderboard
-          git diff --cached --quiet || git commit --message 'Record the judged entries'
+          # A push with a deploy key would otherwise start this workflow again.
+          git diff --cached --quiet || git commit --message 'Record the judged entries [skip ci]'
           for _ in 1 2 3; do
             if git pull --rebase && git push; then exit 0; fi
           done
+          echo '::error::Cannot push the records. If main is protected, set RECORDS_KEY, and let deploy keys bypass its ruleset.'
           exit 1
+
+  publish:
+    needs: record
+    if: ${{ !cancelled() && needs.record.result == 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    permissions:
+      contents: read
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: main
+          persist-credentials: false
 
       - uses: actions/setup-python@v5
         with:
