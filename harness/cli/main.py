@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -74,9 +73,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(str(error), 2 if isinstance(error, UsageError) else 3, arguments)
     except (click.Abort, KeyboardInterrupt):
         _fail("Interrupted.", 128 + signal.SIGINT, arguments)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         # A traceback would give status 1, which blames the entry for the machine's trouble.
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 3, arguments)

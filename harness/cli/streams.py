@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from typing import Any, TextIO
 
@@ -19,11 +20,12 @@ class _Guard(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
-            raise
         except OSError as error:
             # What is still buffered has to go somewhere, or Python fails again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if isinstance(error, BrokenPipeError):
+                # Left to click or rich, this would be status 1, which blames the entry.
+                sys.exit(128 + signal.SIGPIPE)
             if self.fileno() == _STDOUT:
                 raise HarnessError(f"Cannot write to standard output: {error.strerror}.") from None
             return len(data)

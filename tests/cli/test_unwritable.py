@@ -40,6 +40,14 @@ def test_stdout_on_a_full_disk(contest, line):
     assert_one_line(finished, "standard output: No space left")
 
 
+def test_a_reader_that_has_gone_is_not_the_entrys_fault(contest):
+    reading, writing = os.pipe()
+    os.close(reading)
+    finished = subprocess.run([*KH, "leaderboard"], cwd=contest.root, stdout=writing, stderr=-1)
+    os.close(writing)
+    assert (finished.returncode, finished.stderr) == (141, b"")
+
+
 def test_stderr_on_a_full_disk_changes_nothing(contest):
     (contest.root / "submissions" / "Fast.PY").touch()
     with open("/dev/full", "w") as full:
