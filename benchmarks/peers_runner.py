@@ -8,7 +8,8 @@ from harness.host.cache import cache_root, cache_settings
 from harness.host.devices import Device
 from harness.process.channel import ChannelClosed
 from harness.process.requests import SpawnRequest
-from harness.process.spawner import ForkServer, new_directory
+from harness.process.scratch import new_directory
+from harness.process.spawner import ForkServer
 from harness.schema.errors import HarnessError
 from harness.schema.problem import Problem
 

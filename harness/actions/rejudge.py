@@ -8,7 +8,9 @@ from harness.actions.judging import evaluate
 from harness.backends.backend import Backend
 from harness.board.backlog import Candidate, candidates
 from harness.board.boards import Leaderboard, read_leaderboard
+from harness.board.rows import Row
 from harness.formats.catalog import find_problem
+from harness.process import disk
 from harness.schema.errors import UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Problem
@@ -99,9 +101,14 @@ def rejudge(
             )
         return Outcome(candidate, result.environment.device, result.verdict, record, result.message)
 
-    outcomes = [judge(it) for it in stored if everything or not (row := it.row(before, device)) or row.stale]
+    outcomes = [judge(it) for it in stored if everything or _is_due(it.row(before, device))]
     status = max([3 if unloadable else 0, *(outcome.exit_status for outcome in outcomes)])
     return Rejudged(device, outcomes, before, read_leaderboard(root, chosen.name if chosen else None), status)
+
+
+def _is_due(row: Row | None) -> bool:
+    # Earlier releases recorded a full disk as the entry's failure.
+    return row is None or row.stale or (row.status == "failed" and bool(disk.COMPLAINT.search(row.reason)))
 
 
 def _chosen_problem(problem_name: str, root: Path) -> Problem:

@@ -2,12 +2,15 @@
 
 import contextlib
 import signal
+import tempfile
 import threading
 from typing import Any
 
+from harness.process import disk
 from harness.process.channel import ChannelClosed
 from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest
-from harness.process.spawner import Child, ForkServer, new_directory
+from harness.process.scratch import new_directory
+from harness.process.spawner import Child, ForkServer
 from harness.schema.errors import HarnessError, ProblemError
 from harness.schema.failure import Failure
 from harness.schema.problem import Problem
@@ -114,6 +117,10 @@ def _dismiss(judge: Child) -> None:
 
 
 def _error_for(ending: Exit) -> HarnessError:
+    if trouble := disk.trouble([tempfile.gettempdir()], disk.FULL_BYTES, {}):
+        return HarnessError(
+            f"{trouble}. Make room, or set TMPDIR to a writable folder.\n{ending.log[-2000:]}"
+        )
     if ending.status == -signal.SIGALRM:
         return ProblemError("The problem's own code ran past the time limit. Mend it, or raise --timeout.")
     if ending.cause == "ended" and ending.status != HARNESS_FAILED:

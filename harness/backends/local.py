@@ -9,19 +9,31 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from harness.backends.backend import Backend, DeviceDescription
-from harness.backends.evaluation import evaluate
+from harness.backends.evaluation import evaluate, unjudged
 from harness.backends.judge_pool import JudgePool
 from harness.backends.shared_device import SharedDevice
 from harness.host.devices import Device, resolve_device, visible_gpus
+from harness.host.entry_caches import bound_bytes, quota_bytes
 from harness.lint.report import lint
 from harness.process.sandbox import chosen_mechanisms
 from harness.schema.codec import decode
 from harness.schema.compilation import CompileReport
-from harness.schema.tasks import Compare, Compile, EntryTask, Evaluate, OnProgress, Task, ignore_progress
+from harness.schema.errors import HarnessError
+from harness.schema.tasks import (
+    Compare,
+    Compile,
+    EntryTask,
+    Evaluate,
+    OnProgress,
+    Progress,
+    Task,
+    ignore_progress,
+)
 
 T = TypeVar("T")
 # Each task holds two CUDA contexts, and a GPU serves its contexts in turn.
 _MOST_ON_A_DEVICE = 8
+_CARDS_TRIED = 2
 
 
 def devices_for(request: str) -> list[Device]:
@@ -32,30 +44,44 @@ def devices_for(request: str) -> list[Device]:
 
 class LocalBackend(Backend):
     def __init__(self, devices: Sequence[Device], root: Path) -> None:
-        # A bad KH_SANDBOX is reported now, and not once for each entry.
-        chosen_mechanisms()
+        # A bad setting is reported now, and not once for each entry.
+        for read_setting in (chosen_mechanisms, quota_bytes, bound_bytes):
+            read_setting()
         private_paths = (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
         self._load = {SharedDevice(it, JudgePool(it.settings(), private_paths)): 0 for it in devices}
         # Triton chooses between interpreting and compiling as it is imported, so compiling has its own pool.
         self._compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, private_paths)
+        self._lost: set[SharedDevice] = set()
         self._lock = threading.Lock()
 
     def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
         if isinstance(task, Compile):
             return cast(T, self._compile(task, on_progress))
-        with self._least_busy() as device:
-            if isinstance(task, Evaluate):
-                return cast(T, evaluate(task, device, on_progress))
-            return cast(T, device.run(task, _imports(task), on_progress).unwrap(task.answer))
+        # Not on every card in turn: the task may be what brings a card down.
+        for _ in range(_CARDS_TRIED):
+            with self._least_busy() as device:
+                if device is None:
+                    break
+                if isinstance(task, Evaluate):
+                    result = evaluate(task, device, on_progress)
+                    if result.accepted or not self._drop_if_lost(device, on_progress):
+                        return cast(T, result)
+                else:
+                    reply = device.run(task, _imports(task), on_progress)
+                    if not reply.failure or not self._drop_if_lost(device, on_progress):
+                        return cast(T, reply.unwrap(task.answer))
+        lost = HarnessError("The GPU is lost: it no longer answers its driver. See nvidia-smi.")
+        if isinstance(task, Evaluate):
+            return cast(T, unjudged(lost, task.problem, task.entry, task.options))
+        raise lost
 
     def describe(self) -> tuple[DeviceDescription, ...]:
-        return tuple(
-            DeviceDescription(platform.node(), it.device.name, it.device.gpu_uuid) for it in self._load
-        )
+        devices = (it.device for it in self._load if not it.device.is_lost)
+        return tuple(DeviceDescription(platform.node(), it.name, it.gpu_uuid) for it in devices)
 
     def capacity(self) -> int:
         """A core for each task, since most of an evaluation is spent compiling."""
-        devices = len(self._load)
+        devices = max(1, len(self._load) - len(self._lost))
         return max(devices, min(len(os.sched_getaffinity(0)), devices * _MOST_ON_A_DEVICE))
 
     def close(self) -> None:
@@ -78,16 +104,29 @@ class LocalBackend(Backend):
             findings=report.findings,
         )
 
-    @contextlib.contextmanager
-    def _least_busy(self) -> Iterator[SharedDevice]:
+    def _drop_if_lost(self, device: SharedDevice, on_progress: OnProgress) -> bool:
+        if not device.device.is_lost:
+            return False
+        # Cards often go together, as when they share a power supply.
+        lost = {device, *(it for it in self._load if it.device.is_lost)}
         with self._lock:
-            device = min(self._load, key=self._load.__getitem__)
-            self._load[device] += 1
+            newly_lost, self._lost = lost - self._lost, self._lost | lost
+        for it in newly_lost:
+            on_progress(Progress(f"{it.device.gpu_uuid} is lost, and gets no more work.", kind="warning"))
+        return True
+
+    @contextlib.contextmanager
+    def _least_busy(self) -> Iterator[SharedDevice | None]:
+        with self._lock:
+            working = [it for it in self._load if it not in self._lost]
+            if device := min(working, key=self._load.__getitem__, default=None):
+                self._load[device] += 1
         try:
             yield device
         finally:
-            with self._lock:
-                self._load[device] -= 1
+            if device:
+                with self._lock:
+                    self._load[device] -= 1
 
 
 def _imports(task: Task[Any]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from harness.actions.judging import about
 from harness.backends.opening import open_backend
 from harness.cli import terminal
 from harness.cli.options import device_option, json_option
-from harness.host import compatibility
+from harness.host import compatibility, requirements
 from harness.host.devices import resolve_device
 from harness.schema.codec import encode
 from harness.schema.errors import HarnessError
@@ -22,9 +22,12 @@ from harness.schema.tasks import Survey
 @device_option
 @json_option
 def command(device: str, as_json: bool) -> int:
-    """Show this GPU's specifications and measured ceilings, and check that the libraries work together."""
-    settings, versions = resolve_device(device).settings(), compatibility.installed_versions()
+    """Show this GPU's specifications and measured ceilings, and check the libraries and the machine."""
+    hardware = resolve_device(device)
+    settings, versions = hardware.settings(), compatibility.installed_versions()
     conflicts = list(compatibility.version_conflicts(versions, compatibility.triton_wanted_by_torch()))
+    protections_off, shortfalls = requirements.check_sandbox()
+    conflicts += [*shortfalls, *requirements.check_gpu(hardware), *requirements.check_disks()]
     survey = DeviceSurvey(Environment(versions=versions))
     backend = open_backend(device, Path())
     with ThreadPoolExecutor() as threads, backend, terminal.progress() as on_progress:
@@ -32,11 +35,13 @@ def command(device: str, as_json: bool) -> int:
         try:
             survey = backend.run(Survey(measure_ceilings=True), about("gpu", on_progress))
         except HarnessError:
-            # A library that cannot work is the better explanation.
+            # A library, a driver or a disk that cannot work is the better explanation.
             if not _any_error([*conflicts, *imports.result()]):
                 raise
         conflicts += imports.result()
-    environment = dataclasses.replace(survey.environment, versions=versions | survey.environment.versions)
+    environment = dataclasses.replace(
+        survey.environment, versions=versions | survey.environment.versions, protections_off=protections_off
+    )
     survey = dataclasses.replace(survey, environment=environment)
     if as_json:
         terminal.print_json(encode(survey) | {"conflicts": conflicts})
@@ -59,6 +64,7 @@ def _show(survey: DeviceSurvey) -> None:
             "No GPU is in use. Triton and Helion entries are checked in the interpreter, and not timed."
         )
     facts = {"device": environment.device or "not reached", **environment.hardware, **environment.versions}
+    facts["sandbox"] = f"without {', '.join(off)}" if (off := environment.protections_off) else "whole"
     if survey.copy_gb_per_s:
         facts["copy, read plus written"] = f"{survey.copy_gb_per_s:,.0f} GB/s"
     for dtype, tflops in (survey.matmul_tflops or {}).items():

@@ -12,9 +12,13 @@ def cache_root() -> Path:
     return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-harness").resolve()
 
 
-def entry_cache(source_sha256: str) -> Path:
+def entry_cache_path(source_sha256: str) -> Path:
     """One folder for each source text, so that no entry can plant code for another."""
-    return _created(cache_root() / "entries" / source_sha256[:32])
+    return cache_root() / "entries" / source_sha256[:32]
+
+
+def entry_cache(source_sha256: str) -> Path:
+    return _created(entry_cache_path(source_sha256))
 
 
 def shared_cache() -> Path:
@@ -26,10 +30,12 @@ def _created(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise HarnessError(
-            f"Cannot create {folder}: {error.strerror}. Set KH_CACHE_DIR to a writable folder."
-        ) from None
+        raise cannot_write(folder, error) from None
     return folder
+
+
+def cannot_write(folder: Path, error: OSError) -> HarnessError:
+    return HarnessError(f"Cannot create {folder}: {error.strerror}. Set KH_CACHE_DIR to a writable folder.")
 
 
 def cache_settings(folder: Path) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,35 @@ class Device:
         return self.gpu_uuid is not None
 
     @property
+    def handle(self) -> Any:
+        """For NVML. Raises an NVMLError if the card cannot be reached."""
+        # NVML's own search by UUID fails if any card at all is lost.
+        return dict(filter(None, _cards())).get(self.gpu_uuid) or nvml().nvmlDeviceGetHandleByUUID(
+            self.gpu_uuid
+        )
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has fallen off the bus, or needs a reset."""
+        if not self.is_gpu or (library := nvml()) is None:
+            return False
+        try:
+            library.nvmlDeviceGetMemoryInfo(self.handle)
+        except library.NVMLError as error:
+            if error.value == library.NVML_ERROR_NOT_FOUND:
+                return None in _cards()
+            lost = (
+                library.NVML_ERROR_GPU_IS_LOST,
+                library.NVML_ERROR_RESET_REQUIRED,
+                library.NVML_ERROR_UNKNOWN,
+            )
+            return error.value in lost
+        return False
+
+    @property
     def name(self) -> str:
         if self.gpu_uuid:
-            return str(nvml().nvmlDeviceGetName(nvml().nvmlDeviceGetHandleByUUID(self.gpu_uuid)))
+            return str(nvml().nvmlDeviceGetName(self.handle))
         found = re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
         return f"CPU {found[1].strip() if found else os.uname().machine}"
 
@@ -48,24 +75,47 @@ def nvml() -> Any:
     return pynvml
 
 
-def visible_gpus() -> list[Device]:
-    """The GPUs in the order of CUDA_VISIBLE_DEVICES, or in that of nvidia-smi if the variable is unset."""
+def _cards() -> list[tuple[str | None, Any] | None]:
+    """The UUID and the handle of each card by its index, or None for one that does not answer."""
     library = nvml()
-    if library is None:
-        return []
-    handles = map(library.nvmlDeviceGetHandleByIndex, range(library.nvmlDeviceGetCount()))
-    uuids = [library.nvmlDeviceGetUUID(handle) for handle in handles]
-    if (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return [Device(uuid) for uuid in uuids]
-    chosen = []
+    cards: list[tuple[str | None, Any] | None] = []
+    for index in range(library.nvmlDeviceGetCount() if library else 0):
+        try:
+            handle = library.nvmlDeviceGetHandleByIndex(index)
+            cards.append((library.nvmlDeviceGetUUID(handle), handle))
+        except library.NVMLError:
+            cards.append(None)
+    return cards
+
+
+def numbered_gpus() -> list[Device | None]:
+    """In the order of CUDA_VISIBLE_DEVICES, or else of nvidia-smi. A lost one stays, as None."""
+    uuids = [card and card[0] for card in _cards()]
+    if uuids and (setting := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        uuids = list(_chosen(uuids, setting))
+    return [Device(uuid) if uuid and not Device(uuid).is_lost else None for uuid in uuids]
+
+
+def _chosen(uuids: list[str | None], setting: str) -> Iterator[str | None]:
     for name in map(str.strip, setting.split(",")):
         matches = [
-            uuid for index, uuid in enumerate(uuids) if name == str(index) or (name and uuid.startswith(name))
+            uuid
+            for index, uuid in enumerate(uuids)
+            if name == str(index) or (name and uuid and uuid.startswith(name))
         ]
-        if not matches and not name.startswith("MIG-"):
-            break
-        chosen.append(Device(matches[0] if matches else name))
-    return chosen
+        if matches:
+            yield matches[0]
+        elif name.startswith("MIG-"):
+            yield name
+        elif name.startswith("GPU-") and None in uuids:
+            yield None
+        else:
+            # CUDA too stops at the first name that it does not know.
+            return
+
+
+def visible_gpus() -> list[Device]:
+    return [gpu for gpu in numbered_gpus() if gpu]
 
 
 def resolve_device(request: str) -> Device:
@@ -74,17 +124,20 @@ def resolve_device(request: str) -> Device:
     parsed = re.fullmatch(r"auto|cuda(?::(\d+))?", request)
     if not parsed:
         raise UsageError(f"Unknown device '{request}'. Use auto, cpu, cuda or cuda:N.")
-    gpus = visible_gpus()
-    if request == "auto":
-        return gpus[0] if gpus and not _torch_is_cpu_only() else Device()
+    gpus = numbered_gpus()
+    if request == "auto" and (not gpus or _torch_is_cpu_only()):
+        return Device()
     if not gpus:
         raise UnsupportedError("No NVIDIA GPU was found. Use --device cpu to check the entry without one.")
-    index = int(parsed[1] or 0)
-    if index >= len(gpus):
+    if parsed[1] and int(parsed[1]) >= len(gpus):
         raise UnsupportedError(
             f"There is no {request}: this machine shows {len(gpus)} GPU(s), counted from 0."
         )
-    return gpus[index]
+    if gpu := gpus[int(parsed[1])] if parsed[1] else next(filter(None, gpus), None):
+        return gpu
+    raise UnsupportedError(
+        f"{request if parsed[1] else 'Every GPU'} is lost: it does not answer its driver. See nvidia-smi."
+    )
 
 
 def _torch_is_cpu_only() -> bool:

@@ -12,6 +12,7 @@ import torch
 
 from harness.formats.binding import Binding, bind
 from harness.host.devices import Device
+from harness.judge.footprint import Footprint
 from harness.judge.timing.gpu_lock import GpuLock
 from harness.process.spawner import Spawner
 from harness.runtime.gpu_timer import GpuTimer
@@ -33,6 +34,8 @@ class Context:
         self.problem_timeout_s = 0.0
         self.memo: dict[Any, Any] = {}
         """Facts about the bound problem that do not depend on the entry."""
+        self.footprints: list[Footprint] = []
+        """One for each worker of the task under way."""
         self._binding: Binding | None = None
 
     def start_device(self) -> None:

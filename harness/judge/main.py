@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import harness.judge.tasks.evaluate  # noqa: F401  (so that the fork server loads it once, for every judge)
+from harness.judge.blame import settle
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection, failure_of
 from harness.process.channel import ChannelClosed
@@ -35,4 +36,5 @@ def serve(startup: Startup) -> None:
             reply = Reply(failure=failure_of(error))
         except Exception as error:
             reply = Reply(failure=replace(Failure.of(error), cause=cause_of(error)))
-        startup.channel.send(reply)
+        footprints, context.footprints = context.footprints, []
+        startup.channel.send(settle(reply, footprints))

@@ -5,13 +5,16 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from harness.host.cache import cache_root, cache_settings, entry_cache, shared_cache
+from harness.host.cache import cache_root, cache_settings, shared_cache
+from harness.host.entry_caches import CacheInUse, quota_bytes
 from harness.judge.context import Context
+from harness.judge.footprint import Footprint
 from harness.judge.rejection import Rejection, violation
 from harness.process.channel import ChannelClosed
-from harness.process.requests import Confinement, SpawnRequest
+from harness.process.requests import Confinement, Exit, Quota, SpawnRequest
 from harness.process.sandbox import chosen_mechanisms
-from harness.process.spawner import STARTUP_TIMEOUT_S, new_directory
+from harness.process.scratch import new_directory
+from harness.process.spawner import STARTUP_TIMEOUT_S
 from harness.schema import limits
 from harness.schema.codec import DecodeError
 from harness.schema.errors import Cause, HarnessError, UnsupportedError
@@ -58,24 +61,17 @@ class WorkerProcess:
         self.protections_off: tuple[str, ...] = ()
         self.keeper_pid = 0
         self.alive = True
-        cache, shared, directory = entry_cache(task.entry.sha256), str(shared_cache()), new_directory()
+        shared, cache = str(shared_cache()), CacheInUse(task.entry.sha256)
+        self._footprint = Footprint(cache)
+        context.footprints.append(self._footprint)
+        private = (*context.briefing.private_paths, str(cache_root()))
         request = SpawnRequest(
             module=module,
-            directory=directory,
+            directory=new_directory(),
             preload=_libraries(context),
-            environment={
-                **cache_settings(cache),
-                "HOME": directory,
-                "TMPDIR": directory,
-                "KH_SHARED_CACHE": shared,
-            },
-            memory_bytes=int(self._memory_gb * 2**30),
-            confinement=Confinement(
-                (str(cache),),
-                (*context.briefing.private_paths, str(cache_root())),
-                chosen_mechanisms(),
-                (shared,),
-            ),
+            environment={**cache_settings(cache.folder), "KH_SHARED_CACHE": shared},
+            quota=Quota(int(self._memory_gb * 2**30), quota_bytes()),
+            confinement=Confinement((str(cache.folder),), private, chosen_mechanisms(), (shared,)),
         )
         self._child = context.spawner.spawn(request)
 
@@ -84,7 +80,7 @@ class WorkerProcess:
             ready = self._child.channel.receive(Ready, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
             self.alive = False
-            ending = self._child.stop(grace_s=5.0)
+            ending = self._end(grace_s=5.0)
             if ending.cause == "memory":
                 raise UnsupportedError(
                     f"{self._memory_gb:g} GB is too little to start torch. Raise --memory-gb."
@@ -113,7 +109,7 @@ class WorkerProcess:
                 self._child.channel.send(StartDevice())
                 reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
-            ending = self._child.stop(grace_s=5.0)
+            ending = self._end(grace_s=5.0)
             reason, cause = f"it {ending.describe()}", ending.shortage
         else:
             if isinstance(reply, Done):
@@ -171,10 +167,21 @@ class WorkerProcess:
     def stop(self) -> str:
         """End the worker and everything it started, and return its log."""
         self.alive = False
-        return self._child.stop().log
+        return self._end().log
+
+    def _end(self, grace_s: float = 0.0) -> Exit:
+        if self._footprint.ending is None:
+            with self._footprint.weighing_gpu_memory():
+                self._footprint.ending = self._child.stop(grace_s)
+        return self._footprint.ending
 
     def _rejection_for_death(self, where: str) -> Rejection:
-        ending = self._child.stop(grace_s=5.0)
+        ending = self._end(grace_s=5.0)
+        # Where signals are not confined, the entry may have killed its keeper itself.
+        if ending.cause == "lost" and "signals" not in self.protections_off:
+            return Rejection(
+                Verdict.HARNESS_ERROR, f"The process that supervised the entry was killed {where}."
+            )
         if ending.cause == "memory":
             return Rejection(
                 Verdict.MEMORY_LIMIT,
@@ -185,7 +192,9 @@ class WorkerProcess:
             return violation(
                 "process-limit", f"The entry started more than {limits.PROCESSES} processes {where}."
             )
-        how = "closed its connection to the judge" if ending.cause == "stopped" else ending.describe()
+        how = (
+            "closed its connection to the judge" if ending.cause in ("stopped", "lost") else ending.describe()
+        )
         return Rejection(
             Verdict.RUNTIME_ERROR,
             f"The entry's process {how} {where}, without an answer.",

@@ -13,8 +13,9 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Iterator
 
-from harness.process import keeper, namespaces
+from harness.process import keeper, namespaces, scratch
 from harness.process.requests import SpawnRequest
 from harness.schema.codec import decode
 
@@ -25,6 +26,7 @@ def serve(request_fd: int) -> None:
     requests = socket.socket(fileno=request_fd)
     # Probed while this process is small, and forks are cheap.
     support = namespaces.probe()
+    scratch.sweep()
     while True:
         raw, fds, _, _ = socket.recv_fds(requests, REQUEST_BYTES, 3)
         if not raw:
@@ -49,6 +51,21 @@ def serve(request_fd: int) -> None:
     os._exit(0)
 
 
+@contextlib.contextmanager
+def gpu_named_by_index() -> Iterator[None]:
+    """Libraries ask torch for a GPU as they load, and given an index it only has NVML count the cards.
+
+    Given a UUID, it starts CUDA if that is a MIG slice's or if any card is lost. No child could then use it.
+    """
+    if uuid := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+    try:
+        yield
+    finally:
+        if uuid:
+            os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+
+
 def _preload(modules: tuple[str, ...]) -> None:
     missing = [name for name in modules if name not in sys.modules]
     if not missing:
@@ -58,7 +75,7 @@ def _preload(modules: tuple[str, ...]) -> None:
     gc.disable()
     for name in missing:
         # The child meets the same error, and can report it.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), gpu_named_by_index():
             importlib.import_module(name)
     # Otherwise each child's first collection copies every page.
     gc.freeze()

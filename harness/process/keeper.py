@@ -1,4 +1,4 @@
-"""One keeper stands over each child: it takes its log, watches its memory, and ends its whole tree.
+"""One keeper stands over each child: it takes its log, holds it to its quota, and ends its whole tree.
 
 The owner holds the other end of the lifeline. Closing it, or dying, ends the child.
 """
@@ -8,7 +8,6 @@ import importlib
 import os
 import resource
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -17,47 +16,59 @@ import time
 import traceback
 from typing import Literal, NoReturn
 
-from harness.process import linux, namespaces, process_tree, sandbox
+from harness.process import folder_tree, linux, namespaces, process_tree, sandbox, scratch
 from harness.process.bounded_log import BoundedLog
+from harness.process.census import Census, Excess
 from harness.process.channel import Channel, ChannelClosed
 from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest, Startup
+from harness.process.shared_segments import SharedSegments
 
 _WATCH_PERIOD_S = 0.1
-_Cause = Literal["ended", "stopped", "memory", "processes"]
+_Cause = Literal["ended", "stopped"] | Excess
 
 
 def keep(request: SpawnRequest, fds: list[int], support: namespaces.Support) -> None:
     lifeline_fd, *child_fds = fds
+    directory_lock = scratch.lock(request.directory)
     # Orphans come to us, so a child that leaves its process group is still found.
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     log_read, log_write = os.pipe()
     status_read, status_write = os.pipe()
     support = sandbox.usable_namespaces(request.confinement, support)
     namespaces.enter_outer(support)
+    segments = SharedSegments(own_namespace=support is not namespaces.Support.NONE)
     keeper_pid = os.getpid()
     pid = os.fork()
     if pid == 0:
-        for fd in (lifeline_fd, log_read, status_read):
+        for fd in (lifeline_fd, directory_lock, log_read, status_read):
             os.close(fd)
         _become_child(request, child_fds, log_write, status_write, support, keeper_pid)
     for fd in (log_write, status_write, *child_fds):
         os.close(fd)
 
     log = BoundedLog()
+    folders = (request.directory, *(request.confinement.writable if request.confinement else ()))
+    census = Census(request.quota, folders, pid, segments) if request.quota else None
     try:
-        cause = _watch(pid, lifeline_fd, log_read, log, request.memory_bytes)
+        try:
+            cause = _watch(pid, lifeline_fd, log_read, log, census)
+        finally:
+            status = process_tree.kill_all(pid)
+        if census and cause in ("ended", "stopped"):
+            cause = census.take_last() or cause
     finally:
-        status = process_tree.kill_all(pid)
-        _remove(request.directory)
+        segments.remove(pid)
+        folder_tree.remove(request.directory)
     while chunk := os.read(log_read, 1 << 16):
         log.add(chunk)
     if relayed := os.read(status_read, 16):
         status = int(relayed)
+    ending = Exit(cause, status, log.text(), census.least_free if census else {})
     with contextlib.suppress(ChannelClosed):
-        Channel(socket.socket(fileno=lifeline_fd)).send(Exit(cause, status, log.text()))
+        Channel(socket.socket(fileno=lifeline_fd)).send(ending)
 
 
-def _watch(pid: int, lifeline_fd: int, log_fd: int, log: BoundedLog, memory_bytes: int | None) -> _Cause:
+def _watch(pid: int, lifeline_fd: int, log_fd: int, log: BoundedLog, census: Census | None) -> _Cause:
     watched = [lifeline_fd, log_fd]
     next_census = time.monotonic() + _WATCH_PERIOD_S
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -69,8 +80,8 @@ def _watch(pid: int, lifeline_fd: int, log_fd: int, log: BoundedLog, memory_byte
                 watched.remove(log_fd)
         if lifeline_fd in ready:
             return "stopped"
-        if memory_bytes is not None and time.monotonic() >= next_census:
-            if excess := process_tree.over_limit(memory_bytes):
+        if census and time.monotonic() >= next_census:
+            if excess := census.take():
                 return excess
             next_census = time.monotonic() + _WATCH_PERIOD_S
     return "ended"
@@ -94,11 +105,12 @@ def _become_child(
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.environ.update(request.environment)
         tempfile.tempdir = None
+        os.mkdir(home := scratch.home_in(request.directory))
         protections_off: tuple[str, ...] = ()
         if request.confinement:
             protections_off = sandbox.confine(request.directory, request.confinement, support, status_fd, fds)
         os.close(status_fd)
-        os.chdir(request.directory)
+        os.chdir(home)
         channel = Channel(socket.socket(fileno=fds[0]))
         os.set_inheritable(fds[0], False)
         spawn_fd = fds[1] if len(fds) > 1 else None
@@ -112,14 +124,3 @@ def _become_child(
         sys.stderr.flush()
     finally:
         os._exit(status)
-
-
-def _remove(directory: str) -> None:
-    # An entry can leave folders that it has made unreadable.
-    for parent, folders, _ in os.walk(directory):
-        for path in (os.path.join(parent, folder) for folder in folders):
-            if not os.path.islink(path):
-                with contextlib.suppress(OSError):
-                    os.chmod(path, 0o700)
-    with contextlib.suppress(RecursionError):
-        shutil.rmtree(directory, ignore_errors=True)

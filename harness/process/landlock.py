@@ -1,6 +1,7 @@
 """Landlock: an unprivileged allow-list for files, TCP and signals (man 7 landlock)."""
 
 import os
+import stat
 import struct
 from collections.abc import Iterable
 
@@ -29,7 +30,7 @@ def abi() -> int:
         return 0
 
 
-def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
+def restrict(readable: Iterable[str], writable: Iterable[str], listable: Iterable[str]) -> None:
     """Binds the calling thread and its descendants, so call it before any thread starts."""
     version = abi()
     handled = (1 << _RIGHTS_IN_ABI.get(version, 16)) - 1
@@ -40,6 +41,8 @@ def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
         _SCOPE_SOCKETS_AND_SIGNALS if version >= SIGNALS_ABI else 0,
     )
     ruleset = linux.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    for path in listable:
+        _allow(ruleset, path, _READ_DIR)
     for path in readable:
         _allow(ruleset, path, _READ)
     for path in writable:
@@ -54,7 +57,8 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
         fd = os.open(path, os.O_PATH)
     except OSError:
         return
-    if not os.path.isdir(path):
+    if not stat.S_ISDIR(os.fstat(fd).st_mode):
         rights &= _FILE_RIGHTS
-    linux.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+    if rights:
+        linux.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
     os.close(fd)

@@ -9,6 +9,7 @@ PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_TMPFS, _RAMFS, _HUGETLBFS = 0x01021994, 0x858458F6, 0x958458F6
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -25,6 +26,13 @@ def call(function: str, *arguments: Any) -> int:
 
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def is_in_memory(path: str) -> bool:
+    # The kind of file system is the first field of struct statfs.
+    facts = (ctypes.c_ulong * 32)()
+    call("statfs", os.fsencode(path), facts)
+    return facts[0] in (_TMPFS, _RAMFS, _HUGETLBFS)
 
 
 def drop_privileges() -> None:

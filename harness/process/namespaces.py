@@ -1,7 +1,9 @@
 """Namespaces: no network, no other process in sight, and a root that holds only the allowed paths."""
 
+import contextlib
 import enum
 import os
+import stat
 import struct
 import tempfile
 from collections.abc import Sequence
@@ -42,39 +44,53 @@ def probe() -> Support:
 
 
 def enter_outer(support: Support) -> None:
-    """In the parent: its next child is the first process of the new PID namespace."""
+    """In the parent: its next child is the first process of the new PID namespace.
+
+    The parent shares the IPC namespace, so that it can count the shared memory there.
+    """
     if support is Support.NONE:
         return
     user, group = os.geteuid(), os.getegid()
-    linux.call("unshare", _NEW_USER | (_NEW_PID if support is Support.FULL else 0))
+    linux.call("unshare", _NEW_USER | _NEW_IPC | (_NEW_PID if support is Support.FULL else 0))
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
 
 
 def enter_inner(
-    support: Support, root: str, readable: Sequence[str], writable: Sequence[str], devices: Sequence[str]
+    support: Support,
+    root: str,
+    readable: Sequence[str],
+    writable: Sequence[str],
+    devices: Sequence[str],
+    covered: Sequence[str] = (),
 ) -> None:
-    """In that child. `root` is an empty folder to build the new root on."""
+    """In that child. `root` is an empty folder to build the new root on. Covered folders look empty."""
     if support is Support.NONE:
         return
-    linux.call("unshare", _NEW_NET | _NEW_IPC)
+    linux.call("unshare", _NEW_NET)
     if support is not Support.FULL:
         return
     linux.call("unshare", _NEW_MOUNTS)
     _mount(None, "/", None, _RECURSIVE | _PRIVATE)
     _mount("tmpfs", root, "tmpfs")
     for path in (*readable, *devices):
-        _bind(path, root + path)
+        # A temporary folder can vanish after it was listed.
+        with contextlib.suppress(FileNotFoundError):
+            _bind(path, root + path)
+    for path in covered:
+        _mount("tmpfs", root + path, "tmpfs")
     for path in (*writable, "/proc", "/dev/shm"):
         os.makedirs(root + path, exist_ok=True)
     os.symlink("/proc/self/fd", f"{root}/dev/fd")
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{fd}", f"{root}/dev/{name}")
     _make_read_only(root)
-    for path in writable:
-        _mount(path, root + path, None, _BIND)
     _mount("tmpfs", f"{root}/dev/shm", "tmpfs", options=b"size=256m")
+    for path in writable:
+        # Again, for one that lies in /dev/shm.
+        os.makedirs(root + path, exist_ok=True)
+        _mount(path, root + path, None, _BIND)
     _mount("proc", f"{root}/proc", "proc", _NO_SUID_DEV_EXEC)
     for path in (root + control for control in _KERNEL_CONTROLS):
         if os.path.exists(path):
@@ -99,7 +115,7 @@ def stay_as_init(status_fd: int, child_fds: Sequence[int]) -> None:
 
 
 def _bind(source: str, target: str) -> None:
-    if os.path.isdir(source):
+    if stat.S_ISDIR(os.stat(source).st_mode):
         os.makedirs(target, exist_ok=True)
     elif not os.path.lexists(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)

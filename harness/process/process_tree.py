@@ -4,24 +4,25 @@ import contextlib
 import os
 import re
 import signal
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
-from harness.schema import limits
-
 _OWNED_MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
+_MAPPING = re.compile(
+    rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) *([^\n]*).*?^Pss: +(\d+).*?^Swap: +(\d+)", re.MULTILINE | re.DOTALL
+)
 
 
-def over_limit(memory_bytes: int) -> Literal["memory", "processes"] | None:
-    descendants = psutil.Process().children(recursive=True)
-    if len(descendants) > limits.PROCESSES:
-        return "processes"
-    if sum(_resident_bytes(process.pid) for process in descendants) <= memory_bytes:
-        return None
+def holds_more_than(
+    processes: list[psutil.Process], limit_bytes: int, counted_files: Collection[tuple[int, int]]
+) -> bool:
+    """Leaves out System V segments and the `counted_files`, given by device and inode."""
+    if sum(_resident_bytes(process.pid) for process in processes) <= limit_bytes:
+        return False
     # Forked processes share most of their pages. Counting each page once is slow, so it only confirms.
-    return "memory" if sum(map(_proportional_bytes, descendants)) > memory_bytes else None
+    return sum(_proportional_bytes(process.pid, counted_files) for process in processes) > limit_bytes
 
 
 def _resident_bytes(pid: int) -> int:
@@ -32,13 +33,18 @@ def _resident_bytes(pid: int) -> int:
         return 0
 
 
-def _proportional_bytes(process: psutil.Process) -> int:
-    resident = _resident_bytes(process.pid)
+def _proportional_bytes(pid: int, counted_files: Collection[tuple[int, int]]) -> int:
+    resident = _resident_bytes(pid)
     try:
-        memory = process.memory_full_info()
-    except psutil.Error:
+        mappings = _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_bytes())
+    except OSError:
         return resident
-    return min(resident, int(memory.pss + memory.swap))
+    total_kb = counted_kb = 0
+    for major, minor, inode, name, pss_kb, swap_kb in mappings:
+        total_kb += int(pss_kb) + int(swap_kb)
+        file = os.makedev(int(major, 16), int(minor, 16)), int(inode)
+        counted_kb += int(pss_kb) if file in counted_files or name.startswith(b"/SYSV") else 0
+    return min(resident, 1024 * total_kb) - 1024 * counted_kb if mappings else resident
 
 
 def kill_all(child_pid: int) -> int:

@@ -21,14 +21,20 @@ class Confinement:
 
 
 @dataclass(frozen=True)
+class Quota:
+    memory_bytes: int
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
 class SpawnRequest:
     module: str
     """Its `serve(startup)` is the child's whole life."""
     directory: str
-    """The child's working directory, removed when it ends."""
+    """From scratch.new_directory. The child works inside it, and it is removed when the child ends."""
     preload: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
-    memory_bytes: int | None = None
+    quota: Quota | None = None
     confinement: Confinement | None = None
 
 
@@ -43,10 +49,13 @@ class Startup:
 
 @dataclass(frozen=True)
 class Exit:
-    cause: Literal["ended", "stopped", "memory", "processes"]
+    cause: Literal["ended", "stopped", "lost", "memory", "processes", "disk"]
+    """It is "lost" if the keeper itself was killed."""
     status: int = 0
     """The exit status, or minus the signal."""
     log: str = ""
+    least_free: dict[str, int] = field(default_factory=dict)
+    """The least room that was seen on each disk that the child could write to, by folder."""
 
     @property
     def shortage(self) -> Cause | None:

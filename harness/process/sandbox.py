@@ -1,10 +1,11 @@
 """Confining a worker with whatever this kernel offers, and saying what it does not."""
 
+import functools
 import os
 import resource
 from collections.abc import Sequence
 
-from harness.process import landlock, linux, namespaces, visible_paths
+from harness.process import landlock, linux, namespaces, scratch, visible_paths
 from harness.process.namespaces import Support
 from harness.process.requests import Confinement
 from harness.schema import limits
@@ -32,16 +33,29 @@ def confine(
     directory: str, confinement: Confinement, support: Support, status_fd: int, child_fds: Sequence[int]
 ) -> tuple[str, ...]:
     """Returns the protections that are off."""
-    readable = visible_paths.readable(confinement.private, confinement.readable)
-    writable = [directory, *confinement.writable]
-    devices = visible_paths.devices()
-    root = os.path.join(directory, ".root")
+    home, root = scratch.home_in(directory), os.path.join(directory, "root")
+    os.environ.update(HOME=home, TMPDIR=home)
+    find_readable = functools.partial(
+        visible_paths.readable, extra=confinement.readable, temporary=os.path.dirname(directory)
+    )
+    readable, problems = find_readable(confinement.private), visible_paths.bundled_problems()
+    writable, devices = [home, *confinement.writable], visible_paths.devices()
+    # Landlock's rule for a folder holds for all that is mounted below it, so the root is not in the home.
     os.mkdir(root)
-    namespaces.enter_inner(support, root, readable, writable, devices)
-    isolated = support is Support.FULL
-    if isolated:
+    namespaces.enter_inner(
+        support, root, readable, writable, devices, visible_paths.ways_to(problems, readable)
+    )
+    if support is Support.FULL:
         namespaces.stay_as_init(status_fd, child_fds)
-        writable.append("/dev/shm")
+        # Python lists a folder to import from it. These hold nothing but what is readable.
+        listable = sorted(set(map(os.path.dirname, (*readable, *devices))) - {"/"})
+        # CUDA names its threads through /proc/self, and fails to start if it cannot.
+        writable += ["/dev/shm", "/proc"]
+    else:
+        # Landlock cannot leave a folder out, so all that lies around the problems is allowed piece by piece.
+        listable = readable
+        readable = find_readable([*confinement.private, *problems]) if problems else readable
+        writable.append("/proc/self/task")
     hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
     if hard_limit == resource.RLIM_INFINITY or hard_limit > limits.FILE_BYTES:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limits.FILE_BYTES, limits.FILE_BYTES))
@@ -49,13 +63,17 @@ def confine(
     # Version 1 forbids every rename between folders, which the compilers' caches rely on.
     abi = landlock.abi() if "landlock" in confinement.mechanisms else 0
     if abi >= 2:
-        # CUDA names its threads through /proc/self, and fails to start if it cannot.
-        landlock.restrict([*readable, "/proc"], [*writable, *devices, "/proc/self/task"])
+        landlock.restrict([*readable, "/proc"], [*writable, *devices], listable)
+    return protections_off(support, abi)
+
+
+def protections_off(support: Support, landlock_abi: int) -> tuple[str, ...]:
+    isolated = support is Support.FULL
     protections = {
-        "files": isolated or abi >= landlock.FILES_ABI,
+        "files": isolated or landlock_abi >= landlock.FILES_ABI,
         "file-modes": isolated,
         "local-sockets": isolated,
         "network": support is not Support.NONE,
-        "signals": isolated or abi >= landlock.SIGNALS_ABI,
+        "signals": isolated or landlock_abi >= landlock.SIGNALS_ABI,
     }
     return tuple(name for name, on in protections.items() if not on)

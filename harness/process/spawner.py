@@ -6,9 +6,9 @@ import select
 import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
+from harness.process import folder_tree, scratch
 from harness.process.channel import Channel, ChannelClosed
 from harness.process.child_environment import child_environment
 from harness.process.requests import Exit, SpawnRequest
@@ -18,10 +18,6 @@ from harness.schema.errors import HarnessError
 STARTUP_TIMEOUT_S = 600.0
 """For the harness's own start. Importing torch and Helion from a cold network disk can take minutes."""
 _STOP_TIMEOUT_S = 60.0
-
-
-def new_directory() -> str:
-    return str(Path(tempfile.mkdtemp(prefix="kh-")).resolve())
 
 
 class Child:
@@ -53,7 +49,8 @@ class Child:
                 try:
                     self._exit = reports.receive(Exit, timeout_s=_STOP_TIMEOUT_S)
                 except (TimeoutError, ChannelClosed):
-                    self._exit = Exit("stopped", log="The process that supervised it was lost.")
+                    self._exit = Exit("lost", log="The process that supervised it was lost.")
+                    folder_tree.remove(self._directory)
             self.abandon()
         return self._exit
 
@@ -65,6 +62,7 @@ class Child:
         # Empty only if no keeper came to remove it.
         with contextlib.suppress(OSError):
             Path(self._directory).rmdir()
+        scratch.remove_if_abandoned(self._directory)
 
 
 class Spawner:

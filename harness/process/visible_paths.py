@@ -1,5 +1,6 @@
 """What a sandboxed entry may read: the system, the Python environment and the compilers."""
 
+import contextlib
 import glob
 import os
 import shutil
@@ -7,6 +8,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from harness.process import scratch
+
+_ANY_SCRATCH = f"{scratch.PREFIX}*"
 _PACKAGE = Path(__file__).resolve().parent.parent
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/nix/store", "/run/opengl-driver")
 _SETTINGS = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release")
@@ -19,9 +23,31 @@ def devices() -> list[str]:
     return [path for name in _DEVICES for path in glob.glob(f"/dev/{name}") if not os.path.isdir(path)]
 
 
-def readable(private: Iterable[str], extra: Iterable[str] = ()) -> list[str]:
-    """No path in the list lies inside another, and none holds a private folder."""
+def bundled_problems() -> list[str]:
+    """An installed package holds the problems' references and hidden shapes."""
+    packages = (_PACKAGE, *(Path(folder, _PACKAGE.name) for folder in sys.path))
+    folders = (package / "bundled_problems" for package in packages)
+    return sorted({os.path.realpath(folder) for folder in folders if os.path.isdir(folder)})
+
+
+def ways_to(folders: Iterable[str], readable: Iterable[str]) -> list[str]:
+    """Each path to one of the folders through a readable one. A link such as /lib gives a second."""
+    return [
+        str(path / folder.relative_to(real))
+        for folder in map(Path, folders)
+        for path in map(Path, readable)
+        if folder.is_relative_to(real := path.resolve())
+    ]
+
+
+def readable(private: Iterable[str], extra: Iterable[str] = (), temporary: str | None = None) -> list[str]:
+    """No path in the list lies inside another, and none holds a private folder.
+
+    The other children's folders in `temporary` are private too, even those that are yet to be made.
+    """
     hidden = {Path(path).resolve() for path in private}
+    if temporary:
+        hidden.add(Path(temporary, _ANY_SCRATCH))
     if (_PACKAGE.parent / "pyproject.toml").exists():
         hidden.add(_PACKAGE.parent)
     wanted = {
@@ -56,6 +82,8 @@ def _without(path: Path, hidden: set[Path]) -> Iterator[Path]:
     if not any(real in folder.parents for folder in hidden):
         yield path
         return
-    for child in path.iterdir():
-        if child.exists():
-            yield from _without(child, hidden)
+    holds_scratch = real / _ANY_SCRATCH in hidden
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        for child in path.iterdir():
+            if os.path.exists(child) and not (holds_scratch and child.name.startswith(scratch.PREFIX)):
+                yield from _without(child, hidden)

@@ -10,6 +10,11 @@ LAUNCHES = 1_500_000
 """The most kernels, copies and fills in one trace. This many still fit in MESSAGE_BYTES."""
 PROCESSES = 512
 FILE_BYTES = 4 << 30
+DISK_BYTES = 4 << 30
+"""An entry's folder and its cache together, as is FILES."""
+FILES = 200_000
+CACHE_BYTES = 20 << 30
+"""The caches of all entries together."""
 SOURCE_DEPTH = 1000
 """Levels of the syntax tree. Each `elif`, and each `+` of a long sum, is a level."""
 SOURCE_NODES = 300_000

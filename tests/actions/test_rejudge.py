@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from board_support import Contest
 from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
 
 from harness.cli import rejudge, submit
+from harness.host.cache import entry_cache_path
 from harness.schema.errors import UsageError
 
 
@@ -102,6 +104,32 @@ def test_a_broken_problem_is_not_held_against_its_entries(contest):
     (contest.root / "problems/double/problem.toml").write_text("broken")
     finished = contest.run("rejudge")
     assert finished.return_value == 3 and "cannot be judged" in finished.stderr and not records(contest)
+
+
+def test_a_cache_that_cannot_be_made_leaves_the_leader_ranked(contest):
+    put(contest, "a/k.py")
+    contest.run("rejudge")
+    recorded = records(contest)
+    digest = json.loads(next(iter(recorded)).read_text())["source_sha256"]
+    cache = entry_cache_path(digest)
+    shutil.rmtree(cache)
+    cache.touch()
+    try:
+        assert contest.run("rejudge", "--all").return_value == 3
+    finally:
+        cache.unlink()
+    assert contest.places() == [("a", 1)] and records(contest) == recorded
+
+
+def test_a_failure_that_an_earlier_release_recorded_for_a_full_disk_is_judged_again(contest):
+    put(contest, "a/k.py")
+    contest.run("rejudge")
+    (path,) = records(contest)
+    failed = {"verdict": "runtime_error", "message": "OSError: [Errno 28] No space left on device"}
+    path.write_text(json.dumps(json.loads(path.read_text()) | failed | {"score_us": None}))
+    assert contest.places() == [("a", "failed")]
+    contest.run("rejudge")
+    assert contest.places() == [("a", 1)]
 
 
 def test_a_link_out_of_the_workspace_is_never_recorded(contest):

@@ -4,7 +4,9 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,14 +16,14 @@ from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
 from harness.host.cache import shared_cache
 from harness.host.devices import Device
-from harness.process import visible_paths
+from harness.process import landlock, visible_paths
 from harness.process.bounded_log import BoundedLog
 from harness.schema.entry import Entry
 from harness.schema.options import Options
 from harness.schema.tasks import Evaluate
 
 PROBE = """
-import json, os, socket
+import ctypes, json, os, socket
 def works(action):
     try:
         action()
@@ -45,11 +47,16 @@ print(json.dumps(dict(
     own_cache=works(lambda: os.makedirs(os.environ["TRITON_CACHE_DIR"], exist_ok=True)),
     read_shared=works(lambda: open(os.environ["KH_SHARED_CACHE"] + "/library").read()),
     write_shared=works(lambda: open(os.environ["KH_SHARED_CACHE"] + "/planted", "w").close()),
+    bundled=works(lambda: open({site!r} + "/harness/bundled_problems/inputs.py").read()),
+    other_scratch=works(lambda: open({temporary!r} + "/kh-other/submission.py").read()),
+    library=works(lambda: os.listdir({site!r})) and works(lambda: open({site!r} + "/library.py").read()),
+    list_top=works(lambda: os.listdir("/")),
+    segment=ctypes.CDLL(None).shmget({pid}, 4096, 0o1600) >= 0,
     token="TEST_TOKEN" in os.environ or b"TEST_TOKEN" in open("/proc/self/environ", "rb").read(),
 )))
 """
 GUARDED_BY = {
-    "files": ("read", "list", "write", "other_entry", "write_shared"),
+    "files": ("read", "list", "write", "other_entry", "write_shared", "bundled", "other_scratch"),
     "file-modes": ("chmod",),
     "network": ("tcp",),
     "local-sockets": ("local_socket",),
@@ -63,7 +70,7 @@ def double(tmp_path_factory):
 
 
 @pytest.fixture
-def probe(tmp_path, monkeypatch):
+def probe(tmp_path, tmp_path_factory, monkeypatch):
     """An entry that prints which of the things it tried have worked."""
     monkeypatch.setenv("TEST_TOKEN", "hunter2")
     monkeypatch.setenv("KH_CACHE_DIR", str(tmp_path / "cache"))
@@ -71,6 +78,15 @@ def probe(tmp_path, monkeypatch):
     other_cache.parent.mkdir(parents=True)
     for path in (tmp_path / "secret", other_cache, shared_cache() / "library"):
         path.write_text("private")
+    # An installed package, and the temporary folder, both on PYTHONPATH.
+    site, temporary = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("temporary")
+    problem = site / "harness/bundled_problems/inputs.py"
+    for path in (problem, site / "library.py", temporary / "kh-other/submission.py"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    monkeypatch.setenv("PYTHONPATH", f"{site}:{temporary}")
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     bystander = subprocess.Popen(
         [sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE
     )
@@ -80,12 +96,16 @@ def probe(tmp_path, monkeypatch):
         source = PROBE.format(
             secret=str(tmp_path / "secret"),
             root=str(tmp_path),
+            site=str(site),
+            temporary=str(temporary),
             other_cache=str(other_cache),
             port=tcp.getsockname()[1],
             local_socket=local.getsockname(),
             pid=bystander.pid,
         )
         yield Entry.from_text(source + DOUBLE_ENTRY)
+    keys = [line.split()[0] for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
+    assert str(bystander.pid) not in keys, "the entry's shared memory has outlived it"
 
 
 @pytest.mark.parametrize("mechanisms", ["namespaces,landlock", "namespaces", "landlock", "none"])
@@ -99,6 +119,9 @@ def test_each_protection_holds_or_is_reported_off(mechanisms, probe, double, tmp
     assert result.accepted, result.message
     worked, off = json.loads(result.log), result.environment.protections_off
     assert worked["own_folder"] and worked["own_cache"] and worked["read_shared"] and not worked["token"]
+    assert worked["segment"] and worked["library"]
+    # The new root can be listed, so only Landlock can stop this: its rules hold inside the namespaces too.
+    assert worked["list_top"] != ("landlock" in mechanisms and landlock.abi() >= 2)
     for protection, attempts in GUARDED_BY.items():
         assert protection in off or not any(worked[attempt] for attempt in attempts), protection
     assert ("sandbox-partial" in rules_of(result, "warning")) == bool(off)

@@ -1,0 +1,99 @@
+"""Whether the kernel, the driver, the card and the disks are as the harness needs them (docs/sandbox.md)."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.host.cache import cache_root
+from harness.host.compatibility import Conflict
+from harness.host.devices import Device, numbered_gpus, nvml
+from harness.process import disk, landlock, namespaces, sandbox
+from harness.process.namespaces import Support
+
+_SETTINGS = Path("/proc/sys")
+# Each setting, the value with which it forbids unprivileged user namespaces, and one that allows them.
+_SWITCHES = (
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
+)
+_OLDEST_LINUX = (5, 12)
+
+
+def check_sandbox() -> tuple[tuple[str, ...], list[Conflict]]:
+    """The protections that are off, and why. This forks, so call it before any thread starts."""
+    mechanisms = sandbox.chosen_mechanisms()
+    try:
+        support = namespaces.probe() if "namespaces" in mechanisms else Support.NONE
+    except OSError as error:
+        return (), [
+            Conflict("error", f"The sandbox could not be tried: {error}.", "set TMPDIR to a writable folder")
+        ]
+    if not (off := sandbox.protections_off(support, landlock.abi() if "landlock" in mechanisms else 0)):
+        return (), []
+    reason, remedy = _why_not_isolated(mechanisms)
+    return off, [Conflict("warning", f"The sandbox cannot protect {', '.join(off)}: {reason}.", remedy)]
+
+
+def _why_not_isolated(mechanisms: tuple[str, ...]) -> tuple[str, str]:
+    if "namespaces" not in mechanisms:
+        return "KH_SANDBOX leaves out namespaces", "unset KH_SANDBOX"
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_LINUX:
+        return f"the kernel is {release}, an old Linux or gVisor", "use Linux 5.12 or later, and not gVisor"
+    for name, forbidding, allowing in _SWITCHES:
+        with contextlib.suppress(OSError):
+            if _SETTINGS.joinpath(*name.split(".")).read_text().strip() == forbidding:
+                return f"{name} is {forbidding}", f"sudo sysctl -w {name}={allowing}"
+    return (
+        "user namespaces, or mounts inside them, are refused, as by gVisor or a container's default profile",
+        "judge outside the container, or give it a profile that allows them",
+    )
+
+
+def check_gpu(device: Device) -> Iterator[Conflict]:
+    if not device.is_gpu or (library := nvml()) is None:
+        return
+    for index, gpu in enumerate(numbered_gpus()):
+        if gpu is None:
+            yield Conflict(
+                "warning", f"cuda:{index} is lost, and gets no work.", "reset it, or restart the machine"
+            )
+    # A MIG slice has no compute mode, and the driver's CUDA library may be missing.
+    with contextlib.suppress(library.NVMLError):
+        if library.nvmlDeviceGetComputeMode(device.handle) != library.NVML_COMPUTEMODE_DEFAULT:
+            message = (
+                "The card's compute mode is exclusive or prohibited, but a judge and a worker must share it."
+            )
+            yield Conflict("error", message, f"sudo nvidia-smi -i {device.gpu_uuid} -c DEFAULT")
+    with contextlib.suppress(library.NVMLError):
+        supported, wanted = library.nvmlSystemGetCudaDriverVersion_v2() // 1000, _cuda_of_torch()
+        if supported < wanted:
+            driver = library.nvmlSystemGetDriverVersion()
+            message = f"torch is built for CUDA {wanted}, but driver {driver} runs only CUDA {supported}."
+            yield Conflict("error", message, f"update the driver, or install a torch for CUDA {supported}")
+
+
+def _cuda_of_torch() -> int:
+    """The major version, or 0 if there is none. The file is read, since importing torch takes seconds."""
+    spec = importlib.util.find_spec("torch")
+    with contextlib.suppress(OSError):
+        text = Path(spec.origin).with_name("version.py").read_text() if spec and spec.origin else ""
+        if found := re.search(r"""^cuda\b.*= *['"](\d+)""", text, re.MULTILINE):
+            return int(found[1])
+    return 0
+
+
+def check_disks() -> Iterator[Conflict]:
+    cache = next(folder for folder in (cache_root(), *cache_root().parents) if os.path.isdir(folder))
+    folders = {"KH_CACHE_DIR": str(cache)}
+    # If no temporary folder can be used, check_sandbox or the judge says so.
+    with contextlib.suppress(OSError):
+        folders["TMPDIR"] = tempfile.gettempdir()
+    for variable, folder in folders.items():
+        if trouble := disk.trouble([folder], disk.FULL_BYTES, {}):
+            yield Conflict("error", f"{trouble}.", f"make room, or set {variable} to a writable folder")

@@ -1,0 +1,185 @@
+"""Cards that are lost, full, shared or wrongly set up. NVML is scripted, except in the test marked gpu."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pynvml
+import pytest
+from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
+from test_sharing import Rig
+
+from harness.backends.local import devices_for
+from harness.host import devices, requirements
+from harness.host.devices import Device, resolve_device
+from harness.judge import blame
+from harness.judge.footprint import Footprint
+from harness.judge.timing import gpu_neighbours
+from harness.process import landlock, namespaces
+from harness.schema.errors import Cause, UnsupportedError
+from harness.schema.failure import Failure
+from harness.schema.result import Verdict
+from harness.schema.tasks import Reply
+
+CARDS = [Device(f"GPU-{index}") for index in range(3)]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Three cards. As with the real NVML, a search by UUID fails if any of them is lost."""
+    state = SimpleNamespace(lost=set(), pids=[], mode=pynvml.NVML_COMPUTEMODE_DEFAULT, cuda=13000)
+
+    def reach(uuid):
+        if uuid in state.lost:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return uuid
+
+    functions = {
+        "DeviceGetCount": lambda: len(CARDS),
+        "DeviceGetHandleByIndex": lambda index: reach(f"GPU-{index}"),
+        "DeviceGetHandleByUUID": lambda uuid: reach(min(state.lost, default=uuid)),
+        "DeviceGetUUID": reach,
+        "DeviceGetName": reach,
+        "DeviceGetMemoryInfo": reach,
+        "DeviceGetComputeMode": lambda handle: state.mode,
+        "DeviceGetComputeRunningProcesses": lambda handle: [SimpleNamespace(pid=it) for it in state.pids],
+        "SystemGetCudaDriverVersion_v2": lambda: state.cuda,
+        "SystemGetDriverVersion": lambda: "550.54",
+    }
+    for name, function in functions.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", function)
+    for module in (devices, requirements, gpu_neighbours):
+        monkeypatch.setattr(module, "nvml", lambda: pynvml)
+    monkeypatch.setattr(devices, "_torch_is_cpu_only", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return state
+
+
+@pytest.mark.parametrize("visible", [None, "0,1,2", "GPU-0,GPU-1,GPU-2"])
+def test_a_lost_card_keeps_its_number_and_the_others_work(machine, monkeypatch, visible):
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    machine.lost = {"GPU-0"}
+    assert devices_for("auto") == CARDS[1:]
+    assert resolve_device("cuda:2").name == "GPU-2"
+    with pytest.raises(UnsupportedError, match="cuda:0 is lost"):
+        resolve_device("cuda:0")
+    machine.lost = {card.gpu_uuid for card in CARDS}
+    with pytest.raises(UnsupportedError, match="Every GPU is lost"):
+        resolve_device("auto")
+
+
+def test_a_job_on_a_card_that_is_lost_moves_to_another(machine, monkeypatch):
+    crash = Failure(Verdict.RUNTIME_ERROR, "CUDA error: unspecified launch failure")
+    rig = Rig(monkeypatch, CARDS, lambda call: crash if call.gpu_uuid in machine.lost else None)
+    machine.lost = {"GPU-0", "GPU-1"}
+    assert rig.run(1) + rig.run(1) == [Verdict.ACCEPTED] * 2
+    assert [call.gpu_uuid for call in rig.calls] == ["GPU-0", "GPU-2", "GPU-2"]
+    assert [it.gpu_uuid for it in rig.backend.describe()] == ["GPU-2"]
+    machine.lost.add("GPU-2")
+    assert rig.run(1) + rig.run(1) == [Verdict.HARNESS_ERROR] * 2
+
+
+def test_an_entry_cannot_bring_down_every_card_in_turn(machine, monkeypatch):
+    rig = Rig(
+        monkeypatch, CARDS, lambda call: machine.lost.add(call.gpu_uuid) or Failure(Verdict.TIMEOUT, "")
+    )
+    assert rig.run(1) == [Verdict.HARNESS_ERROR] and len(machine.lost) == 2
+
+
+@pytest.mark.parametrize(
+    ("held_gb", "left_gb", "cause", "verdict"),
+    [
+        (78, 1, Cause.OUT_OF_MEMORY, "memory_limit"),
+        (10, 69, Cause.OUT_OF_MEMORY, "problem_error"),
+        (1, 0, Cause.OUT_OF_MEMORY, "problem_error"),
+        (78, 1, None, "problem_error"),
+    ],
+)
+def test_a_full_card_is_the_fault_of_whoever_held_it(held_gb, left_gb, cause, verdict):
+    footprint = Footprint(SimpleNamespace(release=lambda discard: None), None, held_gb << 30, left_gb << 30)
+    reply = blame.settle(Reply(failure=Failure(Verdict.PROBLEM_ERROR, "", cause=cause)), [footprint])
+    assert (reply.failure.verdict, reply.failure.cause) == (verdict, cause)
+
+
+@pytest.mark.gpu
+def test_an_entry_that_fills_the_card_has_passed_the_memory_limit(judge, tmp_path):
+    hungry = "import torch\n" + DOUBLE_REFERENCE.replace(
+        "    return 2 * x\n",
+        "    torch.cuda.empty_cache()\n    torch.empty(4 << 30, dtype=torch.uint8, device=x.device)\n"
+        "    torch.cuda.empty_cache()\n    return 2 * x\n",
+        1,
+    )
+    problem = write_problem(tmp_path / "double", reference=hungry)
+    fill = "held = torch.empty(torch.cuda.mem_get_info()[0] - (2 << 30), dtype=torch.uint8, device='cuda')\n"
+    result = judge("import torch\n" + fill + DOUBLE_ENTRY, problem, "cuda", static_checks=False)
+    assert result.verdict == "memory_limit" and "The entry held" in result.message, result.message
+    assert judge(DOUBLE_ENTRY, problem, "cuda").accepted
+
+
+@pytest.fixture
+def batch(monkeypatch):
+    """A stand-in for a fork server on GPU-0, with three children on the card. One of them is ending."""
+    code = """if True:
+        import os, sys
+        for ends in (False, False, True):
+            if os.fork() == 0:
+                ends or sys.stdin.read()
+                os._exit(0)
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+        print(flush=True)
+        sys.stdin.read()
+    """
+    command = [sys.executable, "-c", code, "harness/process/boot.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | CARDS[0].settings(), **pipes) as server:
+        server.stdout.readline()
+        children = psutil.Process(server.pid).children()
+        running = [child.pid for child in children if child.status() != psutil.STATUS_ZOMBIE]
+        monkeypatch.setattr(gpu_neighbours, "_uses_gpu", lambda process: process.pid in running)
+        yield [child.pid for child in children]
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+def test_our_own_processes_are_not_strangers_even_as_they_end(machine, batch, in_container):
+    machine.pids = [pid + (1 << 23) * in_container for pid in batch]
+    assert gpu_neighbours.find_neighbours("GPU-0", batch[0]).strangers == 0
+    machine.pids.append(os.getpid())
+    assert gpu_neighbours.find_neighbours("GPU-0", batch[0]).strangers == 1
+
+
+def test_our_processes_on_another_card_hide_no_stranger(machine, batch):
+    machine.pids = [(1 << 23) + index for index in range(3)]
+    assert gpu_neighbours.find_neighbours("GPU-1", batch[0]).strangers == 3
+
+
+def test_the_card_and_the_driver_are_checked(machine, monkeypatch):
+    monkeypatch.setattr(requirements, "_cuda_of_torch", lambda: 13)
+    assert not list(requirements.check_gpu(CARDS[1]))
+    machine.lost, machine.mode, machine.cuda = {"GPU-0"}, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, 12040
+    lost, exclusive, driver = requirements.check_gpu(CARDS[1])
+    assert (lost.severity, exclusive.severity, driver.severity) == ("warning", "error", "error")
+    assert "-i GPU-1 -c DEFAULT" in exclusive.remedy and "550.54 runs only CUDA 12" in driver.message
+
+
+@pytest.mark.parametrize(
+    ("release", "restricted", "remedy"),
+    [
+        ("4.4.0", "0", "not gVisor"),
+        ("5.4.0-216-generic", "0", "Linux 5.12"),
+        ("6.8.0-45-generic", "1", "kernel.apparmor_restrict_unprivileged_userns=0"),
+        ("6.8.0-45-generic", "0", "outside the container"),
+    ],
+)
+def test_a_partial_sandbox_is_explained(monkeypatch, tmp_path, release, restricted, remedy):
+    (tmp_path / "kernel").mkdir()
+    (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text(f"{restricted}\n")
+    monkeypatch.delenv("KH_SANDBOX", raising=False)
+    monkeypatch.setattr(requirements, "_SETTINGS", tmp_path)
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(release=release))
+    monkeypatch.setattr(namespaces, "probe", lambda: namespaces.Support.NONE)
+    monkeypatch.setattr(landlock, "abi", lambda: 4)
+    off, (conflict,) = requirements.check_sandbox()
+    assert off == ("file-modes", "local-sockets", "network", "signals") and remedy in conflict.remedy
