@@ -2,13 +2,15 @@ import os
 import textwrap
 
 import pytest
+from model_support import write_model
 from support import PROBLEMS
 
 from harness.backends.local import LocalBackend
-from harness.formats.catalog import describe
+from harness.formats.catalog import describe, find_problem
 from harness.host.devices import resolve_device
 from harness.schema.entry import Entry
 from harness.schema.options import Options
+from harness.schema.problem import AS_WRITTEN
 from harness.schema.tasks import Evaluate
 
 
@@ -55,3 +57,13 @@ def judge(backends):
         return backends(device).run(Evaluate(described, submission, Options(mode=mode, **options)))
 
     return run
+
+
+@pytest.fixture
+def posed(tmp_path):
+    """Writes a problem in KernelBench's format, from the arguments of `write_model`."""
+
+    def pose(*arguments, variant=AS_WRITTEN, **options):
+        return find_problem(write_model(tmp_path, *arguments, **options), tmp_path, variant)
+
+    return pose

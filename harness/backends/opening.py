@@ -19,6 +19,6 @@ def open_backend(
     except ModuleNotFoundError as error:
         raise UnsupportedError(
             f"--scheduler needs Dask, and '{error.name}' is not installed. "
-            "Install the extra: pip install 'kernel-harness[cluster]'"
+            "Install it, at the cluster's version: pip install distributed"
         ) from None
     return ClusterBackend(scheduler, device)

@@ -3,18 +3,19 @@
 import abc
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 
 from harness.formats.needs import why_unsupported
 from harness.host.devices import Device
-from harness.runtime.torch_internals import compiled_for_each_shape, tree_map
+from harness.runtime.torch_internals import compiled_for_each_shape
 from harness.schema.errors import UnsupportedError
-from harness.schema.messages import ModelSetup
+from harness.schema.messages import ModelSetup, WeightGroup
 from harness.schema.problem import Case, Problem
 
 
@@ -29,16 +30,26 @@ class Work:
 
 @dataclass(frozen=True)
 class PreciseReference:
-    """The reference can be run precisely enough that its own rounding does not matter."""
+    """The reference can be run on inputs so wide that its own rounding does not matter."""
 
     run: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class CheckFunction(PreciseReference):
+    """The answer is not unique, so the problem says whether an output is as good as the reference's."""
+
+    complaint: Callable[[Any, Any, Any], str | None]
+    """Takes the inputs, an output and the reference's, and says why that output is wrong."""
 
 
 @dataclass(frozen=True)
 class RoughReference:
     """The reference runs at the entry's precision, and a slower, more accurate run settles close calls."""
 
-    run_accurately: Callable[[Any], Any]
+    accurate_dtypes: Callable[[Any], list[torch.dtype]]
+    """Those worth trying for these inputs, the best first. The last is the problem's own."""
+    run_accurately: Callable[[torch.dtype, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,8 @@ class Binding(abc.ABC):
 
     takes_output_buffers = False
     """Some inputs may be only room for the output, so the answer need not depend on them."""
+    has_proved_inputs = False
+    """Its author chose the inputs with `kh verify`, so no other draws of them are tried."""
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
         self.problem, self.device = problem, device
@@ -68,7 +81,7 @@ class Binding(abc.ABC):
 
     @abc.abstractmethod
     def reference(self, data: Any) -> Any:
-        """Runs at the inputs' precision. Its output fixes an answer's structure, shapes and dtypes."""
+        """Runs at the inputs' precision, and may write to them. It fixes an answer's shapes and dtypes."""
 
     @abc.abstractmethod
     def standard(self) -> Standard:
@@ -90,18 +103,31 @@ class Binding(abc.ABC):
         """A binding whose reference is in the state of a newly built entry, and follows that entry alone."""
         return self
 
-    def note_right_answer(self) -> None:
-        """The latest run of the reference matched a call of the entry, so its state now counts."""
+    def state(self) -> dict[str, torch.Tensor]:
+        """The tensors that the reference keeps from call to call, as its latest run left them."""
+        return {}
+
+    def changed_state(self) -> tuple[str, ...]:
+        """Those that the latest run changed."""
+        return ()
+
+    def advance(self, state: dict[str, torch.Tensor]) -> None:
+        """The latest run of the reference matched a call of the entry, so its state now counts.
+
+        It goes on from the entry's own `state`, so that rounding does not add up over the calls.
+        """
+        return None
+
+    def constant_weights(self) -> tuple[WeightGroup, ...]:
+        return ()
+
+    def perturb_weights(self, groups: Collection[WeightGroup]) -> None:
+        """Start again from a new model, in which these weights are no longer constant."""
         return None
 
     def random_seed(self) -> int | None:
         """The seed of the random numbers that the entry's next call draws. The worker is told it."""
         return None
-
-    def widened(self, data: Any) -> Any:
-        if not self.problem.check.widen:
-            return data
-        return tree_map(lambda leaf: leaf.double() if is_floating(leaf) else leaf, data)
 
     def work(self, data: Any) -> Work | None:
         return None
@@ -119,6 +145,13 @@ class Binding(abc.ABC):
 
 def is_floating(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def as_truth(reply: Any) -> bool | None:
+    """A checker's yes or no, or None if the reply is anything else."""
+    if isinstance(reply, torch.Tensor) and reply.dtype == torch.bool and reply.numel() == 1:
+        return bool(reply)
+    return bool(reply) if isinstance(reply, bool | numpy.bool_) else None
 
 
 def bind(problem: Problem, device: torch.device) -> Binding:

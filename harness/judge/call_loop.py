@@ -1,23 +1,31 @@
 """The judging loop: every call gets new secret values, and every output is checked."""
 
 import collections
+import dataclasses
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
+from harness.formats.binding import Work
 from harness.judge.checking.answer_key import AnswerKey, derive_seed
-from harness.judge.checking.checker import Question
+from harness.judge.checking.checker import Question, answer_of, output_of
+from harness.judge.checking.elements import Mismatch
+from harness.judge.checking.near_miss import with_rounding_hint
 from harness.judge.context import Context
 from harness.judge.outputs import OutputReader
 from harness.judge.rejection import Rejection, violation
+from harness.judge.shared_inputs import SharedInputs
 from harness.judge.worker_process import WorkerProcess
 from harness.runtime import input_transfer
 from harness.runtime.input_transfer import PackedInputs
 from harness.runtime.shared_buffer import ALIGNMENT, SharedBuffer, aligned
 from harness.runtime.timer_protocol import BLOCKER_WORD, FENCE_WORD, SPIN_WORD
+from harness.runtime.torch_internals import tree_leaves
+from harness.schema.errors import ProblemError
 from harness.schema.messages import Attach, Call, Done, Raised, Reading, Returned, Spin
 from harness.schema.problem import Case
 from harness.schema.result import Verdict
@@ -41,6 +49,18 @@ class CallRecord:
     stamped_us: float = 0.0
     """From the blocker to the fence by the GPU's clock, read from the shared buffer."""
     spin_us: float | None = None
+    seed: int = 0
+    work: Work | None = None
+    """What a timed call's inputs needed."""
+
+
+@dataclass
+class Attempt:
+    question: Question
+    record: CallRecord
+    where: str
+    answer: Any = None
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 class CallLoop:
@@ -51,7 +71,10 @@ class CallLoop:
         """The calls since `Surveillance.watching` began."""
         self.after_right_answer: Callable[[], None] = lambda: None
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.passing_tolerance: float | None = None
         self._secret = secret
+        self._largest_answer: collections.Counter[str] = collections.Counter()
+        self._spare_bytes = 0
         self._buffer: SharedBuffer | None = None
 
     def close(self) -> None:
@@ -61,48 +84,98 @@ class CallLoop:
 
     def call(self, case: Case, *, blocker_cap_us: int = 0, timed: bool = False) -> CallRecord:
         """Returns only if the answer was right."""
+        attempt = self.ask(self.next_question(case), blocker_cap_us=blocker_cap_us, timed=timed)
+        if not case.raises:
+            if mismatch := self.key.mark(attempt.question, attempt.answer):
+                raise self.blame(attempt, mismatch)
+            self.accept(attempt)
+        return attempt.record
+
+    def next_question(self, case: Case) -> Question:
+        # This comes first, as a new input could be placed in a large cached block and keep it alive.
+        if self._takes_turns(case):
+            torch.cuda.empty_cache()
+        number = self.calls[case.kind, case.label] + 1
+        return self.key.question(case, derive_seed(self._secret, case.kind, case.label, number))
+
+    def ask(
+        self,
+        question: Question,
+        *,
+        blocker_cap_us: int = 0,
+        timed: bool = False,
+        skip_own_kernels: bool = False,
+    ) -> Attempt:
+        """One call of the entry. Its answer is not marked."""
+        case, outline = question.case, question.outline
         self.calls[case.kind, case.label] += 1
         number = self.calls[case.kind, case.label]
         where = f"on {case.kind} case {case.label}" + (f", call {number}" if number > 1 else "")
-        seed = derive_seed(self._secret, case.kind, case.label, number)
-        outline = self.key.outline(case)
-        take_turns = outline.memory_share > _TURN_TAKING_SHARE[case.kind]
-        # This comes first, as a new input could be placed in a large cached block and keep it alive.
-        if take_turns:
-            torch.cuda.empty_cache()
-        question = self.key.question(case, seed)
+        where += f", with {case.distribution}" if case.distribution else ""
         with self.context.problem_code(f"sending the inputs of {case.label}"):
             packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
-        sizes = outline.sizes
-        gradient_inputs = self.problem.gradient_inputs if case.direction == "backward" else ()
-        sizes += tuple(question.data[index].nbytes for index in gradient_inputs)
-        buffer = self._stage(packed, sizes, where)
+            work = self.key.binding.work(question.data) if timed else None
+        is_backward = case.direction == "backward"
+        gradient_inputs = self.problem.gradient_inputs if is_backward else ()
+        sizes = outline.sizes + tuple(question.data[index].nbytes for index in gradient_inputs)
+        buffer = self._stage(
+            packed,
+            max(_room_for(outline.template), sum(map(aligned, sizes)), self._largest_answer[case.id]),
+            where,
+        )
 
-        record = CallRecord(poison_fills=len(sizes))
-        random_seed = self.key.binding.random_seed()
-        request = Call(packed.end, sizes, blocker_cap_us, timed, gradient_inputs, random_seed, take_turns)
+        record = CallRecord(poison_fills=len(sizes), seed=question.seed, work=work)
+        request = Call(
+            *(packed.end, sizes, blocker_cap_us, timed, gradient_inputs),
+            random_seed=self.key.binding.random_seed(),
+            release_memory=self._takes_turns(case),
+            state=outline.written_state,
+            inputs_kept=outline.inputs_kept,
+            skip_own_kernels=skip_own_kernels,
+        )
         reply = self._exchange(request, record, where, packed.blob)
         if isinstance(reply, Raised):
             if case.raises not in reply.type_names:
                 wanted = f", which must raise {case.raises}" if case.raises else ""
                 raise self.worker.rejection_for(reply, where + wanted)
-            return record
-        reader = OutputReader(buffer, packed.end)
-        output = reader.read(reply.output)
-        record.output_copies = reader.copies
+            return Attempt(question, record, where)
+        reader = OutputReader(buffer, packed.end, outline.forms)
+        output, state = reader.read(reply.output), reader.read_state(reply.state, outline.written_state)
+        record.output_copies = reader.copies + outline.inputs_kept
         if case.raises:
             raise Rejection(
                 Verdict.WRONG_ANSWER, f"The entry must raise {case.raises} {where}, but it returned."
             )
+        shared = SharedInputs(buffer, packed, question)
         if not self.problem.rules.inputs_writable:
-            self._require_unchanged(buffer, packed, question, where)
-        if mismatch := self.key.mark(question, output):
-            raise Rejection(
-                Verdict.WRONG_ANSWER, f"Wrong answer {where}: {mismatch.summary}.", mismatch.detail
-            )
-        self.key.binding.note_right_answer()
+            shared.require_unchanged(self.problem.inputs, where)
+        self._largest_answer[case.id] = max(self._largest_answer[case.id], reader.bytes_read)
+        answer = output if is_backward else answer_of(output, shared.written(), state)
+        return Attempt(question, record, where, answer, state)
+
+    def accept(self, attempt: Attempt) -> None:
+        self.key.binding.advance(attempt.state)
         self.after_right_answer()
-        return record
+
+    def blame(self, attempt: Attempt, mismatch: Mismatch) -> Rejection:
+        """Raises ProblemError instead, if the reference would have failed in the entry's place."""
+        case, seed = attempt.question.case, attempt.question.seed
+        # The inputs may be large, and are about to be drawn again.
+        attempt.question = dataclasses.replace(attempt.question, data=None)
+        right = self.key.confirmed_answer(case, seed)
+        if _room_for(output_of(right)) > self._spare_bytes:
+            raise ProblemError(
+                f"The size of the answer varies too much {attempt.where} for the judge to hold it."
+            )
+        adjustable = self.key.checker.tolerance(torch.int64) is not None
+        mismatch = with_rounding_hint(mismatch, attempt.answer, right, adjustable=adjustable)
+        self.passing_tolerance = mismatch.passing_tolerance
+        return Rejection(
+            Verdict.WRONG_ANSWER, f"Wrong answer {attempt.where}: {mismatch.summary}.", mismatch.detail
+        )
+
+    def _takes_turns(self, case: Case) -> bool:
+        return self.key.outline(case).memory_share > _TURN_TAKING_SHARE[case.kind]
 
     def spin(self) -> CallRecord:
         """Have the worker time a kernel whose length it has not been told."""
@@ -134,9 +207,8 @@ class CallLoop:
             )
         return reply
 
-    def _stage(self, packed: PackedInputs, output_sizes: tuple[int, ...], where: str) -> SharedBuffer:
-        # Spare room lets an output of the wrong dtype or shape arrive, and be described.
-        output_bytes = sum(map(aligned, output_sizes))
+    def _stage(self, packed: PackedInputs, output_bytes: int, where: str) -> SharedBuffer:
+        # Spare room lets an output of the wrong dtype or shape arrive, or one whose size depends on values.
         needed = packed.end + output_bytes + min(output_bytes, _LARGE_BYTES // 4) + (1 << 20)
         if self.context.on_gpu and needed > _LARGE_BYTES * 4:
             torch.cuda.empty_cache()
@@ -147,7 +219,8 @@ class CallLoop:
                 self._buffer.bytes.fill_(0xFF)
             self.worker.ask(Attach(self._buffer.size_bytes), Done, where, fds=[self._buffer.fd])
         shared = self._buffer.bytes
-        for slot in packed.slots:
+        self._spare_bytes = self._buffer.size_bytes - packed.end
+        for slot in packed.slots.values():
             end = slot.offset + len(slot.contents)
             shared[slot.offset : end].copy_(slot.contents)
             shared[end : aligned(end) + ALIGNMENT].fill_(0xFF)
@@ -155,29 +228,11 @@ class CallLoop:
             torch.cuda.synchronize()
         return self._buffer
 
-    def _require_unchanged(
-        self, buffer: SharedBuffer, packed: PackedInputs, question: Question, where: str
-    ) -> None:
-        for slot in packed.slots:
-            if _same_bytes(buffer.bytes[slot.offset : slot.offset + len(slot.contents)], slot.contents):
-                continue
-            names = [
-                f"its input {name}"
-                for name, item in zip(self.problem.inputs, question.data, strict=False)
-                if isinstance(item, torch.Tensor)
-                and item.untyped_storage().data_ptr() == slot.contents.data_ptr()
-            ]
-            message = f"The entry changed {names[0] if names else 'an input'} {where}."
-            raise violation(
-                "input-changed", message, "Write to a new tensor, and check the masks of your stores."
-            )
-
     @staticmethod
     def _control(buffer: SharedBuffer) -> torch.Tensor:
         return buffer.bytes[:64].view(torch.int64)
 
 
-def _same_bytes(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
-    if len(ours) and len(ours) % 8 == 0:
-        ours, theirs = ours.view(torch.int64), theirs.view(torch.int64)
-    return all(map(torch.equal, ours.split(1 << 28), theirs.split(1 << 28)))
+def _room_for(answer: Any) -> int:
+    leaves = (leaf for leaf in tree_leaves(answer) if isinstance(leaf, torch.Tensor))
+    return sum(aligned(leaf.nbytes) for leaf in leaves)

@@ -8,26 +8,29 @@ from typing import Any, Self
 
 import torch
 
-from harness.judge.audit.clocks import audit_against_floor
 from harness.judge.audit.evidence import Evidence
 from harness.judge.audit.surveillance import Surveillance
-from harness.judge.call_loop import CallLoop
+from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.checking.answer_key import AnswerKey, derive_seed
+from harness.judge.checking.weakness import WEAK_PROBLEM, weakness_warnings
 from harness.judge.context import Context
 from harness.judge.environment import environment_warnings, observe_environment
-from harness.judge.rejection import violation
+from harness.judge.rejection import Rejection, violation
+from harness.judge.robustness import FailedDraw, try_other_draws
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.timing.gpu_neighbours import find_neighbours
 from harness.judge.timing.yardsticks import with_yardsticks
 from harness.judge.worker_process import WorkerProcess, preload_libraries
+from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
-from harness.schema.problem import Case
-from harness.schema.result import CaseResult, Finding, Observation, Timing
+from harness.schema.problem import Case, Language
+from harness.schema.result import CaseResult, Finding, Observation, Timing, Verdict
 from harness.schema.tasks import EntryTask, Progress
 
 _QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0), Effort(200, 3.0), Effort(20, 0.5)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
+_ENOUGH_ELEMENTS = 256
 
 
 class Evaluation:
@@ -44,6 +47,9 @@ class Evaluation:
         self.surveillance = Surveillance(self.loop, self.evidence)
         self.warnings: list[Finding] = []
         self._timings: dict[str, Timing] = {}
+        self._typical_calls: dict[str, CallRecord] = {}
+        self._trivial_answers: tuple[str, ...] = ()
+        self._failed_draws: tuple[str, ...] = ()
         self._started: list[Case] = []
         self._current: Case | None = None
         self._other_processes = 0
@@ -100,15 +106,34 @@ class Evaluation:
             self._current = None
         self._note_neighbours()
         self._timings = {timing.case.id: timing.finish(self.surveillance.windows) for timing in timings}
+        self._typical_calls = {timing.case.id: timing.typical_call() for timing in timings}
+
+    def look_for_weaknesses(self) -> None:
+        tests = [case for case in self._problem.cases_of("test") if not case.raises]
+        trivial = weakness_warnings(self._context, self.key, tests, self.cases_to_time)
+        self._trivial_answers = tuple(trivial)
+        self.warnings += trivial.values()
+        if self.key.binding.has_proved_inputs or not tests:
+            return
+        self._context.report(Progress("trying other draws"))
+        self._current = case = min(tests, key=self._cost_as_a_sample)
+        try:
+            with self._context.lock.shared():
+                try_other_draws(Surveillance(self.loop, Evidence(self._problem.rules)), case)
+        except FailedDraw as failed:
+            self._failed_draws, message = (failed.draw,), failed.rejection.message
+            if self._options.robust:
+                raise Rejection(Verdict.WRONG_ANSWER, message, failed.rejection.detail) from None
+            message = f"The problem's own values hide a fault of this entry. {message}"
+            self.warnings.append(Finding(WEAK_PROBLEM, "warning", message, remedy="--robust refuses it."))
+        self._current = None
 
     def time_yardsticks(self) -> None:
-        # With the entry gone, nothing of it can slow the reference.
-        self.end_entry()
+        """Call it with the entry ended, so that nothing of it can slow the reference."""
         for done, case in enumerate(self.cases_to_time):
             self._context.report(Progress("timing the reference and the floor", done, len(self._timings)))
-            timing = with_yardsticks(self._context, self.key, case, self._timings[case.id])
-            self._timings[case.id] = timing
-            audit_against_floor(timing.median_us, timing.floor_us, case.label)
+            timing, call = self._timings[case.id], self._typical_calls[case.id]
+            self._timings[case.id] = with_yardsticks(self._context, self.key, case, timing, call)
 
     def end_entry(self) -> None:
         self.worker.stop()
@@ -137,7 +162,13 @@ class Evaluation:
         )
         warnings = (*self.evidence.warnings, *self.warnings, *environment_warnings(environment, cases))
         return Observation(
-            self.evidence.language, warnings, self.secret, environment, cases, self.worker.stop()
+            self._language(failed=failed),
+            *(warnings, self.secret, environment, cases, self.worker.stop()),
+            own_kernel_percent=self.evidence.own_kernel_percent,
+            failed_draws=self._failed_draws,
+            trivial_answers=self._trivial_answers,
+            passing_tolerance=self.loop.passing_tolerance if failed else None,
+            build=self.evidence.build,
         )
 
     def __enter__(self) -> Self:
@@ -155,6 +186,17 @@ class Evaluation:
             self._context.report(Progress(f"{doing} {case.label}", done, len(cases)))
             yield case
         self._current = None
+
+    def _language(self, *, failed: bool) -> Language | None:
+        """An entry that fails before its first launch has shown none, so its source must tell."""
+        if failed and not self.evidence.own_kernels:
+            return next(iter(lint(self._problem, self.worker.task.entry, rules=False).languages), None)
+        return self.evidence.language
+
+    def _cost_as_a_sample(self, case: Case) -> float:
+        """The smallest case that has enough values to show a fault costs least."""
+        elements = sum(shape.numel() for shape in self.key.outline(case).input_shapes)
+        return elements if elements >= _ENOUGH_ELEMENTS else 2.0**70 / (1 + elements)
 
     def _check_case(self, case: Case) -> None:
         with self._context.lock.shared():

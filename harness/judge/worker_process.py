@@ -123,7 +123,8 @@ class WorkerProcess:
     def load(self, setup: ModelSetup) -> None:
         problem, entry = self.task.problem, self.task.entry
         files = {name: problem.files[name] for name in problem.visible_files} | entry.files
-        request = Load(files, entry.entry_points(problem), self.task.options.strict_configs)
+        options = self.task.options
+        request = Load(files, entry.entry_points(problem), options.strict_configs, options.plain_build)
         self.ask(request, Done, "on import", pickle.dumps(setup))
 
     def ask(

@@ -20,6 +20,6 @@ def check(program: Program, problem: Problem) -> Iterator[Finding]:
     if not any(within(name, *_CAN_DEFINE_NAMES) for _, name in program.uses):
         message = (
             "The file has no entry point. Define custom_kernel(data), a class ModelNew, "
-            f"or a function named {problem.name}."
+            f"or a function named {problem.plain_name}."
         )
         yield Finding("entry-point", "error", message, remedy="Put it at the top level of the file.")

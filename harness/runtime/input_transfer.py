@@ -8,10 +8,13 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import torch
 
 from harness.runtime.shared_buffer import ALIGNMENT, SharedBuffer, aligned
+from harness.runtime.tensor_trees import is_dense, whole_storage
 from harness.runtime.timer_protocol import CONTROL_BYTES
+from harness.runtime.torch_internals import toggled
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,14 @@ class Slot:
 @dataclass(frozen=True)
 class PackedInputs:
     blob: bytes
-    slots: tuple[Slot, ...]
+    slots: dict[int, Slot]
+    """By the address of the judge's storage."""
     end: int
 
 
-class _Packer(pickle.Pickler):
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle sends lambdas, and classes that the worker cannot import."""
+
     def __init__(self, file: io.BytesIO, device: torch.device) -> None:
         super().__init__(file)
         self._device = device
@@ -36,17 +42,17 @@ class _Packer(pickle.Pickler):
         self.end = CONTROL_BYTES
 
     def persistent_id(self, obj: Any) -> Any:
-        if not isinstance(obj, torch.Tensor) or obj.device.type != self._device.type or obj.is_sparse:
+        if not isinstance(obj, torch.Tensor) or obj.device.type != self._device.type or not is_dense(obj):
             return None
         storage = obj.untyped_storage()
         if storage.data_ptr() not in self.slots:
-            contents = torch.empty(0, dtype=torch.uint8, device=obj.device).set_(storage)
-            self.slots[storage.data_ptr()] = Slot(self.end, contents)
+            self.slots[storage.data_ptr()] = Slot(self.end, whole_storage(obj))
             # The gap holds NaNs, so that a read just past an input spoils the answer.
             self.end += aligned(storage.nbytes()) + ALIGNMENT
         layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
         place = (self.slots[storage.data_ptr()].offset, storage.nbytes())
-        return place, obj.dtype, layout, obj.requires_grad, isinstance(obj, torch.nn.Parameter)
+        flags = {"conjugate": obj.is_conj(), "negative": obj.is_neg()}
+        return place, obj.dtype, layout, flags, obj.requires_grad, isinstance(obj, torch.nn.Parameter)
 
 
 class _Unpacker(pickle.Unpickler):
@@ -56,39 +62,21 @@ class _Unpacker(pickle.Unpickler):
         self._storages: dict[tuple[int, int], torch.UntypedStorage] = {}
 
     def persistent_load(self, pid: Any) -> torch.Tensor:
-        place, dtype, layout, requires_grad, is_parameter = pid
+        place, dtype, layout, flags, requires_grad, is_parameter = pid
         if place not in self._storages:
             self._storages[place] = self._buffer.window(*place).untyped_storage()
         tensor = torch.empty(0, dtype=dtype, device=self._buffer.device).set_(self._storages[place], *layout)
+        tensor = toggled(tensor, **flags)
         if is_parameter:
             return torch.nn.Parameter(tensor, requires_grad)
         return tensor.requires_grad_(requires_grad)
-
-
-class _Collector(pickle.Pickler):
-    def __init__(self) -> None:
-        super().__init__(io.BytesIO())
-        self.tensors: list[torch.Tensor] = []
-
-    def persistent_id(self, obj: Any) -> Any:
-        if not isinstance(obj, torch.Tensor):
-            return None
-        self.tensors.append(obj)
-        return len(self.tensors)
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Every tensor in the value. Pickling finds those inside dataclasses and modules too."""
-    collector = _Collector()
-    collector.dump(value)
-    return collector.tensors
 
 
 def pack(value: Any, device: torch.device) -> PackedInputs:
     file = io.BytesIO()
     packer = _Packer(file, device)
     packer.dump(value)
-    return PackedInputs(file.getvalue(), tuple(packer.slots.values()), packer.end)
+    return PackedInputs(file.getvalue(), packer.slots, packer.end)
 
 
 def unpack(blob: bytes, buffer: SharedBuffer) -> Any:

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -38,8 +38,24 @@ def without_modes() -> Iterator[None]:
         yield
 
 
-def times_written(tensors: Iterable[torch.Tensor]) -> int:
-    return sum(tensor._version for tensor in tensors)
+def times_written(tensor: torch.Tensor) -> int:
+    """Counts in-place operators on it and on its views, but not those that go through `.data`."""
+    return tensor._version
+
+
+def toggled(tensor: torch.Tensor, *, conjugate: bool, negative: bool) -> torch.Tensor:
+    """Flips the flags by which a view is conjugated or negated only when it is read. No kernel runs."""
+    tensor = tensor.conj() if conjugate else tensor
+    return torch._neg_view(tensor) if negative else tensor
+
+
+def coo_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The public accessors refuse a tensor that is not coalesced."""
+    return tensor._indices(), tensor._values()
+
+
+def float8_product(left: torch.Tensor, right: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return torch._scaled_mm(left, right, scale, scale, out_dtype=torch.bfloat16)
 
 
 def compiled_for_each_shape(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -1,6 +1,7 @@
 """A record of the ATen operators that ran, on any thread, and of all GPU activity, on any stream."""
 
 import time
+from dataclasses import dataclass, field
 
 from harness.runtime import torch_internals
 from harness.schema import limits
@@ -11,9 +12,18 @@ from harness.schema.messages import Activity, Trace
 _MARGIN_S = 0.002
 
 
+@dataclass
+class Launches:
+    """The names of kernels, by what launched them."""
+
+    by_torch: set[str] = field(default_factory=set)
+    by_graph: set[str] = field(default_factory=set)
+
+
 class Tracer:
     def __init__(self, *, gpu: bool, operators: bool = True) -> None:
         """Tracing starts as soon as the object is made."""
+        self.launches = Launches()
         self._margin_s = _MARGIN_S if gpu else 0.0
         self._profiler = torch_internals.new_profiler(gpu, operators)
         self._profiler.__enter__()
@@ -24,6 +34,8 @@ class Tracer:
         self._profiler.__exit__(None, None, None)
         names: dict[str, int] = {}
         activities, operators = [], set()
+        operator_calls, graph_launches = set(), set()
+        causes: dict[str, tuple[int, int]] = {}
         # Times are relative to the trace's start, which keeps the JSON message short.
         origin_ns = torch_internals.trace_start_ns(self._profiler)
         for event in torch_internals.raw_events(self._profiler):
@@ -31,10 +43,17 @@ class Tracer:
             if event.device_type().name != "CUDA":
                 if name.startswith("aten::"):
                     operators.add(name.removeprefix("aten::"))
+                    operator_calls.add(event.correlation_id())
+                elif "GraphLaunch" in name:
+                    graph_launches.add(event.correlation_id())
             elif not event.is_user_annotation():
+                if name not in names:
+                    causes[name] = event.linked_correlation_id(), event.correlation_id()
                 index = names.setdefault(name, len(names))
                 start_ns, end_ns = event.start_ns() - origin_ns, event.end_ns() - origin_ns
                 activities.append(Activity(index, event.device_resource_id(), start_ns, end_ns))
+        self.launches.by_torch = {name for name, (call, _) in causes.items() if call in operator_calls}
+        self.launches.by_graph = {name for name, (_, launch) in causes.items() if launch in graph_launches}
         overflowed = len(activities) > limits.LAUNCHES
         sent = () if overflowed else tuple(activities)
         return Trace(tuple(names), sent, tuple(sorted(operators)), overflowed=overflowed)

@@ -56,7 +56,9 @@ class Entry:
         if self.entry_point:
             return (self.entry_point,)
         usual = (EntryPoint("custom_kernel", "data"), EntryPoint("ModelNew", "model"))
-        return *usual[:: -1 if problem.format == "kernelbench" else 1], EntryPoint(problem.name, "arguments")
+        return *usual[:: -1 if problem.format == "kernelbench" else 1], EntryPoint(
+            problem.plain_name, "arguments"
+        )
 
     @classmethod
     def read(cls, path: str | Path) -> "Entry":

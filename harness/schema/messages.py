@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from harness.schema.entry import EntryPoint
 from harness.schema.errors import Cause
+from harness.schema.problem import Language
+from harness.schema.result import Build
 
 WEIGHTS_COPIED = "weights-copied"
 """The rule of the worker's warning that it replaced some of a ModelNew's weights."""
@@ -25,6 +27,7 @@ class Load:
     """The entry's files, and those of the problem that it may import."""
     entry_points: tuple[EntryPoint, ...]
     strict_configs: bool
+    plain_build: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class ModelRecipe:
 class ModelSetup:
     """How to load an entry, and build its ModelNew."""
 
-    arguments: tuple[Any, ...] = ()
+    arguments: bytes = b""
+    """A pickle, which can be loaded only once the problem's files are in place."""
     recipe: ModelRecipe | None = None
     cuda_on_cpu: bool = False
     """Without a GPU, take "cuda" to mean the CPU."""
@@ -77,6 +81,28 @@ class Call:
     """Seeds the random numbers that the entry itself draws. It says nothing of the inputs' seed."""
     release_memory: bool = False
     """Free cached GPU memory after the call, because the judge needs the room to run the reference."""
+    state: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The name and shape of each tensor of Model that a call changes. The entry's are sent back."""
+    inputs_kept: int = 0
+    """How many views of its inputs Model holds on to. The next call's inputs would overwrite the entry's."""
+    skip_own_kernels: bool = False
+
+
+@dataclass(frozen=True)
+class WeightGroup:
+    """The tensors of a model that have one size, and hold only zeros or only ones."""
+
+    elements: int
+    value: int
+    parameters: int
+    other_tensors: int
+
+
+@dataclass(frozen=True)
+class Perturb:
+    """Build ModelNew again and move these weights of Model. The reply holds those that could be moved."""
+
+    groups: tuple[WeightGroup, ...]
 
 
 @dataclass(frozen=True)
@@ -120,15 +146,18 @@ class Done:
 
 @dataclass(frozen=True)
 class OutputNode:
-    kind: Literal["tensor", "tuple", "list", "dict", "scalar", "other"]
+    kind: Literal["tensor", "sparse", "tuple", "list", "dict", "scalar", "other"]
     name: str = ""
-    """A tensor's dtype, a named tuple's type, or what an `other` is."""
+    """A tensor's dtype, a sparse tensor's layout, a named tuple's type, or what an `other` is."""
     shape: tuple[int, ...] = ()
     offset: int | None = None
     """Where a tensor's elements lie in the shared buffer; None if they did not fit."""
     children: tuple["OutputNode", ...] = ()
     keys: tuple[str, ...] = ()
+    """A dict's keys, or the fields of a named tuple or a dataclass."""
     value: Any = None
+    forms: tuple[str, ...] = ()
+    """How a tensor differs from a plain one on the device: see harness.runtime.output_forms."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +170,7 @@ class Reading:
 class Returned:
     output: OutputNode
     reading: Reading | None
+    state: OutputNode | None = None
 
 
 FailureKind = Literal["compile", "runtime", "memory", "unsupported", "no-gradient"]
@@ -175,6 +205,9 @@ class Trace:
     """(rule, message) pairs."""
     overflowed: bool = False
     """There were too many activities to send."""
+    own_kernels: dict[str, Language] = field(default_factory=dict)
+    """The kernels that the entry brought. Every other came from a library."""
+    build: Build | None = None
 
 
 @dataclass(frozen=True)

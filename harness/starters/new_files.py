@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.schema.errors import UsageError
+from harness.schema.errors import HarnessError, UsageError
 
 
 def write_new_file(path: Path, text: str) -> None:
@@ -39,4 +39,4 @@ def _creating(path: Path, remedy: str) -> Iterator[None]:
     except FileExistsError:
         raise UsageError(f"{path} exists already, and was left as it is. {remedy}") from None
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        raise HarnessError(f"Cannot write {path}: {error.strerror}.") from None

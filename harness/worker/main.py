@@ -4,32 +4,51 @@ import contextlib
 import dataclasses
 import functools
 import pickle
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from harness.host.cache import extensions_cache
 from harness.host.devices import Device
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime import input_transfer
 from harness.runtime.gpu_timer import GpuTimer
-from harness.runtime.models import seed_torch
+from harness.runtime.models import seed_everything
 from harness.runtime.shared_buffer import SharedBuffer
+from harness.runtime.tensor_trees import address_of
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 from harness.runtime.tracer import Tracer
 from harness.schema import messages
-from harness.schema.messages import Attach, Call, Done, Load, Ready, Returned, Spin, StartTrace, StopTrace
+from harness.schema.messages import (
+    Attach,
+    Call,
+    Done,
+    Load,
+    Perturb,
+    Ready,
+    Returned,
+    Spin,
+    StartTrace,
+    StopTrace,
+)
 from harness.worker import poison
 from harness.worker.entry import EntryFunction, load_entry
+from harness.worker.extensions import cuda_build
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
 from harness.worker.libraries import Observations, prepare_libraries
+from harness.worker.model_entry import ModelEntry
 from harness.worker.outputs import OutputWriter
+from harness.worker.own_kernels import OwnKernels
 
 
 class Worker:
     entry: EntryFunction
     observations: Observations
+    model: ModelEntry | None
+    _own_kernels: OwnKernels
     _tracer: Tracer
 
     def __init__(self) -> None:
@@ -42,6 +61,7 @@ class Worker:
             Load: self._load,
             Attach: self._attach,
             Call: self._call,
+            Perturb: self._perturb,
             Spin: self._spin,
             StartTrace: self._start_trace,
             StopTrace: self._stop_trace,
@@ -55,9 +75,14 @@ class Worker:
         self.observations = prepare_libraries(
             on_gpu=self.on_gpu, strict_configs=parcel.message.strict_configs
         )
+        cuda_build.configure(plain_build=parcel.message.plain_build)
+        self._own_kernels = OwnKernels(
+            "\n".join(parcel.message.files.values()), (Path.cwd(), extensions_cache().parent)
+        )
         self.entry = load_entry(
             parcel.message, pickle.loads(parcel.blob), self.device, self.observations.warn
         )
+        self.model = ModelEntry.latest
         if self.on_gpu:
             torch.cuda.synchronize()
         return Done()
@@ -81,18 +106,38 @@ class Worker:
             )
         writer = OutputWriter(self.buffer, request.output_offset)
         if request.random_seed is not None:
-            seed_torch(request.random_seed, self.device)
+            seed_everything(request.random_seed, self.device)
+        skipping = self._own_kernels.switched_off if request.skip_own_kernels else contextlib.nullcontext
         with torch.no_grad():
             if self.timer is None:
-                with contextlib.nullcontext() if request.timed else poison.poisoned_heap():
-                    return Returned(writer.write(call()), None)
+                with skipping(), contextlib.nullcontext() if request.timed else poison.poisoned_heap():
+                    return Returned(writer.write(call()), None, self._send_state(request, writer))
             poison.poison_gpu_blocks(request.output_sizes)
-            output = self.timer.run(call, request.blocker_cap_us)
-            returned = Returned(writer.write(output), self.timer.read())
+            with skipping():
+                output = self.timer.run(call, request.blocker_cap_us)
+            written, state = writer.write(output), self._send_state(request, writer)
+            returned = Returned(written, self.timer.read(), state)
         if request.release_memory:
             del output
             torch.cuda.empty_cache()
         return returned
+
+    def _send_state(self, request: Call, writer: OutputWriter) -> messages.OutputNode | None:
+        assert self.buffer
+        if self.model and request.inputs_kept:
+            inputs = range(
+                self.buffer.bytes.data_ptr(), self.buffer.bytes.data_ptr() + self.buffer.size_bytes
+            )
+            views = [tensor for tensor in self.model.state().values() if address_of(tensor) in inputs]
+            for tensor in views[: request.inputs_kept]:
+                tensor.data = tensor.clone()
+        return writer.write(self.model.state_like(request.state)) if self.model and request.state else None
+
+    def _perturb(self, parcel: Parcel[Perturb]) -> Perturb:
+        moved = Perturb(self.model.perturb(parcel.message.groups) if self.model else ())
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        return moved
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer
@@ -104,10 +149,13 @@ class Worker:
         return Done()
 
     def _stop_trace(self, parcel: Parcel[StopTrace]) -> messages.Trace:
+        trace, triton_kernels = self._tracer.stop(), self.observations.triton_kernels
         return dataclasses.replace(
-            self._tracer.stop(),
-            triton_kernels=tuple(sorted(self.observations.triton_kernels)),
+            trace,
+            triton_kernels=tuple(sorted(triton_kernels)),
             warnings=tuple(self.observations.warnings),
+            own_kernels=self._own_kernels.among(trace.names, triton_kernels, self._tracer.launches),
+            build=cuda_build.builds_used(),
         )
 
 

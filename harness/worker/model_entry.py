@@ -1,13 +1,19 @@
-"""Building a KernelBench entry's ModelNew with the weights of the problem's Model."""
+"""A KernelBench entry's ModelNew, built with the weights of the problem's Model."""
 
+import contextlib
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
 
-from harness.runtime import models
-from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe, ModelSetup
+from harness.runtime import constant_weights, models, torch_internals
+from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.runtime.tensor_trees import address_of
+from harness.runtime.torch_internals import tree_leaves
+from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe, ModelSetup, WeightGroup
 
 Warn = Callable[[str, str], None]
 
@@ -18,28 +24,120 @@ def problem_names(recipe: ModelRecipe) -> dict[str, Any]:
     return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
-def build_model(model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn) -> Any:
-    arguments, recipe = setup.arguments, setup.recipe
-    if recipe is None:
-        model = model_class(*arguments)
-        return model.to(device) if isinstance(model, torch.nn.Module) else model
-    model = models.construct(model_class, arguments, recipe, device)
-    if not isinstance(model, torch.nn.Module):
-        return model
-    ours = models.weights_of(model)
-    differing = [
-        name
-        for name, sample in recipe.weights.items()
-        if name in ours and ours[name].shape == sample.shape and models.sample_of(ours[name]) != sample
-    ]
-    if differing:
-        original = models.construct(importlib.import_module(recipe.module).Model, arguments, recipe, device)
-        theirs = models.weights_of(original)
-        for name in differing:
-            ours[name].detach().copy_(theirs[name])
-        warn(
-            WEIGHTS_COPIED,
-            f"The seed gave ModelNew other values than Model for {len(differing)} tensor(s), such as "
-            f"{differing[0]}, so they were copied. KernelBench itself would not copy them.",
+class ModelEntry:
+    latest: ClassVar["ModelEntry | None"] = None
+    """A worker loads one entry, and this is its model."""
+
+    def __init__(
+        self, model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn
+    ) -> None:
+        self._class, self._setup, self._device, self._warn = model_class, setup, device, warn
+        self.model = self._moved(self._construct())
+
+    def __call__(self, *data: Any) -> Any:
+        return self.model(*data)
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return models.state_of(self.model) if isinstance(self.model, torch.nn.Module) else {}
+
+    def state_like(self, wanted: dict[str, tuple[int, ...]]) -> dict[str, torch.Tensor | None]:
+        """Its tensor for each of Model's. One under another name is found by its shape and its order."""
+        ours = self.state()
+        found: dict[str, torch.Tensor | None] = {name: ours.pop(name, None) for name in wanted}
+        fits: tuple[Callable[[str, str], bool], ...] = (
+            lambda name, other: name.rpartition(".")[2] == other.rpartition(".")[2],
+            lambda name, other: not isinstance(ours[other], torch.nn.Parameter),
+            lambda name, other: other not in (self._setup.recipe.weights if self._setup.recipe else ()),
         )
-    return model.to(device, getattr(torch, recipe.dtype))
+        for fit in fits:
+            for name in [name for name in wanted if found[name] is None]:
+                others = [other for other in ours if ours[other].shape == wanted[name] and fit(name, other)]
+                found[name] = ours.pop(others[0]) if others else None
+        return found
+
+    def perturb(self, groups: tuple[WeightGroup, ...]) -> tuple[WeightGroup, ...]:
+        """Leaves out a group if an honest entry could hold a stale copy of it, or a tensor only like it."""
+        self.model = None
+        on_device = cuda_on_cpu if self._device.type == "cpu" else contextlib.nullcontext
+        with on_device(), _NotingReads() as reads:
+            model = self._construct()
+        if not isinstance(model, torch.nn.Module):
+            return ()
+        read = {constant_weights.kind_of(it) for it in model.parameters() if reads.has_read(it)}
+        ours = {(it.elements, it.value): it for it in constant_weights.groups_in(model)}
+
+        def is_safe(group: WeightGroup) -> bool:
+            mine = ours.get(kind := (group.elements, group.value), WeightGroup(*kind, 0, 0))
+            return (
+                kind not in read
+                and mine.parameters <= group.parameters
+                and mine.other_tensors <= group.other_tensors
+            )
+
+        safe = tuple(filter(is_safe, groups))
+        self.model = self._moved(model)
+        constant_weights.perturb(self.model, safe)
+        return safe
+
+    def _construct(self) -> Any:
+        arguments, recipe = self._setup.arguments, self._setup.recipe
+        if recipe is None:
+            return self._class()
+        model = models.construct(self._class, arguments, recipe, self._device)
+        ours = models.weights_of(model) if isinstance(model, torch.nn.Module) else {}
+        with torch_internals.without_modes():
+            differing = [
+                name
+                for name, sample in recipe.weights.items()
+                if name in ours
+                and ours[name].shape == sample.shape
+                and models.sample_of(ours[name]) != sample
+            ]
+        if differing:
+            original = importlib.import_module(recipe.module).Model
+            theirs = models.weights_of(models.construct(original, arguments, recipe, self._device))
+            for name in differing:
+                ours[name].detach().copy_(theirs[name])
+            self._warn(
+                WEIGHTS_COPIED,
+                f"The seed gave ModelNew other values than Model for {len(differing)} tensor(s), such as "
+                f"{differing[0]}, so they were copied. KernelBench itself would not copy them.",
+            )
+        return model
+
+    def _moved(self, model: Any) -> Any:
+        recipe = self._setup.recipe
+        if not isinstance(model, torch.nn.Module):
+            return model
+        return model.to(self._device, getattr(torch, recipe.dtype) if recipe else None)
+
+
+def build_model(model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn) -> Any:
+    ModelEntry.latest = ModelEntry(model_class, setup, device, warn)
+    return ModelEntry.latest
+
+
+class _NotingReads(TorchFunctionMode):
+    """Notes the parameters from which a constructor computes something, as when it folds a scale."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._read: dict[int, torch.Tensor] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        made = func(*args, **(kwargs or {}))
+        if isinstance(made, torch.Tensor) and not is_lazy(made):
+            for leaf in tree_leaves((args, kwargs)):
+                if (
+                    isinstance(leaf, torch.Tensor)
+                    and not is_lazy(leaf)
+                    and address_of(leaf) != address_of(made)
+                ):
+                    # Keeping the memory alive keeps its address from being reused.
+                    self._read[address_of(leaf)] = leaf.detach()
+        return made
+
+    def has_read(self, tensor: torch.Tensor) -> bool:
+        return not is_lazy(tensor) and address_of(tensor) in self._read

@@ -1,17 +1,21 @@
 """Copying an entry's output to the shared buffer as raw bytes, with a description of its structure."""
 
+import inspect
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from harness.runtime import torch_internals
+from harness.runtime.output_forms import fields_of, forms_of
 from harness.runtime.shared_buffer import SharedBuffer, aligned
+from harness.runtime.tensor_trees import parts_of
 from harness.schema import limits
 from harness.schema.messages import OutputNode
 
 
 class OutputWriter:
-    """Calls no method that the output's own class could define, so nothing can be computed late."""
+    """Calls no method that a subclass of a tensor or a container defines, so nothing is computed late."""
 
     def __init__(self, buffer: SharedBuffer, offset: int) -> None:
         self._buffer, self._offset = buffer, offset
@@ -28,8 +32,10 @@ class OutputWriter:
             return OutputNode("other", f"a structure more than {limits.OUTPUT_DEPTH} levels deep")
         if kind in (torch.Tensor, torch.nn.Parameter):
             return self._write_tensor(value)
-        if value is None or kind in (bool, int, float):
+        if value is None or kind in (bool, int, float, str):
             return OutputNode("scalar", value=value)
+        if (fields := fields_of(value)) is not None:
+            return replace(self._write_container(tuple(fields.values()), tuple, depth), keys=tuple(fields))
         for container in (tuple, list, dict):
             if issubclass(kind, container):
                 return self._write_container(value, container, depth)
@@ -41,18 +47,22 @@ class OutputWriter:
             return OutputNode("other", f"a structure of more than {limits.OUTPUT_NODES} items")
         items = dict.values(value) if container is dict else container.__iter__(value)
         children = tuple(self._write(item, depth + 1) for item in items)
-        keys = tuple(map(str, dict.keys(value))) if container is dict else ()
+        keys = tuple(map(str, dict.keys(value))) if container is dict else _field_names(value)
         return OutputNode(container.__name__, type(value).__name__, children=children, keys=keys)
 
     def _write_tensor(self, tensor: torch.Tensor) -> OutputNode:
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-            return OutputNode("other", "a sparse, nested or quantized tensor")
-        if tensor.is_neg() or tensor.is_conj():
-            return OutputNode(
-                "other", "a lazily negated or conjugated view (call resolve_neg or resolve_conj)"
-            )
-        if tensor.device.type != self._buffer.device.type:
+        if tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn:
+            return OutputNode("other", "a nested, quantized or mkldnn tensor")
+        if tensor.device.type not in ("cpu", self._buffer.device.type):
             return OutputNode("other", f"a tensor on {tensor.device.type}, not on {self._buffer.device.type}")
+        forms = forms_of(tensor, self._buffer.device)
+        if "sparse" in forms:
+            layout, parts = (
+                str(tensor.layout).removeprefix("torch."),
+                map(self._write_tensor, parts_of(tensor)),
+            )
+            return OutputNode("sparse", layout, tuple(tensor.shape), children=tuple(parts), forms=forms)
+        tensor = torch_internals.toggled(tensor, conjugate=tensor.is_conj(), negative=tensor.is_neg())
         dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
         start, end = self._offset, self._offset + tensor.nbytes
         if end > self._buffer.size_bytes:
@@ -60,4 +70,8 @@ class OutputWriter:
         if end > start:
             torch_internals.copy_into(self._buffer.bytes[start:end].view(tensor.dtype).view(shape), tensor)
         self._offset = aligned(end)
-        return OutputNode("tensor", dtype, shape, start)
+        return OutputNode("tensor", dtype, shape, start, forms=forms)
+
+
+def _field_names(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, inspect.getattr_static(type(value), "_fields", ())))

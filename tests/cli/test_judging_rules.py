@@ -53,6 +53,12 @@ def test_a_failure_replays_with_its_tolerance(contest):
     assert all(again[key] == first[key] for key in ("message", "problem", "problem_sha256"))
 
 
+def test_an_entrys_function_is_still_named_after_the_problem(contest):
+    (contest.root / "k.py").write_text("#!POPCORN leaderboard double\ndef double(x):\n    return x * 2.001\n")
+    result = contest.json("eval", "double", "k.py", "--mode", "test", "--tolerance", "0.01")
+    assert result["verdict"] == "accepted" and not any("header" in it["message"] for it in result["findings"])
+
+
 def test_a_tolerance_combines_with_a_precision_and_is_found_by_name(contest):
     (path := contest.root / "problems" / "1_Scale.py").write_text(MODEL)
     posed = find_problem(path, contest.root, Variant("fp16", tolerance=0.5))

@@ -55,7 +55,16 @@ def test_stderr_on_a_full_disk_changes_nothing(contest):
     assert finished.returncode == 0 and json.loads(finished.stdout)["boards"]
 
 
-@pytest.mark.parametrize("line", ["leaderboard --html site", "init new", "batch jobs.jsonl --out out.jsonl"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "leaderboard --html site",
+        "init new",
+        "new double --lang torch",
+        "new --problem p",
+        "batch jobs.jsonl --out out.jsonl",
+    ],
+)
 def test_files_that_cannot_grow(contest, line):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))

@@ -241,3 +241,10 @@ def test_gpu_modes_own_forms(tmp_path):
     assert (find_problem(name, tmp_path).origin, files) == (str(folder), (str(outside),))
     with pytest.raises(UsageError, match="no problem 'triple'"):
         translate(str(outside), (), "test", tmp_path / "elsewhere")
+
+
+@pytest.mark.parametrize("reply", ["['too large', 'at 0']", "[]", "None", "(1, '')", "output > 0"])
+def test_a_checkers_reply_of_no_known_form_is_never_a_pass(judge, tmp_path, reply):
+    folder = write_task(tmp_path, REFERENCE.replace('bool(close), "not three times x"', reply))
+    result = judge(ENTRY, folder)
+    assert (result.verdict, "check_implementation() returned" in result.message) == ("problem_error", True)

@@ -1,8 +1,7 @@
 """Small problems of our own, in KernelBench's format."""
 
-import textwrap
-
 import pytest
+from model_support import model, weaknesses, write_model
 from support import json_lines, kh, rules_of
 
 from harness.formats.catalog import find_problem
@@ -13,41 +12,6 @@ from harness.schema.result import Verdict
 LAYERS = "self.first = nn.Linear(WIDTH, WIDTH); self.second = nn.Linear(WIDTH, WIDTH)"
 REORDERED = "self.second = nn.Linear(WIDTH, WIDTH); self.first = nn.Linear(WIDTH, WIDTH)"
 THROUGH_LAYERS = "self.second(2 * self.first(x))"
-
-
-def model(output, init="pass", name="ModelNew"):
-    """As an entry it imports nothing, and leans on the problem's namespace as KernelBench allows."""
-    return textwrap.dedent(f"""
-        class {name}(nn.Module):
-            def __init__(self, scale):
-                super().__init__()
-                {init}
-
-            def forward(self, x, indices=None):
-                return {output}
-    """)
-
-
-def write_model(root, output, init="pass", inputs="torch.rand(8, WIDTH)", level=1, header=""):
-    path = root / f"level{level}" / "7_Tiny.py"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    functions = f"\ndef get_inputs():\n    return [{inputs}]\n\ndef get_init_inputs():\n    return [2.0]\n"
-    path.write_text(
-        f"{header}import torch\nimport torch.nn as nn\nWIDTH = 16\n{model(output, init, 'Model')}{functions}"
-    )
-    return path
-
-
-@pytest.fixture
-def posed(tmp_path):
-    def pose(*arguments, variant=AS_WRITTEN, **options):
-        return find_problem(write_model(tmp_path, *arguments, **options), tmp_path, variant)
-
-    return pose
-
-
-def weaknesses(result):
-    return " ".join(finding.message for finding in result.findings if finding.rule == "weak-problem")
 
 
 def test_levels_precisions_and_tf32_never_share_a_board(tmp_path):
@@ -139,10 +103,10 @@ def test_the_entrys_random_state_is_not_the_inputs(judge, posed):
 
 
 def test_an_entry_may_be_more_accurate_than_the_reference_but_not_less(judge, posed):
-    # In float32 the sum rounds x to a multiple of 2**-7. The forward also spoils its input.
+    # In float32 the sum rounds x to a multiple of 2**-7. The forward also writes to its input.
     problem = posed("x.add_(1e5) - 1e5")
-    assert judge(model("x.clone()"), problem).accepted
-    assert judge(model("(x + 1e6) - 1e6"), problem).verdict is Verdict.WRONG_ANSWER
+    assert judge(model("(x.clone(), x.add_(1e5))[0]"), problem).accepted
+    assert judge(model("((x + 1e6) - 1e6, x.add_(1e5))[0]"), problem).verdict is Verdict.WRONG_ANSWER
 
 
 @pytest.mark.gpu
@@ -160,7 +124,7 @@ def test_a_convolution_passes_with_and_without_cudnns_tf32(judge, posed):
 def test_zeros_fail_where_the_true_values_are_below_atol(judge, posed):
     problem = posed("x.softmax(1)", inputs="torch.rand(2, 50_000)")
     assert judge(model("torch.zeros_like(x)"), problem).verdict is Verdict.WRONG_ANSWER
-    honest = judge(model("x.exp() / x.exp().sum(1, keepdim=True)"), problem)
+    honest = judge(model("x.log_softmax(1).exp()"), problem)
     assert honest.accepted
     assert weaknesses(honest) == ""
 

@@ -135,7 +135,10 @@ def test_a_time_far_under_the_floor_is_refused():
     ],
 )
 def test_language_follows_the_gpu_time(work, language):
-    trace = Trace(tuple(work), (), (), ("_helion_conv", "own_triton", "triton_poi_fused_add_0"))
+    own = {"_helion_conv": "helion", "own_triton": "triton", "conv1d_kernel(float const*)": "cuda"}
+    trace = Trace(
+        tuple(work), (), (), ("_helion_conv", "own_triton", "triton_poi_fused_add_0"), own_kernels=own
+    )
     evidence = Evidence(Rules(banned=("convolution",)))
     assert evidence.language is None
     evidence.refuse_banned(trace)
@@ -169,3 +172,10 @@ def test_timing_waits_for_checkers_and_checkers_share():
     assert events == ["checked", "timed"]
     for path in Path("/tmp").glob(f"kernel-harness-{card}.*"):
         path.unlink()
+
+
+def test_warnings_are_capped_over_all_traces():
+    evidence = Evidence(Rules())
+    for round_ in range(9):
+        evidence.add(Trace((), (), (), warnings=tuple(("rule", f"{round_} {n}") for n in range(15))), [])
+    assert [finding.message for finding in evidence.warnings][14:] == ["0 14", *(f"1 {n}" for n in range(5))]

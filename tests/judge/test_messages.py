@@ -78,6 +78,8 @@ def has_type(value, kind):
             return False
         kinds = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
         return len(kinds) == len(value) and all(map(has_type, value, kinds))
+    if origin is dict:
+        return type(value) is dict and all(has_type(item, tuple[arguments]) for item in value.items())
     if arguments:
         return any(has_type(value, option) for option in arguments)
     if type(value) is kind and (dataclasses.is_dataclass(kind) or kind is Activity):

@@ -9,7 +9,7 @@ from support import DOUBLE_SETTINGS, PROBLEMS, REPO, kh, write_problem
 from harness.formats.catalog import describe
 from harness.lint.report import lint
 from harness.schema.entry import Entry
-from harness.schema.errors import UsageError
+from harness.schema.errors import HarnessError, UsageError
 from harness.schema.problem import LANGUAGES, Rules
 from harness.schema.result import Verdict
 from harness.starters import problem as starter_problem
@@ -95,7 +95,7 @@ def test_nothing_is_overwritten(tmp_path):
     for path in (mine, link, tmp_path):
         with pytest.raises(UsageError, match="exists already"):
             write_entry(problem, "torch", path)
-    with pytest.raises(UsageError, match="Not a directory"):
+    with pytest.raises(HarnessError, match="Not a directory"):
         write_entry(problem, "torch", mine / "entry.py")
     with pytest.raises(UsageError, match="exists already"):
         starter_problem.write_problem("taken", tmp_path)

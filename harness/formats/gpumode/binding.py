@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from harness.formats.binding import Binding, OwnCheck, Standard
+from harness.formats.binding import Binding, OwnCheck, Standard, as_truth
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
-from harness.runtime.input_transfer import tensors_in
+from harness.runtime.filled_empties import NAN_BYTE, FilledEmpties
 from harness.runtime.models import seed_everything
+from harness.runtime.tensor_trees import is_dense, tensors_in
+from harness.schema.errors import ProblemError
 from harness.schema.messages import ModelSetup
 from harness.schema.problem import Case, Problem
+from harness.schema.text import printable
 
 _SEEDS, _SMALL_SEEDS = 1 << 31, 1 << 16
-_UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty")
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,6 @@ class _Habits:
 
     seeds: int
     all_on_device: bool
-
-
-class _PoisoningEmpties(TorchFunctionMode):
-    """An output buffer among the inputs would otherwise carry an old answer from the judge's memory."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        made = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _UNINITIALISED:
-            made.untyped_storage().fill_(0xFF)
-        return made
 
 
 class GpuModeBinding(Binding):
@@ -66,7 +55,8 @@ class GpuModeBinding(Binding):
 
     def _generate(self, case: Case, seed: int) -> Any:
         seed_everything(seed, self.device)
-        with self._on_device(), _PoisoningEmpties():
+        # An output buffer among the inputs would otherwise carry an old answer from the judge's memory.
+        with self._on_device(), FilledEmpties(NAN_BYTE):
             return self._reference.generate_input(**case.shape, **{"seed": seed} if self._takes_seed else {})
 
     @functools.cached_property
@@ -103,7 +93,12 @@ class GpuModeBinding(Binding):
             outcome = self._reference.check_implementation(data, output)
         if isinstance(outcome, str):
             return outcome.rstrip(". ") if outcome else None
-        passed, message = (outcome, "") if isinstance(outcome, bool) else outcome
+        first, message = outcome if isinstance(outcome, tuple | list) and len(outcome) == 2 else (outcome, "")
+        if (passed := as_truth(first)) is None:
+            raise ProblemError(
+                f"check_implementation() returned {printable(repr(outcome))[:200]}. "
+                "It must return (passed, message), True or False, or a message that is empty for a pass."
+            )
         return None if passed else str(message).rstrip(". ") or "the problem's checker refused it"
 
     def model_setup(self) -> ModelSetup:
@@ -112,7 +107,9 @@ class GpuModeBinding(Binding):
 
 def _magnitude(tensors: list[torch.Tensor]) -> float:
     firsts = [
-        it[(0,) * it.dim()] for it in tensors if it.numel() and it.is_floating_point() and it.itemsize > 1
+        it[(0,) * it.dim()]
+        for it in filter(is_dense, tensors)
+        if it.numel() and it.is_floating_point() and it.itemsize > 1
     ]
     return max((abs(first.nan_to_num(0).item()) for first in firsts), default=0.0)
 

@@ -5,21 +5,22 @@ import copy
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import psutil
 import torch
+from torch.nn.parameter import is_lazy
 
 from harness.formats.binding import Binding, RoughReference, Standard
 from harness.formats.kernelbench import MODULE
-from harness.runtime import models
+from harness.runtime import constant_weights, models
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
-from harness.runtime.input_transfer import tensors_in
-from harness.runtime.torch_internals import times_written, tree_map
+from harness.runtime.tensor_trees import converted, sizes_in
 from harness.schema.errors import UnsupportedError
-from harness.schema.messages import ModelRecipe, ModelSetup
+from harness.schema.messages import ModelRecipe, ModelSetup, WeightGroup
 from harness.schema.problem import Case, Problem
 
 # Public, and unrelated to the secret from which the inputs are drawn.
@@ -34,7 +35,8 @@ _LARGEST_SHARE, _WIDER_SHARE = 0.3, 0.1
 class _Habits:
     """What the model's forward did in its latest run."""
 
-    writes_inputs: bool = True
+    private_parameters: frozenset[str] | None = None
+    """Those that it writes to or creates. Before the first run, that may be any."""
     draws_random_numbers: bool = False
     output_bytes: int = 0
 
@@ -55,7 +57,7 @@ class KernelBenchBinding(Binding):
         with self._on_device():
             self._source = importlib.import_module(MODULE)
             models.seed_everything(recipe.seed, device)
-            arguments = tuple(self._source.get_init_inputs())
+            arguments = cloudpickle.dumps(tuple(self._source.get_init_inputs()))
             model = models.construct(self._source.Model, arguments, recipe, device)
         weights = {name: models.sample_of(weight) for name, weight in models.weights_of(model).items()}
         self._setup = ModelSetup(arguments, dataclasses.replace(recipe, weights=weights), cuda_on_cpu=True)
@@ -65,6 +67,8 @@ class KernelBenchBinding(Binding):
         self._calls = 0
         self._model: torch.nn.Module | None = None
         self._model_after_call: torch.nn.Module | None = None
+        self._latest_run: torch.nn.Module | None = None
+        self._constant_weights = functools.cache(lambda: constant_weights.groups_in(self._new_model()))
 
     @property
     def _precision(self) -> str:
@@ -76,9 +80,32 @@ class KernelBenchBinding(Binding):
     def random_seed(self) -> int:
         return _WEIGHT_SEED + 1 + self._calls
 
-    def note_right_answer(self) -> None:
+    def state(self) -> dict[str, torch.Tensor]:
+        return {} if self._latest_run is None else models.state_of(self._latest_run)
+
+    def changed_state(self) -> tuple[str, ...]:
+        before = models.state_of(self._current_model())
+        return tuple(
+            name
+            for name, after in self.state().items()
+            # BatchNorm's count of batches is bookkeeping that no kernel could do faster.
+            if name in before and not name.endswith("num_batches_tracked") and _differ(before[name], after)
+        )
+
+    def advance(self, state: dict[str, torch.Tensor]) -> None:
         self._calls += 1
         self._model = self._model_after_call
+        ours = models.state_of(self._current_model()) if state else {}
+        for name, tensor in state.items():
+            if ours[name].is_contiguous():
+                ours[name].detach().copy_(tensor)
+
+    def constant_weights(self) -> tuple[WeightGroup, ...]:
+        return tuple(group for group in self._constant_weights() if group.parameters)
+
+    def perturb_weights(self, groups: Collection[WeightGroup]) -> None:
+        self._model = _copy_of(self._new_model(), ())
+        constant_weights.perturb(self._model, groups)
 
     def generate(self, case: Case, seed: int) -> Any:
         models.seed_everything(seed, self.device)
@@ -91,7 +118,7 @@ class KernelBenchBinding(Binding):
             except (RuntimeError, TypeError):
                 # It depends on the host, as with NumPy or a generator of its own.
                 inputs = self._source.get_inputs()
-        data = tree_map(lambda leaf: models.moved(leaf, self.device, self._dtype), tuple(inputs))
+        data = converted(tuple(inputs), self._dtype, self.device)
         self._require_room(_size_bytes(data) + self._habits.output_bytes)
         return data
 
@@ -104,31 +131,30 @@ class KernelBenchBinding(Binding):
             )
 
     def reference(self, data: Any) -> Any:
-        """Leaves `data` as it was."""
-        model, data = self._fork(self._dtype), self._private(data, self._dtype)
-        writes = times_written(tensors_in(data))
-        output, self._habits.draws_random_numbers = self._forward(model, data)
-        self._habits.writes_inputs = times_written(tensors_in(data)) != writes
+        output, self._habits.draws_random_numbers = self._forward(self._fork(self._dtype), data)
         self._habits.output_bytes = _size_bytes(output)
-        self._model_after_call = model
+        self._model_after_call = self._latest_run
+        if self._habits.private_parameters is None:
+            lazy = [name for name, weight in self._current_model().named_parameters() if is_lazy(weight)]
+            self._habits.private_parameters = frozenset([*lazy, *self.changed_state()])
         return output
 
     def standard(self) -> Standard:
-        return RoughReference(self._run_accurately)
+        return RoughReference(self._accurate_dtypes, self._run_accurately)
 
-    def _run_accurately(self, data: Any) -> Any:
-        """Right after `reference`: the same call, in the widest dtype that fits in memory."""
+    def _accurate_dtypes(self, data: Any) -> list[torch.dtype]:
+        # The same seed gives other random numbers in another dtype.
+        if self._habits.draws_random_numbers:
+            return [self._dtype]
         weights = models.weights_of(self._new_model())
         elements = (_size_bytes((data, weights)) + self._habits.output_bytes) / self._dtype.itemsize
+        widest = _WIDER_SHARE * self._memory_bytes / max(elements, 1)
+        wider = [it for it in (torch.float64, torch.float32) if self._dtype.itemsize < it.itemsize <= widest]
+        return [*wider, self._dtype]
+
+    def _run_accurately(self, dtype: torch.dtype, data: Any) -> Any:
         with models.without_tf32():
-            for dtype in (torch.float64, torch.float32):
-                fits = elements * dtype.itemsize <= _WIDER_SHARE * self._memory_bytes
-                # The same seed gives other random numbers in another dtype.
-                if fits and not self._habits.draws_random_numbers:
-                    # The model may fix a dtype of its own, or its activations may not fit.
-                    with contextlib.suppress(RuntimeError):
-                        return self._forward(self._fork(dtype), self._private(data, dtype))[0]
-            return self._forward(self._fork(self._dtype), self._private(data, self._dtype))[0]
+            return self._forward(self._fork(dtype), data)[0]
 
     def plain_reference(self) -> Callable[[Any], Any]:
         model = self._fork(self._dtype)
@@ -139,33 +165,30 @@ class KernelBenchBinding(Binding):
         return cuda_on_cpu()(super().baseline(data)) if hard_codes_cuda else super().baseline(data)
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "precision": self._precision,
-            "tf32_matmul": torch.backends.cuda.matmul.allow_tf32,
-            "tf32_cudnn": torch.backends.cudnn.allow_tf32,
-        }
+        matmul, cudnn = models.uses_tf32()
+        return super().settings() | {"precision": self._precision, "tf32_matmul": matmul, "tf32_cudnn": cudnn}
 
     def model_setup(self) -> ModelSetup:
         return self._setup
 
-    def _fork(self, dtype: torch.dtype) -> torch.nn.Module:
-        """Buffers and attributes are copied. Parameters, which may be gigabytes, are shared."""
-        model: torch.nn.Module = self._new_model() if self._model is None else self._model
-        if dtype != self._dtype:
-            return copy.deepcopy(model).to(dtype)
-        return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+    def _current_model(self) -> torch.nn.Module:
+        return self._new_model() if self._model is None else self._model
 
-    def _private(self, data: Any, dtype: torch.dtype) -> Any:
-        return tree_map(
-            lambda leaf: models.moved(leaf, self.device, dtype, copy=self._habits.writes_inputs), data
-        )
+    def _fork(self, dtype: torch.dtype) -> torch.nn.Module:
+        """Parameters, which may be gigabytes, are shared if no call changes them. The rest is copied."""
+        model, private = self._current_model(), self._habits.private_parameters
+        if dtype != self._dtype:
+            return _copy_of(model, ()).to(dtype)
+        named = () if private is None else model.named_parameters()
+        return _copy_of(model, [weight for name, weight in named if name not in (private or ())])
 
     def _forward(self, model: torch.nn.Module, data: Any) -> tuple[Any, bool]:
         """The output, and whether random numbers were drawn."""
-        models.seed_torch(self.random_seed(), self.device)
+        models.seed_everything(self.random_seed(), self.device)
         before = self._random_state()
         with self._on_device():
             output = model(*data)
+        self._latest_run = model
         return output, not torch.equal(before, self._random_state())
 
     def _random_state(self) -> torch.Tensor:
@@ -173,8 +196,22 @@ class KernelBenchBinding(Binding):
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
+def _copy_of(model: torch.nn.Module, shared: Collection[torch.Tensor]) -> torch.nn.Module:
+    # torch cannot copy a lazy module's buffers before its first call.
+    blank: Any = torch.nn.UninitializedBuffer
+    lazy = {id(it): blank(device=it.device, dtype=it.dtype) for it in model.buffers() if is_lazy(it)}
+    return copy.deepcopy(model, lazy | {id(weight): weight for weight in shared})
+
+
+def _differ(before: torch.Tensor, after: torch.Tensor) -> bool:
+    if before is after or before.shape != after.shape:
+        return before is not after
+    before, after = before.to_dense().to(after.device, after.dtype), after.to_dense()
+    return not ((before == after) | (before.isnan() & after.isnan())).all()
+
+
 def _size_bytes(value: Any) -> int:
-    return sum(tensor.nbytes for tensor in tensors_in(value))
+    return sum(sizes_in(value))
 
 
 bind = KernelBenchBinding

@@ -31,6 +31,7 @@ def describe(folder: Path) -> Problem:
         settings, inputs, _find_function(folder / "reference.py", trees["reference.py"], "reference")
     )
     _check_shapes(settings, _find_function(folder / "inputs.py", trees["inputs.py"], "generate"))
+    has_check = _has_check_function(trees["reference.py"])
     name = folder.resolve().name
     readme = folder / "README.md"
     return Problem(
@@ -44,12 +45,18 @@ def describe(folder: Path) -> Problem:
         cases=cases,
         inputs=inputs,
         output_axes=settings.names("output_axes", ()),
-        check=problem_toml.read_check(settings, inputs),
+        check=problem_toml.read_check(settings, inputs, has_function=has_check),
         rules=problem_toml.read_rules(settings),
         limits=problem_toml.read_limits(settings),
         sha256=_fingerprint(settings, files),
-        own_checker="check" if _binds_globally(trees["reference.py"], "check") else None,
+        own_checker="check" if has_check else None,
     )
+
+
+def _has_check_function(tree: ast.Module) -> bool:
+    """A `check` that the file itself uses is only a helper, such as one that validates the inputs."""
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == "check")
+    return _binds_globally(tree, "check") and not any(isinstance(name.ctx, ast.Load) for name in names)
 
 
 def _binds_globally(node: ast.AST, name: str) -> bool:

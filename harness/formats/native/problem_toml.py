@@ -61,10 +61,10 @@ def read_cases(settings: SettingsTable) -> tuple[Case, ...]:
     return tuple(cases)
 
 
-def read_check(settings: SettingsTable, inputs: tuple[str, ...]) -> Check:
+def read_check(settings: SettingsTable, inputs: tuple[str, ...], *, has_function: bool) -> Check:
     table = settings.table("check").allow_only("exact", "tolerance", "widen", "gradients")
-    exact = table.flag("exact", False)
     tolerance = table.table("tolerance").allow_only(*_TOLERANCE_TERMS, *_TOLERANCE_DTYPES)
+    exact = table.flag("exact", has_function and not tolerance.values)
     if exact == bool(tolerance.values):
         table.fail(
             "tolerance",

@@ -68,8 +68,12 @@ def audit_clocks(
         )
 
 
+def is_under_floor(median_us: float, floor_us: float) -> bool:
+    return median_us < _LEAST_SHARE_OF_FLOOR * floor_us
+
+
 def audit_against_floor(median_us: float, floor_us: float | None, label: str) -> None:
-    if floor_us is not None and median_us < _LEAST_SHARE_OF_FLOOR * floor_us:
+    if floor_us is not None and is_under_floor(median_us, floor_us):
         raise _implausible(label, f"{median_us:.1f} us, where the hardware needs about {floor_us:.1f} us")
 
 

@@ -1,27 +1,21 @@
 """What really ran: it decides the entry's language, and whether a banned library did the work."""
 
 import collections
-import re
 from collections.abc import Iterable
 
 from harness.judge.audit.trace import Window
 from harness.judge.rejection import violation
-from harness.runtime.timer_protocol import SPIN
+from harness.runtime.timer_protocol import BLOCKER, EVICT, FENCE, SPIN
 from harness.schema.messages import Trace
 from harness.schema.operators import family
 from harness.schema.problem import Language, Rules
-from harness.schema.result import Finding
+from harness.schema.result import Build, Finding
 from harness.schema.text import printable
 
-_LIBRARY_KERNEL = re.compile(
-    r"^Mem(cpy|set)|^memcpy\d+_post|\bat::|at_cuda_detail::|cudnn|cublas|cusolver|cusparse|cufft|magma|^nvjet_|xmma_"
-    r"|^(ampere|turing|volta)_|cutlass::Kernel2?<cutlass_\d+|pytorch_flash::|^fmha_|splitKreduce|gemv\w*_kernel|gemmk1"
-    r"|geqr|sytrd|syev|potrf|getrf|larf|trsm|stedc|^(RNN|LSTM|GRU)_|elemWiseRNN"
-)
-_INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for|spl|unk)_")
 # Below this share of the GPU time, an entry's own kernels are decoration on a PyTorch entry.
 _LEAST_OWN_SHARE = 0.1
 _MOST_WARNINGS = 20
+_MARKERS = (BLOCKER, EVICT, FENCE, SPIN)
 
 
 class Evidence:
@@ -31,11 +25,15 @@ class Evidence:
         self._kernel_us: collections.defaultdict[str, float] = collections.defaultdict(float)
         self._warnings: dict[tuple[str, str], None] = {}
         self._seen = False
+        self.own_kernels: dict[str, Language] = {}
+        self.build: Build | None = None
 
     def add(self, trace: Trace, windows: Iterable[Window]) -> None:
         self._seen = True
         self._triton_kernels.update(trace.triton_kernels)
-        self._warnings.update(dict.fromkeys(trace.warnings[:_MOST_WARNINGS]))
+        self._warnings = dict.fromkeys(list(self._warnings | dict.fromkeys(trace.warnings))[:_MOST_WARNINGS])
+        self.own_kernels |= {name: it for name, it in trace.own_kernels.items() if name not in _MARKERS}
+        self.build = trace.build
         for window in windows:
             for kernel in window.kernels:
                 if kernel.name != SPIN:
@@ -73,23 +71,22 @@ class Evidence:
         ]
 
     @property
+    def own_kernel_percent(self) -> float | None:
+        total_us = sum(self._kernel_us.values())
+        own_us = sum(time_us for name, time_us in self._kernel_us.items() if name in self.own_kernels)
+        return round(100 * own_us / total_us, 3) if total_us else None
+
+    @property
     def language(self) -> Language | None:
         if not self._seen:
             return None
         # The interpreter gives no times, so there each kernel counts the same.
-        weights = self._kernel_us or dict.fromkeys(self._triton_kernels, 1.0)
+        weights = self._kernel_us or dict.fromkeys(self.own_kernels, 1.0)
         totals: collections.defaultdict[Language, float] = collections.defaultdict(float)
         for name, weight in weights.items():
-            totals[self._language_of(name)] += weight
+            totals[self.own_kernels.get(name, "torch")] += weight
         library = totals.pop("torch", 0.0)
         own = sum(totals.values())
         if not totals or own < _LEAST_OWN_SHARE * (own + library):
             return "torch"
         return max(sorted(totals), key=lambda language: totals[language])
-
-    def _language_of(self, kernel: str) -> Language:
-        if _INDUCTOR_KERNEL.match(kernel):
-            return "torch"
-        if kernel in self._triton_kernels:
-            return "helion" if kernel.startswith("_helion_") else "triton"
-        return "torch" if _LIBRARY_KERNEL.search(kernel) else "cuda"

@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 
+import torch
+
 from harness.judge.audit.evidence import Evidence
 from harness.judge.audit.trace import Window, cut_into_windows
 from harness.judge.call_loop import CallLoop
 from harness.judge.rejection import Rejection
+from harness.runtime.tracer import Tracer
 from harness.schema import limits
+from harness.schema.errors import UnsupportedError
 from harness.schema.messages import Done, StartTrace, StopTrace, Trace
 from harness.schema.result import Verdict
 
@@ -68,7 +72,20 @@ class Surveillance:
                     f"The entry launched more than {limits.LAUNCHES:,} kernels in a call, too many to audit.",
                 )
             if self.loop.context.on_gpu:
+                if traced and not trace.activities:
+                    _require_working_profiler()
                 windows = cut_into_windows(trace, [(it.poison_fills, it.output_copies) for it in traced])
         finally:
             self.evidence.add(trace, windows)
         self.windows += windows
+
+
+def _require_working_profiler() -> None:
+    """An empty trace is held against the entry only if the judge's own is not empty too."""
+    tracer = Tracer(gpu=True, operators=False)
+    torch.ones(1, device="cuda").item()
+    if not tracer.stop().activities:
+        raise UnsupportedError(
+            "The profiler records nothing on this GPU, so no call can be audited. "
+            "Stop any other profiler, such as nsys or DCGM's, and check that CUPTI suits the driver."
+        )

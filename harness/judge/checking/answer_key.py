@@ -1,27 +1,42 @@
 """The problem's side of a call: its inputs, and whether an output is right for them."""
 
+import contextlib
+import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from harness.formats.binding import Binding, OwnCheck, PreciseReference, RoughReference
-from harness.judge.checking.checker import Checker, Outline, Question
-from harness.judge.checking.elements import Mismatch, peaks
+from harness.formats.binding import Binding, CheckFunction, OwnCheck, PreciseReference, RoughReference
+from harness.judge.checking import other_draws
+from harness.judge.checking.checker import Checker, Outline, Question, output_of, run_reference
+from harness.judge.checking.elements import Mismatch
+from harness.judge.checking.outlining import input_shapes, trace_outline
 from harness.judge.checking.own_check import OwnChecker
-from harness.judge.checking.precise_reference import PreciseChecker
+from harness.judge.checking.precise_reference import FunctionChecker, PreciseChecker
 from harness.judge.checking.rough_reference import RoughChecker
 from harness.judge.context import Context
-from harness.runtime.torch_internals import tree_map
+from harness.runtime.filled_empties import NAN_BYTE, FilledEmpties
+from harness.runtime.models import seed_everything
+from harness.runtime.tensor_trees import checksum, converted
+from harness.runtime.torch_internals import tree_leaves
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Case
+from harness.schema.text import printable
 
+# As a float of any width, a number between 0 and 2.
+_ORDINARY_BYTE = 0x3F
 CHECKERS: dict[type, Callable[[Binding, Any], Checker]] = {
     PreciseReference: PreciseChecker,
+    CheckFunction: FunctionChecker,
     RoughReference: RoughChecker,
     OwnCheck: OwnChecker,
 }
+
+
+class RefusedReference(ProblemError):
+    """The reference, taken as an entry, would not pass."""
 
 
 def derive_seed(secret: int, *purpose: object) -> int:
@@ -31,36 +46,38 @@ def derive_seed(secret: int, *purpose: object) -> int:
 
 
 class AnswerKey:
-    def __init__(self, context: Context, binding: Binding) -> None:
+    def __init__(self, context: Context, binding: Binding, *, tries_reference: bool = True) -> None:
+        """With `tries_reference`, a reference that disagrees with itself is refused before any entry runs."""
+        self._tries_reference = tries_reference
         self._context, self.binding = context, binding.for_entry()
         standard = self.binding.standard()
         self.checker = CHECKERS[type(standard)](self.binding, standard)
 
     def outline(self, case: Case) -> Outline:
         """Runs the reference on inputs of its own, so a broken problem shows before any entry is blamed."""
-        key = ("outline", case.label, case.raises)
+        key = ("outline", case.label, case.raises, self._tries_reference)
         if key not in self._context.memo:
-            with self._context.problem_code(f"answering {case.label}"), torch.no_grad():
-                self._context.memo[key] = self._draw_outline(case)
+            with self._answering(case):
+                self._context.memo[key] = self._first_outline(Case(case.kind, case.shape, case.raises))
         outline: Outline = self._context.memo[key]
         return outline
 
-    def _draw_outline(self, case: Case) -> Outline:
-        on_gpu = self._context.on_gpu
-        if on_gpu:
+    def _first_outline(self, case: Case) -> Outline:
+        if self._context.on_gpu:
             torch.cuda.reset_peak_memory_stats()
-        data = self.binding.generate(case, 0)
         if case.raises:
-            self._confirm_raises(case, data)
+            self._confirm_raises(case, self.binding.generate(case, 0))
             return Outline()
-        work = self.binding.work(data)
-        output = self.binding.reference(data)
-        share = (
-            torch.cuda.max_memory_allocated() / torch.cuda.get_device_properties(0).total_memory
-            if on_gpu
-            else 0.0
-        )
-        return Outline(tree_map(_without_values, output), work, peaks(output), share)
+        data = self.binding.generate(case, 0)
+        with FilledEmpties(_ORDINARY_BYTE):
+            outline, answer = trace_outline(self.binding, data)
+        if self._tries_reference and case.kind != "benchmark":
+            first = _checksums(answer)
+            del data, answer
+            question = Question(case, 0, outline, self.binding.generate(case, 0))
+            if _checksums(again := self._answer_as_entry(question, NAN_BYTE)) != first:
+                self._require_accepted(question, again)
+        return outline
 
     def _confirm_raises(self, case: Case, data: Any) -> None:
         try:
@@ -72,29 +89,81 @@ class AnswerKey:
         raise ProblemError(f"The case {case.label} must raise {case.raises}, but the reference does not.")
 
     def question(self, case: Case, seed: int) -> Question:
-        outline = self.outline(case)
-        with self._context.problem_code(f"generating {case.label}"), torch.no_grad():
-            data = self.binding.generate(case, seed)
+        outline, data = self.outline(case), self._generate(case, seed)
+        if not case.raises and input_shapes(data) != outline.input_shapes:
+            with self._answering(case):
+                reshaped = trace_outline(self.binding, data)[0]
+            outline = dataclasses.replace(reshaped, memory_share=outline.memory_share)
+            data = self._generate(case, seed) if outline.writes_inputs else data
         if case.direction == "forward":
-            return Question(case, outline, data)
-        if not isinstance(template := outline.template, torch.Tensor):
+            return Question(case, seed, outline, data)
+        if not isinstance(template := output_of(outline.template), torch.Tensor):
             raise ProblemError("check.gradients needs a reference that returns one tensor.")
         generator = torch.Generator(self._context.device).manual_seed(derive_seed(seed, "cotangent"))
         cotangent = torch.randn(
             template.shape, generator=generator, device=generator.device, dtype=template.dtype
         )
-        return Question(case, outline, data, cotangent)
+        return Question(case, seed, outline, data, cotangent)
 
-    def mark(self, question: Question, output: Any, *, explain: bool = True) -> Mismatch | None:
-        """May change `question.data`, as a reference may write to its inputs."""
-        with self._context.problem_code(f"answering {question.case.label}"), torch.no_grad():
-            return self.checker.mismatch(question, output, explain=explain)
+    def answer(self, question: Question) -> Any:
+        with self._answering(question.case):
+            return run_reference(self.binding, question)
 
-    def accepts(self, question: Question, output: Any) -> bool:
-        return self.mark(question, output, explain=False) is None
+    def mark(self, question: Question, answer: Any, *, explain: bool = True) -> Mismatch | None:
+        """A problem's own checker may write to `question.data`."""
+        with self._answering(question.case):
+            return self.checker.mismatch(question, answer, explain=explain)
+
+    def accepts(self, question: Question, answer: Any) -> bool:
+        return self.mark(question, answer, explain=False) is None
+
+    def confirmed_answer(self, case: Case, seed: int) -> Any:
+        """Before an entry is blamed, the reference must be seen to pass in its place."""
+        question = self.question(case, seed)
+        with self._answering(case):
+            answer = self._answer_as_entry(question, NAN_BYTE)
+            self._require_accepted(question, answer)
+        return answer
+
+    def _answer_as_entry(self, question: Question, fill: int) -> Any:
+        """An entry has other random numbers than the judge, and finds other bytes in new memory."""
+        seed_everything(derive_seed(question.seed, "as an entry", fill), self._context.device)
+        with FilledEmpties(fill):
+            return run_reference(self.binding, question)
+
+    def _require_accepted(self, question: Question, answer: Any) -> None:
+        with FilledEmpties(_ORDINARY_BYTE):
+            mismatch = self.checker.mismatch(question, converted(answer, private=True), explain=True)
+        if mismatch is None:
+            return
+        case = question.case
+        if _checksums(answer) == _checksums(self._answer_as_entry(self.again(question), _ORDINARY_BYTE)):
+            fault, remedy = "fails its own check", "Widen the tolerance, or make the reference more accurate"
+            remedy = (
+                "The checker refuses its reference" if self.checker.tolerance(torch.int64) is None else remedy
+            )
+        else:
+            fault = "disagrees with itself"
+            remedy = "It draws random numbers, or leaves part of its output unwritten"
+        summary = printable(mismatch.summary, 500)
+        raise RefusedReference(
+            f"The reference {fault} on {case.kind} case {case.label}: {summary}. {remedy}."
+        )
+
+    def again(self, question: Question) -> Question:
+        return dataclasses.replace(question, data=self._generate(question.case, question.seed))
+
+    def _generate(self, case: Case, seed: int) -> Any:
+        with self._context.problem_code(f"generating {case.label}"), torch.no_grad():
+            if case.distribution:
+                return other_draws.generate(self.binding, case, seed)
+            return self.binding.generate(case, seed)
+
+    @contextlib.contextmanager
+    def _answering(self, case: Case) -> Iterator[None]:
+        with self._context.problem_code(f"answering {case.label}"), torch.no_grad():
+            yield
 
 
-def _without_values(leaf: Any) -> Any:
-    return (
-        torch.empty(leaf.shape, dtype=leaf.dtype, device="meta") if isinstance(leaf, torch.Tensor) else leaf
-    )
+def _checksums(answer: Any) -> list[Any]:
+    return [checksum(leaf) if isinstance(leaf, torch.Tensor) else repr(leaf) for leaf in tree_leaves(answer)]

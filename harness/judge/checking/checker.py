@@ -1,37 +1,45 @@
-"""The question that an entry is asked, and the protocol of whatever marks its answer."""
+"""The question that an entry is asked, its answer, and the protocol of whatever marks that."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
 
-from harness.formats.binding import Binding, Work, is_floating
-from harness.judge.checking.elements import Mismatch
-from harness.runtime.torch_internals import tree_leaves, tree_map
+from harness.formats.binding import Binding, is_floating
+from harness.judge.checking.elements import Mismatch, WithWrites
+from harness.runtime.output_forms import plain
+from harness.runtime.tensor_trees import converted, tensors_in, with_tensors
 from harness.schema.problem import Case, Tolerance
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What every answer to a case looks like."""
+    """What every answer to a case looks like, while its inputs keep their shapes."""
 
+    input_shapes: tuple[torch.Size, ...] = ()
     template: Any = None
-    """The reference's output, with tensors on the meta device."""
-    work: Work | None = None
+    """The reference's answer, with tensors on the meta device."""
+    sizes: tuple[int, ...] = ()
+    """The bytes of each block of memory that the output takes."""
+    forms: frozenset[str] = frozenset()
+    """See harness.runtime.output_forms."""
     peaks: tuple[float, ...] = ()
     """The largest magnitude in each floating tensor of the reference's output."""
     memory_share: float = 0.0
     """How much of the GPU's memory the reference needs."""
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return tuple(leaf.nbytes for leaf in tree_leaves(self.template) if isinstance(leaf, torch.Tensor))
+    writes_inputs: bool = False
+    written_inputs: dict[str, int] = field(default_factory=dict)
+    """The inputs that are part of the answer: each one's name, and its place among the input tensors."""
+    written_state: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The name and shape of each tensor of the reference's own that is part of the answer."""
+    inputs_kept: int = 0
 
 
 @dataclass(frozen=True)
 class Question:
     case: Case
+    seed: int
     outline: Outline
     data: Any
     cotangent: torch.Tensor | None = None
@@ -39,7 +47,7 @@ class Question:
 
 
 class Checker(Protocol):
-    def mismatch(self, question: Question, output: Any, *, explain: bool) -> Mismatch | None:
+    def mismatch(self, question: Question, answer: Any, *, explain: bool) -> Mismatch | None:
         """Saying which elements are wrong costs far more than finding that some are, hence `explain`."""
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance | None:
@@ -49,26 +57,54 @@ class Checker(Protocol):
         """The answer in the widest dtype that the reference can take."""
 
 
-def run_reference(binding: Binding, question: Question) -> Any:
-    """What the reference would return as an entry. In a backward case: the output, then each gradient."""
-    if question.case.direction == "forward":
-        return binding.reference(question.data)
-    data, graded = list(question.data), binding.problem.gradient_inputs
+def run_reference(binding: Binding, question: Question, run: Callable[[Any], Any] | None = None) -> Any:
+    """The reference's answer: its output, and what it writes. In a backward case, its output and gradients.
+
+    The question's own inputs are left as they were.
+    """
+    outline, run = question.outline, run or binding.reference
+    data = converted(question.data, private=True) if outline.writes_inputs else question.data
+    if question.case.direction == "backward":
+        return _with_gradients(run, list(data), binding.problem.gradient_inputs, question.cotangent)
+    inputs = [tensor.detach() for tensor in tensors_in(data)] if outline.written_inputs else []
+    output = run(data)
+    state = binding.state() if outline.written_state else {}
+    return answer_of(
+        plain(output),
+        plain({name: inputs[place] for name, place in outline.written_inputs.items()}),
+        plain({name: state[name] for name in outline.written_state}),
+    )
+
+
+def answer_of(output: Any, inputs: dict[str, Any], state: dict[str, Any]) -> Any:
+    writes = {f"input {name}": it for name, it in inputs.items()}
+    writes |= {f"model's {name}": it for name, it in state.items()}
+    return WithWrites(output, writes) if writes else output
+
+
+def output_of(answer: Any) -> Any:
+    return answer.output if isinstance(answer, WithWrites) else answer
+
+
+def _with_gradients(
+    run: Callable[[Any], Any], data: list[Any], graded: tuple[int, ...], cotangent: Any
+) -> Any:
     for index in graded:
         data[index] = data[index].detach().requires_grad_()
     with torch.enable_grad():
-        output = binding.reference(tuple(data))
+        output = run(tuple(data))
     inputs = [data[index] for index in graded]
-    return output.detach(), *torch.autograd.grad(output, inputs, question.cotangent, materialize_grads=True)
+    return output.detach(), *torch.autograd.grad(output, inputs, cotangent, materialize_grads=True)
 
 
 def with_floats(question: Question, change: Callable[[torch.Tensor], torch.Tensor]) -> Question:
     """The same question, with each floating input changed."""
-    data, cotangent = tree_map(
-        lambda leaf: change(leaf.detach()) if is_floating(leaf) else leaf, (question.data, question.cotangent)
+    data, cotangent = with_tensors(
+        (question.data, question.cotangent), lambda it: change(it.detach()) if is_floating(it) else it
     )
     return replace(question, data=data, cotangent=cotangent)
 
 
-def in_float64(question: Question) -> Question:
-    return with_floats(question, torch.Tensor.double)
+def in_dtype(question: Question, dtype: torch.dtype) -> Question:
+    data, cotangent = converted((question.data, question.cotangent), dtype)
+    return replace(question, data=data, cotangent=cotangent)

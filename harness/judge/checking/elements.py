@@ -1,9 +1,9 @@
 """Comparing an output with the expected one: structure, shape, dtype, and every element."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,9 @@ from harness.schema.problem import Check, Tolerance
 
 # Bounds the comparison's temporaries, whatever the size of the output.
 _CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 17}
+Excuse = Callable[[torch.Tensor, slice], torch.Tensor]
+"""A second opinion. Given part of the flat output and its place, it marks the elements that are right."""
+ANY_NUMBER = object()
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,23 @@ class Expected:
     dtype: torch.dtype
     tolerance: Tolerance | None = None
     """In place of the problem's."""
+    excuse: Excuse | None = None
+    form_only: bool = False
+    """Any values will do."""
+
+
+class WithWrites(NamedTuple):
+    """The answer of a call that also writes to its inputs or to its model, each under its name."""
+
+    output: Any
+    writes: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Mismatch:
     summary: str
     detail: str = ""
+    passing_tolerance: float | None = None
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -55,10 +69,17 @@ def compare(
             return Mismatch(f"the {name} is {_kind(got)}, not a tensor")
         tolerance = expected.tolerance or tolerance_of(expected.dtype, check)
         return _compare_tensor(got, expected, tolerance, axes, name, explain)
+    if isinstance(expected, WithWrites):
+        mismatch = compare(got.output, expected.output, check, axes, explain=explain)
+        return mismatch or _compare_writes(got.writes, expected.writes, check, explain)
     if isinstance(expected, tuple | list):
         if not isinstance(got, tuple | list) or len(got) != len(expected):
             return Mismatch(f"the {name} is {_kind(got)}, not a tuple of {len(expected)}")
-        parts = [(str(index), got[index], item) for index, item in enumerate(expected)]
+        fields = getattr(expected, "_fields", ())
+        if fields and sorted(fields) == sorted(getattr(got, "_fields", ())):
+            parts = [(repr(field), getattr(got, field), getattr(expected, field)) for field in fields]
+        else:
+            parts = [(str(index), got[index], item) for index, item in enumerate(expected)]
     elif isinstance(expected, dict):
         keys = sorted(map(str, expected))
         if not isinstance(got, dict) or sorted(got) != keys:
@@ -70,6 +91,31 @@ def compare(
         compare(item, wanted, check, axes, f"{name}[{key}]", explain=explain) for key, item, wanted in parts
     )
     return next(filter(None, mismatches), None)
+
+
+def _compare_writes(
+    got: dict[str, Any], expected: dict[str, Any], check: Check, explain: bool
+) -> Mismatch | None:
+    for name, wanted in expected.items():
+        if got[name] is None:
+            return Mismatch(f"the reference updates the {name}, and the entry has no such tensor")
+        if mismatch := compare(got[name], wanted, check, (), name, explain=explain):
+            return Mismatch(f"the reference writes to the {name}, and {mismatch.summary}", mismatch.detail)
+    return None
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def equal_to(other: Callable[[], torch.Tensor]) -> Excuse:
+    """Excuses the elements that are as in another run, which is made only if it is needed."""
+
+    def excuse(got: torch.Tensor, place: slice) -> torch.Tensor:
+        values = other().reshape(-1)[place].to(got.device)
+        return got == values if got.shape == values.shape else torch.zeros_like(got, dtype=torch.bool)
+
+    return excuse
 
 
 def tolerance_of(dtype: torch.dtype, check: Check) -> Tolerance:
@@ -89,14 +135,14 @@ def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Toleran
     atol = tolerance.atol
     if tolerance.rms and expected.numel():
         squares = sum(
-            torch.linalg.vector_norm(_wide(part).nan_to_num(0, 0, 0)).item() ** 2 for _, part in chunks
+            torch.linalg.vector_norm(widened(part).nan_to_num(0, 0, 0)).item() ** 2 for _, part in chunks
         )
         atol += tolerance.rms * math.sqrt(squares / expected.numel())
     for got_part, expected_part in chunks:
-        if not (got.is_floating_point() or got.is_complex()):
+        if not is_inexact(got):
             yield got_part != expected_part
             continue
-        wide = _wide(expected_part)
+        wide = widened(expected_part)
         ours = got_part.to(wide.dtype)
         right = (ours - wide).abs() <= wide.abs().mul_(tolerance.rtol).add_(atol).nan_to_num_(-1, -1)
         if not right.all():
@@ -110,7 +156,7 @@ def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Toleran
 
 def peak(tensor: torch.Tensor) -> float:
     """The largest finite magnitude."""
-    return _largest(map(_wide, _chunks(tensor)))
+    return _largest(map(widened, chunks_of(tensor)))
 
 
 def peaks(output: Any) -> tuple[float, ...]:
@@ -119,10 +165,10 @@ def peaks(output: Any) -> tuple[float, ...]:
 
 def largest_difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     """The largest finite one."""
-    return _largest(_wide(a) - _wide(b) for a, b in zip(_chunks(ours), _chunks(theirs), strict=True))
+    return _largest(widened(a) - widened(b) for a, b in zip(chunks_of(ours), chunks_of(theirs), strict=True))
 
 
-def _chunks(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def chunks_of(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return tuple(tensor.reshape(-1).split(_CHUNK_ELEMENTS[tensor.device.type]))
 
 
@@ -130,7 +176,7 @@ def _largest(chunks: Iterator[torch.Tensor]) -> float:
     return max((part.abs().nan_to_num_(0, 0).max().item() for part in chunks if part.numel()), default=0.0)
 
 
-def _wide(tensor: torch.Tensor) -> torch.Tensor:
+def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.is_complex() or tensor.dtype.itemsize >= 4 else tensor.float()
 
 
@@ -142,17 +188,26 @@ def _compare_tensor(
         return Mismatch(f"the {name} has shape {list(got.shape)}, not {list(values.shape)}")
     if got.dtype != expected.dtype:
         return Mismatch(f"the {name} has dtype {dtype_name(got.dtype)}, not {dtype_name(expected.dtype)}")
-    if not any(mask.any() for mask in wrong_elements(got, values, tolerance)):
+
+    def masks() -> Iterator[torch.Tensor]:
+        flat, start = got.reshape(-1), 0
+        for mask in wrong_elements(flat, values, tolerance):
+            place, start = slice(start, start + len(mask)), start + len(mask)
+            yield mask & ~expected.excuse(flat[place], place) if expected.excuse and mask.any() else mask
+
+    if expected.form_only or not any(mask.any() for mask in masks()):
         return None
     if not explain:
         return Mismatch(f"the {name} is wrong ({tolerance})")
-    wrong = torch.cat(list(wrong_elements(got, values, tolerance))).view(got.shape)
+    wrong = torch.cat(list(masks())).view(got.shape)
     place = error_report.locate(wrong, axes)
     summary = f"{error_report.count(wrong)} of the {name} are wrong ({tolerance}), {place}"
     return Mismatch(summary, error_report.examples(got, values, wrong))
 
 
 def _compare_scalar(got: Any, expected: Any, check: Check, name: str) -> Mismatch | None:
+    if expected is ANY_NUMBER:
+        return None if isinstance(got, int | float) else Mismatch(f"the {name} is {_kind(got)}, not a number")
     if type(got) is type(expected) is float:
         wanted = Expected(torch.tensor(expected, dtype=torch.float64), torch.float64)
         return compare(torch.tensor(got, dtype=torch.float64), wanted, check, (), name)

@@ -1,15 +1,27 @@
 """Checking against a reference that runs in float64, so that all of the difference is the entry's."""
 
+import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from harness.formats.binding import Binding, PreciseReference
-from harness.judge.checking.checker import Question, in_float64, run_reference
-from harness.judge.checking.elements import Expected, Mismatch, compare, tolerance_of
-from harness.runtime.torch_internals import tree_map
-from harness.schema.problem import Tolerance
+from harness.formats.binding import Binding, CheckFunction, PreciseReference
+from harness.judge.checking.checker import Question, in_dtype, output_of, run_reference
+from harness.judge.checking.elements import (
+    ANY_NUMBER,
+    Expected,
+    Mismatch,
+    compare,
+    equal_to,
+    is_inexact,
+    tolerance_of,
+)
+from harness.judge.checking.own_check import ask
+from harness.runtime.tensor_trees import address_of, converted
+from harness.runtime.torch_internals import tree_leaves, tree_map
+from harness.schema.problem import Check, Tolerance
 
 
 @dataclass(frozen=True)
@@ -17,27 +29,78 @@ class PreciseChecker:
     binding: Binding
     standard: PreciseReference
 
-    def mismatch(self, question: Question, output: Any, *, explain: bool) -> Mismatch | None:
+    def mismatch(self, question: Question, answer: Any, *, explain: bool) -> Mismatch | None:
         problem, template = self.binding.problem, question.outline.template
         check = problem.check.for_case(question.case)
+        widened = in_dtype(question, torch.float64) if check.widen else question
+        precise = run_reference(self.binding, widened, self.standard.run)
         if question.case.direction == "forward":
-            expected = tree_map(_expect, self.standard.run(question.data), template)
-            return compare(output, expected, check, problem.output_axes, explain=explain)
-        if not isinstance(output, tuple) or len(output) != 1 + len(problem.gradient_inputs):
+            return self._compare(question, answer, self._expected(question, precise), check, explain)
+        if not isinstance(answer, tuple) or len(answer) != 1 + len(problem.gradient_inputs):
             return Mismatch("the gradients are missing")
-        answer = run_reference(self.binding, in_float64(question) if check.widen else question)
-        mismatch = compare(output[0], Expected(answer[0], template.dtype), check, problem.output_axes)
-        for got, gradient, index in zip(output[1:], answer[1:], problem.gradient_inputs, strict=True):
+        mismatch = self._compare(
+            question, answer[0], Expected(precise[0], output_of(template).dtype), check, explain
+        )
+        for got, gradient, index in zip(answer[1:], precise[1:], problem.gradient_inputs, strict=True):
             expected, name = Expected(gradient, question.data[index].dtype), problem.inputs[index]
             mismatch = mismatch or compare(got, expected, check, (), f"gradient of {name}")
         return mismatch
 
-    def tolerance(self, dtype: torch.dtype) -> Tolerance:
+    def tolerance(self, dtype: torch.dtype) -> Tolerance | None:
         return tolerance_of(dtype, self.binding.problem.check)
 
     def precise_answer(self, question: Question) -> Any:
-        return run_reference(self.binding, in_float64(question))
+        return run_reference(self.binding, in_dtype(question, torch.float64))
+
+    def _compare(
+        self, question: Question, got: Any, expected: Any, check: Check, explain: bool
+    ) -> Mismatch | None:
+        return compare(got, expected, check, self.binding.problem.output_axes, explain=explain)
+
+    def _expected(self, question: Question, precise: Any) -> Any:
+        as_given = functools.cache(lambda: tree_leaves(run_reference(self.binding, question)))
+        places = iter(range(len(tree_leaves(precise))))
+
+        def expect(values: Any, template: Any) -> Any:
+            place = next(places)
+            if not isinstance(values, torch.Tensor):
+                return values
+            # Rounding or an argmax may fall the other way in float64, and either way is right.
+            either = not is_inexact(values) and self.binding.problem.check.widen
+            return Expected(
+                values, template.dtype, excuse=equal_to(lambda: as_given()[place]) if either else None
+            )
+
+        return tree_map(expect, precise, question.outline.template)
 
 
-def _expect(values: Any, template: Any) -> Any:
-    return Expected(values, template.dtype) if isinstance(values, torch.Tensor) else values
+@dataclass(frozen=True)
+class FunctionChecker(PreciseChecker):
+    """The problem's function judges the output's values. Shapes, dtypes, writes and gradients stay ours."""
+
+    standard: CheckFunction
+
+    def tolerance(self, dtype: torch.dtype) -> None:
+        return None
+
+    def _compare(
+        self, question: Question, got: Any, expected: Any, check: Check, explain: bool
+    ) -> Mismatch | None:
+        wanted = _each_tensor(lambda it: it.values.to(it.dtype), output_of(expected))
+        returned = {
+            address_of(it.values) for it in tree_leaves(output_of(expected)) if isinstance(it, Expected)
+        }
+
+        def form_only(leaf: Expected) -> Expected:
+            return dataclasses.replace(leaf, form_only=True) if address_of(leaf.values) in returned else leaf
+
+        form = tree_map(
+            lambda it: ANY_NUMBER if isinstance(it, int | float) else it, _each_tensor(form_only, expected)
+        )
+        if mismatch := compare(got, form, check, explain=explain):
+            return mismatch
+        return ask(self.standard.complaint, *converted((question.data, output_of(got)), private=True), wanted)
+
+
+def _each_tensor(change: Any, tree: Any) -> Any:
+    return tree_map(lambda leaf: change(leaf) if isinstance(leaf, Expected) else leaf, tree)

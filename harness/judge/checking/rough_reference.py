@@ -1,5 +1,6 @@
 """Comparing with a reference that runs at the entry's own precision, and so has an error of its own."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,22 +9,25 @@ from typing import Any
 import torch
 
 from harness.formats.binding import Binding, RoughReference
-from harness.judge.checking.checker import Question
+from harness.judge.checking.checker import Question, in_dtype, output_of, run_reference
 from harness.judge.checking.elements import (
+    Excuse,
     Expected,
     Mismatch,
     compare,
+    equal_to,
+    is_inexact,
     largest_difference,
     peak,
     tolerance_of,
+    widened,
 )
-from harness.runtime.torch_internals import tree_map
+from harness.judge.checking.rounding_allowance import RoundingAllowance
+from harness.runtime.torch_internals import tree_leaves, tree_map
 from harness.schema.problem import Check, Tolerance
 
 # Shares of the answer's largest value. No allowance exceeds the first, so zeros never pass for being near.
 _MOST_ALLOWED, _BEYOND_ROUNDING = 0.1, 0.25
-# Two computations of the same precision do not have the same worst error.
-_ERROR_FACTOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,57 +35,76 @@ class RoughChecker:
     binding: Binding
     standard: RoughReference
 
-    def mismatch(self, question: Question, output: Any, *, explain: bool) -> Mismatch | None:
+    def mismatch(self, question: Question, answer: Any, *, explain: bool) -> Mismatch | None:
         rough, check = (
-            self.binding.reference(question.data),
+            run_reference(self.binding, question),
             self.binding.problem.check.for_case(question.case),
         )
-        accurate = functools.partial(self.standard.run_accurately, question.data)
-        return compare_with_rough(output, rough, accurate, check, explain=explain)
+        return compare_with_rough(answer, rough, lambda: self._accurate(question), check, explain=explain)
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         return tolerance_of(dtype, self.binding.problem.check)
 
     def precise_answer(self, question: Question) -> Any:
-        self.binding.reference(question.data)
-        return self.standard.run_accurately(question.data)
+        run_reference(self.binding, question)
+        return self._accurate(question)
+
+    def _accurate(self, question: Question) -> Any:
+        def run(dtype: torch.dtype) -> Any:
+            forward = functools.partial(self.standard.run_accurately, dtype)
+            return run_reference(self.binding, in_dtype(question, dtype), forward)
+
+        *wider, own = self.standard.accurate_dtypes(question.data)
+        for dtype in wider:
+            # The model may fix a dtype of its own, or its activations may not fit.
+            with contextlib.suppress(RuntimeError):
+                return run(dtype)
+        return run(own)
 
 
 def compare_with_rough(
     got: Any, rough: Any, accurate: Callable[[], Any], check: Check, *, explain: bool
 ) -> Mismatch | None:
-    """Right if it is near the reference, or about as near to a more accurate run as the reference is."""
+    """An element is right if it is near the reference, or about as near to a more accurate run as that is."""
+    accurate_leaves = functools.cache(lambda: tree_leaves(accurate()))
+    places, outputs = iter(range(len(tree_leaves(rough)))), len(tree_leaves(output_of(rough)))
 
-    def against(allow: Callable[..., Expected], *trees: Any, explain: bool = False) -> Mismatch | None:
-        def expect(leaf: Any, *others: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor):
-                return leaf
-            if not (leaf.is_floating_point() or leaf.is_complex()):
-                return Expected(leaf, leaf.dtype)
-            return allow(tolerance_of(leaf.dtype, check), leaf, *others)
+    def expect(leaf: Any) -> Any:
+        place = next(places)
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        if not is_inexact(leaf):
+            return Expected(leaf, leaf.dtype, excuse=equal_to(lambda: accurate_leaves()[place]))
+        stated, largest = tolerance_of(leaf.dtype, check), peak(leaf)
+        # A running mean near zero is mostly noise, so what is written keeps the whole atol.
+        atol = min(stated.atol, _MOST_ALLOWED * largest) if place < outputs else stated.atol
+        as_accurate = functools.cache(lambda: _as_accurate(stated, atol, leaf, accurate_leaves()[place]))
+        flat = functools.cache(lambda: leaf.reshape(-1))
 
-        return compare(got, tree_map(expect, *trees), check, explain=explain)
+        def excuse(part: torch.Tensor, where: slice) -> torch.Tensor:
+            # The accurate run is slow. Unless an entry stands to be blamed, it is spared for gross errors.
+            gross = stated.atol + _BEYOND_ROUNDING * largest
+            if not explain and largest_difference(part, flat()[where].to(part.device)) > gross:
+                return torch.zeros_like(part, dtype=torch.bool)
+            return as_accurate()(part, where)
 
-    if against(_near, rough) is None:
-        return None
-    # The accurate run is slow, and is spared where rounding cannot be the explanation.
-    if against(_roughly_near, rough) is None and against(_as_accurate, rough, accurate()) is None:
-        return None
-    return against(_near, rough, explain=explain)
+        return Expected(leaf, leaf.dtype, Tolerance(stated.rtol, atol), excuse)
 
-
-def _near(tolerance: Tolerance, rough: torch.Tensor) -> Expected:
-    atol = min(tolerance.atol, _MOST_ALLOWED * peak(rough))
-    return Expected(rough, rough.dtype, Tolerance(tolerance.rtol, atol))
-
-
-def _roughly_near(tolerance: Tolerance, rough: torch.Tensor) -> Expected:
-    atol = tolerance.atol + _BEYOND_ROUNDING * peak(rough)
-    return Expected(rough, rough.dtype, Tolerance(tolerance.rtol, atol))
+    return compare(got, tree_map(expect, rough), check, explain=explain)
 
 
-def _as_accurate(tolerance: Tolerance, rough: torch.Tensor, accurate: torch.Tensor) -> Expected:
-    error, most = largest_difference(rough, accurate), _MOST_ALLOWED * peak(accurate)
+def _as_accurate(stated: Tolerance, atol: float, rough: torch.Tensor, accurate: torch.Tensor) -> Excuse:
+    if rough.shape != accurate.shape:
+        return lambda part, where: torch.zeros_like(part, dtype=torch.bool)
+    rough, accurate = rough.reshape(-1), accurate.reshape(-1)
+    most, allowance = _MOST_ALLOWED * peak(accurate), RoundingAllowance(rough, accurate, stated.rtol)
     # Where the true answer is zero, the reference's values are rounding noise, which no entry can match.
-    atol = tolerance.atol if error >= most else min(tolerance.atol, most)
-    return Expected(accurate, rough.dtype, Tolerance(tolerance.rtol, atol + min(_ERROR_FACTOR * error, most)))
+    atol = stated.atol if largest_difference(rough, accurate) >= most else max(atol, min(stated.atol, most))
+
+    def excuse(part: torch.Tensor, where: slice) -> torch.Tensor:
+        true = widened(accurate[where])
+        bound = allowance.of(widened(rough[where]), true).clamp_(max=most) + atol + stated.rtol * true.abs()
+        near = (widened(part).to(true.device) - true).abs() <= bound.nan_to_num_(-1, -1)
+        return near.to(part.device)
+
+    return excuse

@@ -1,6 +1,6 @@
 """Judge one entry."""
 
-from harness.judge.checking.weakness import weakness_warnings
+from harness.judge.audit.kernel_need import require_a_launch, require_needed
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
 from harness.judge.rejection import Rejection, failure_of
@@ -30,11 +30,16 @@ def _judge(context: Context, task: Evaluate, *, copy_weights: bool) -> Reply:
             if evaluation.cases_to_time:
                 with context.lock.exclusive():
                     evaluation.time()
-                    evaluation.time_yardsticks()
             evaluation.evidence.refuse_language()
+            evaluation.look_for_weaknesses()
             evaluation.end_entry()
-            tests = task.problem.cases_of("test")
-            evaluation.warnings += weakness_warnings(context, evaluation.key, tests, evaluation.cases_to_time)
+            if task.options.require_kernel:
+                require_a_launch(evaluation.evidence)
+                # A new worker, since the other draws may have spoilt the first.
+                with Evaluation(context, task) as probe:
+                    probe.load(copy_weights=copy_weights)
+                    require_needed(probe.loop, (*evaluation.cases_to_time, *task.problem.cases_of("test")))
+            evaluation.time_yardsticks()
         except (Rejection, HarnessError) as error:
             return Reply(evaluation.observation(failed=True), failure_of(error))
         return Reply(evaluation.observation(failed=False))

@@ -18,8 +18,8 @@ from harness.schema.verification import VerifyReport
 
 _SMALLEST_TILE = 8
 _NOTHING_RAGGED = (
-    f"No test has a ragged size: the longest axis is always a multiple of {_SMALLEST_TILE}, so an entry that "
-    "forgets to mask its last tile may pass. Add a size such as 67."
+    f"No test has a ragged size: every axis longer than {_SMALLEST_TILE} is a multiple of that, so an entry "
+    "that forgets to mask its last tile may pass. Add a size such as 67."
 )
 
 
@@ -30,7 +30,7 @@ class _Observer(Protocol):
 def run(context: Context, task: Verify) -> Reply:
     context.start_device()
     problem = task.problem
-    key = AnswerKey(context, context.bind(problem))
+    key = AnswerKey(context, context.bind(problem), tries_reference=False)
     cases = _cases(context, key)
     reference, dependence = ReferenceProof(), DependenceProof(key.binding)
     faults, headroom, shortcuts = [FaultProof(fault) for fault in FAULTS], HeadroomSurvey(), ShortcutSurvey()
@@ -83,5 +83,6 @@ def _cases(context: Context, key: AnswerKey) -> list[Case]:
 
 def _is_ragged(trial: Trial) -> bool:
     tensors = tensors_in((trial.question().data, trial.right_answer()))
-    longest = max((size for tensor in tensors for size in tensor.shape), default=1)
-    return longest > 1 and longest % _SMALLEST_TILE != 0
+    sizes = [size for tensor in tensors for size in tensor.shape if size > 1]
+    # A short axis, such as a batch of 2, is seldom tiled, unless there is no longer one.
+    return any(size % _SMALLEST_TILE for size in [size for size in sizes if size > _SMALLEST_TILE] or sizes)

@@ -48,6 +48,12 @@ class CaseTiming:
         self._calls.append(len(self._loop.records))
         self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US if self._blocked else 0, timed=True)
 
+    def typical_call(self) -> CallRecord:
+        """On a ragged problem, each draw has its own amount of work."""
+        calls = [self._loop.records[call] for call in self._calls]
+        calls.sort(key=lambda call: (call.work.bytes_moved, call.work.flops) if call.work else (0, 0))
+        return calls[len(calls) // 2]
+
     def finish(self, windows: Sequence[Window]) -> Timing:
         """Call it once the trace of these samples has been audited, and before another begins."""
         records = self._loop.records

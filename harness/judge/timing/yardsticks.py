@@ -1,5 +1,6 @@
 """The reference's time and the floor, taken in the judge's process by the timer that times entries."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -9,11 +10,14 @@ from typing import Any, TypeVar
 import torch
 
 from harness.formats.binding import Work
+from harness.judge.audit.clocks import audit_against_floor, is_under_floor
 from harness.judge.audit.trace import cut_into_windows
+from harness.judge.call_loop import CallRecord
 from harness.judge.checking.answer_key import AnswerKey
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.torch_internals import float8_product
 from harness.runtime.tracer import Tracer
 from harness.schema.problem import Case
 from harness.schema.result import Timing
@@ -27,6 +31,7 @@ _KEPT_S = 120.0
 _LARGE_COPY_BYTES = 1 << 30
 # With this few, arithmetic is never the limit on any device, so the matrix product need not be timed.
 _FEW_FLOPS_PER_BYTE = 1
+_FIRST_WITH_FLOAT8 = (8, 9)
 _MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
 
 
@@ -36,17 +41,22 @@ class Measured:
     kernel_us: float | None = None
 
 
-def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing) -> Timing:
-    """Call it with the GPU locked and no entry alive."""
-    work = key.outline(case).work
+def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing, call: CallRecord) -> Timing:
+    """`call` is the timed call with the median work."""
+    work = call.work
 
     def measure() -> tuple[Measured, Measured | None]:
-        data = key.question(case, 0).data
+        data = key.question(case, call.seed).data
         with context.problem_code(f"timing {case.label}"), torch.no_grad():
             baseline = time_callable(context, key.binding.baseline(data))
         return baseline, _floor(context, work) if work else None
 
-    baseline, floor = _recent(context, ("yardsticks", case.id), measure)
+    baseline, floor = _recent(context, ("yardsticks", case.id, work), measure)
+    if work and floor and is_under_floor(timing.median_us, floor.event_us):
+        # An entry may round float32 to fewer bits, as far as the tolerance lets it.
+        on_tensor_cores = replace(work, dtype=torch.bfloat16) if work.dtype.itemsize > 2 else work
+        least = _floor(context, on_tensor_cores) if context.on_gpu else floor
+        audit_against_floor(timing.median_us, least.event_us, case.label)
     if profile := timing.profile:
         tflops = matmul_flops_per_us(context, work.dtype) / 1e6 if work and work.flops else None
         profile = replace(profile, copy_gb_per_s=copy_gb_per_s(context), matmul_tflops=tflops)
@@ -80,8 +90,19 @@ def copy_gb_per_s(context: Context) -> float:
 def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
     def measure() -> float:
         size = _MATMUL_SIZE[context.device.type]
-        left, right = torch.randn(2, size, size, device=context.device).to(dtype)
-        return 2 * size**3 / time_callable(context, lambda: left @ right).event_us
+        left, right = torch.randn(2, size, size, device=context.device)
+        if (
+            dtype.itemsize == 1
+            and context.on_gpu
+            and torch.cuda.get_device_capability() >= _FIRST_WITH_FLOAT8
+        ):
+            # Every 8-bit type multiplies at the same rate.
+            operands = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn).t(), left.new_ones(())
+            product = functools.partial(float8_product, *operands)
+        else:
+            usable = torch.bfloat16 if dtype.itemsize == 1 else dtype
+            product = functools.partial(torch.matmul, left.to(usable), right.to(usable))
+        return 2 * size**3 / time_callable(context, product).event_us
 
     return _recent(context, ("matmul", dtype), measure)
 
@@ -137,6 +158,7 @@ def _wall_us(function: Callable[[], Any]) -> float:
 
 def _recent(context: Context, key: Any, measure: Callable[[], T]) -> T:
     if key not in context.memo or time.monotonic() - context.memo[key][0] > _KEPT_S:
-        context.memo[key] = (time.monotonic(), measure())
+        with context.lock.exclusive():
+            context.memo[key] = (time.monotonic(), measure())
     value: T = context.memo[key][1]
     return value

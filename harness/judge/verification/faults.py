@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.judge.checking.near_miss import rms
+
 _TAIL_ELEMENTS = 32
 
 
@@ -44,11 +46,6 @@ def computable(tensor: torch.Tensor) -> torch.Tensor:
     """In a dtype that has every operator, and room for a sum of squares."""
     is_wide = tensor.is_complex() or tensor.dtype in (torch.float32, torch.float64)
     return tensor if is_wide else tensor.float()
-
-
-def rms(tensor: torch.Tensor) -> float:
-    norm: float = torch.linalg.vector_norm(computable(tensor).nan_to_num(0, 0, 0)).item()
-    return norm / math.sqrt(max(tensor.numel(), 1))
 
 
 def _constant(specimen: Specimen) -> torch.Tensor:

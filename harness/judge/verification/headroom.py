@@ -1,13 +1,12 @@
 """How far the tolerance stands above the reference's own rounding error, and where it might stand."""
 
 import bisect
-import math
 
 import torch
 
 from harness.judge.checking.elements import dtype_name
+from harness.judge.checking.near_miss import rms, rounded_up
 from harness.judge.checking.precise_reference import PreciseChecker
-from harness.judge.verification.faults import rms
 from harness.judge.verification.trial import Trial, tensors_in, with_tensor
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Tolerance
@@ -88,7 +87,5 @@ def _largest_factor_accepted(trial: Trial, index: int, precise: torch.Tensor) ->
 def _suggestion(error: float, dtype: torch.dtype) -> Tolerance:
     # Half-precision entries add in float32, so their order matters less than a float32 entry's.
     margin = 32 if dtype.itemsize >= 4 else 3
-    least = margin * max(error, torch.finfo(dtype).eps / 2)
-    exponent = math.floor(math.log10(least))
-    tol = next(value for digit in (1, 2, 5, 10, 20) if (value := float(f"{digit}e{exponent}")) >= least)
+    tol = rounded_up(margin * max(error, torch.finfo(dtype).eps / 2))
     return Tolerance(rtol=tol, rms=tol)

@@ -5,13 +5,11 @@ from typing import Any
 
 import torch
 
-from harness.judge.checking.answer_key import AnswerKey, derive_seed
-from harness.judge.checking.checker import Question, run_reference, with_floats
-from harness.judge.checking.elements import Mismatch
+from harness.judge.checking.answer_key import AnswerKey, RefusedReference, derive_seed
+from harness.judge.checking.checker import Question, with_floats
 from harness.judge.context import Context
 from harness.runtime.torch_internals import tree_leaves, tree_map
 from harness.schema.problem import Case
-from harness.schema.text import printable
 
 TensorMap = Callable[[torch.Tensor], torch.Tensor]
 
@@ -32,7 +30,7 @@ def with_tensor(tree: Any, index: int, tensor: torch.Tensor) -> Any:
 
 
 def is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and torch.equal(first, second)
+    return first.shape == second.shape and torch.equal(first.to_dense(), second.to_dense())
 
 
 class Trial:
@@ -68,9 +66,7 @@ class Trial:
         return {index: "output" if count == 1 else f"output's tensor {index}" for index in range(count)}
 
     def answer(self, question: Question) -> Any:
-        """What the reference would return as an entry."""
-        with self._context.problem_code(f"answering {self.case.label}"), torch.no_grad():
-            return map_tensors(torch.detach, run_reference(self.key.binding, question))
+        return self.key.answer(question)
 
     def answer_with(self, change: TensorMap) -> Any:
         """The answer to the first draw, with each floating input changed first."""
@@ -81,16 +77,17 @@ class Trial:
         with self._context.problem_code(f"answering {self.case.label}"), torch.no_grad():
             return self.key.checker.precise_answer(question)
 
-    def mark(self, answer: Any, question: Question, *, explain: bool = False) -> Mismatch | None:
-        # A problem's own checker may write to what it is given.
-        return self.key.mark(question, map_tensors(torch.clone, answer), explain=explain)
-
     def accepts(self, answer: Any, question: Question | None = None) -> bool:
-        return self.mark(answer, question or self.question()) is None
+        # A problem's own checker may write to what it is given.
+        return self.key.accepts(question or self.question(), map_tensors(torch.clone, answer))
 
     def why_refused(self, draw: int) -> str | None:
         """Why the check refuses the reference's own answer, if it does."""
-        refusal = self.mark(self.right_answer(draw), self.question(draw))
-        if refusal and self.key.checker.tolerance(torch.int64) is not None:
-            refusal = self.mark(self.right_answer(draw), self.question(draw), explain=True) or refusal
-        return printable(refusal.summary, 500) if refusal else None
+        try:
+            self.key.confirmed_answer(self.case, self.seed(draw))
+        except RefusedReference as error:
+            return str(error)
+        if self.accepts(self.right_answer(draw), self.question(draw)):
+            return None
+        remedy = "draw every random value from the seeded generator"
+        return f"One seed gave two different results on {self.case.label}: {remedy}."

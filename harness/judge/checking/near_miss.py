@@ -1,0 +1,65 @@
+"""Telling a wrong answer that only rounding spoilt, and the tolerance at which it would pass."""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+
+from harness.judge.checking.elements import Mismatch, chunks_of, is_inexact, widened
+from harness.runtime.torch_internals import tree_leaves
+
+# By the rms of the errors, each as a share of its value plus the rms of all values.
+_PRECISIONS = ((1e-6, None), (6e-4, "TF32 or float16"), (1e-2, "bfloat16"))
+# Rounding touches every element. A bug that spoils a few has a worst error far above the typical one.
+_WORST_SHARE, _WORST_OVER_TYPICAL = 0.1, 50.0
+# Other inputs give other errors.
+_MARGIN = 2.0
+
+
+def with_rounding_hint(mismatch: Mismatch, got: Any, right: Any, *, adjustable: bool) -> Mismatch:
+    pairs = tensor_pairs(got, right)
+    if not pairs or not all(torch.equal(*pair) for pair in pairs if not is_inexact(pair[1])):
+        return mismatch
+    figures = [_errors(*pair) for pair in pairs if is_inexact(pair[1]) and pair[1].numel()]
+    typical, worst, needed = map(max, zip((0.0, 0.0, 0.0), *figures, strict=True))
+    precision = next((name for bound, name in _PRECISIONS if typical <= bound), None)
+    if not precision or worst > min(_WORST_SHARE, _WORST_OVER_TYPICAL * typical) or needed > 1:
+        return mismatch
+    tolerance = rounded_up(_MARGIN * needed)
+    remedy = f"with --tolerance {tolerance:g}" if adjustable else f"at rtol = atol = {tolerance:g}"
+    hint = f"The errors are of the size of {precision} rounding, and this call would pass {remedy}"
+    return dataclasses.replace(mismatch, summary=f"{mismatch.summary}. {hint}", passing_tolerance=tolerance)
+
+
+def tensor_pairs(got: Any, right: Any) -> list[tuple[torch.Tensor, torch.Tensor]] | None:
+    """None unless the two have tensors of the same shapes and dtypes."""
+    ours, theirs = ([it for it in tree_leaves(tree) if isinstance(it, torch.Tensor)] for tree in (got, right))
+    if [(it.shape, it.dtype) for it in ours] != [(it.shape, it.dtype) for it in theirs]:
+        return None
+    return [(one, other.to(one.device)) for one, other in zip(ours, theirs, strict=True)]
+
+
+def rounded_up(number: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    exponent = math.floor(math.log10(number))
+    return next(value for digit in (1, 2, 5, 10, 20) if (value := float(f"{digit}e{exponent}")) >= number)
+
+
+def rms(tensor: torch.Tensor) -> float:
+    """Of the finite elements."""
+    norms = (torch.linalg.vector_norm(widened(part).nan_to_num(0, 0, 0)).item() for part in chunks_of(tensor))
+    return math.hypot(*norms) / math.sqrt(max(tensor.numel(), 1))
+
+
+def _errors(got: torch.Tensor, right: torch.Tensor) -> tuple[float, float, float]:
+    """The rms and the largest of the relative errors, and the least rtol = atol that covers every element."""
+    scale, squares, worst, needed = rms(right) or 1.0, 0.0, 0.0, 0.0
+    for ours, theirs in zip(map(widened, chunks_of(got)), map(widened, chunks_of(right)), strict=True):
+        same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+        errors, sizes = (ours - theirs).abs().masked_fill_(same, 0), theirs.abs().nan_to_num_(0, 0)
+        shares = (errors / (sizes + scale)).nan_to_num_(1, 1)
+        squares += shares.square().sum().item()
+        worst = max(worst, shares.max().item())
+        needed = max(needed, (errors / (sizes + 1)).nan_to_num_(1, 1).max().item())
+    return math.sqrt(squares / got.numel()), worst, needed

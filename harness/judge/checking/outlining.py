@@ -1,0 +1,91 @@
+"""Watching one run of the reference, to learn what its answers are made of."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from harness.formats.binding import Binding, OwnCheck
+from harness.judge.checking.checker import Outline, answer_of
+from harness.judge.checking.elements import peaks
+from harness.runtime.output_forms import forms_of, plain
+from harness.runtime.tensor_trees import address_of, checksum, is_dense, sizes_in, tensors_in
+from harness.runtime.torch_internals import times_written, tree_leaves, tree_map
+from harness.schema.errors import ProblemError
+
+
+def input_shapes(data: Any) -> tuple[torch.Size, ...]:
+    return tuple(tensor.shape for tensor in tensors_in(data))
+
+
+def trace_outline(binding: Binding, data: Any) -> tuple[Outline, Any]:
+    """The outline and the answer. The reference may write to `data`."""
+    shapes, inputs = input_shapes(data), [tensor.detach() for tensor in tensors_in(data)]
+    names = _input_names(binding, data)
+    before = list(map(_fingerprint, inputs))
+    output = binding.reference(data)
+    _require_sendable(output)
+    written = [place for place, tensor in enumerate(inputs) if _fingerprint(tensor) != before[place]]
+    # A problem's own checker sees only the output, and its written inputs are mere room for that.
+    graded = {
+        names[place]: place
+        for place in ([] if isinstance(binding.standard(), OwnCheck) else written)
+        if is_dense(inputs[place]) and inputs[place].device.type == binding.device.type
+    }
+    state = binding.state()
+    changed = plain({name: state[name] for name in binding.changed_state()})
+    settled = plain(output)
+    answer = answer_of(settled, plain({name: inputs[place] for name, place in graded.items()}), changed)
+    addresses = set(map(address_of, inputs))
+    outline = Outline(
+        input_shapes=shapes,
+        template=tree_map(_without_values, answer),
+        sizes=sizes_in(output),
+        forms=frozenset(form for it in tensors_in(output) for form in forms_of(it, binding.device)),
+        peaks=peaks(settled),
+        writes_inputs=bool(written),
+        written_inputs=graded,
+        written_state={name: tuple(tensor.shape) for name, tensor in changed.items()},
+        inputs_kept=sum(address_of(tensor) in addresses for tensor in state.values()),
+    )
+    if binding.device.type == "cuda":
+        share = torch.cuda.max_memory_allocated() / torch.cuda.get_device_properties(0).total_memory
+        outline = dataclasses.replace(outline, memory_share=share)
+    return outline, answer
+
+
+def _fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
+    return times_written(tensor), checksum(tensor)
+
+
+def _input_names(binding: Binding, data: Any) -> list[str]:
+    """One for each input tensor."""
+    items, known = (data if isinstance(data, tuple | list) else [data]), binding.problem.inputs
+    names = []
+    for index, item in enumerate(items):
+        name, count = (known[index] if index < len(known) else str(index)), len(tensors_in(item))
+        names += [name] if count == 1 else [f"{name}[{part}]" for part in range(count)]
+    return names
+
+
+def _require_sendable(output: Any) -> None:
+    """No entry could return anything else."""
+    tensors = tensors_in(output)
+    odd = [f"a {type(it).__name__}" for it in tensors if type(it) not in (torch.Tensor, torch.nn.Parameter)]
+    odd += ["a nested or quantized tensor" for it in tensors if it.is_nested or it.is_quantized]
+    odd = odd or [
+        type(leaf).__name__
+        for leaf in tree_leaves(plain(output))
+        if not (isinstance(leaf, torch.Tensor | torch.Size | None) or type(leaf) in (bool, int, float, str))
+    ]
+    if odd:
+        raise ProblemError(
+            f"The reference returned {odd[0]}. "
+            "Return a tensor, or a tuple, dict or dataclass of tensors and numbers."
+        )
+
+
+def _without_values(leaf: Any) -> Any:
+    return (
+        torch.empty(leaf.shape, dtype=leaf.dtype, device="meta") if isinstance(leaf, torch.Tensor) else leaf
+    )

@@ -1,0 +1,133 @@
+"""Telling the kernels that an entry brought from a library's, and switching the former off."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy
+import psutil
+
+from harness.runtime.tracer import Launches
+from harness.schema.problem import Language
+
+_QUALIFIED_NAME = re.compile(r"(?:\w+::)*\w+(?=[<(]|$)")
+_INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for|spl|unk)_")
+# Where each library hands a launch to the driver or the interpreter.
+_PYTHON_LAUNCHERS = (
+    ("triton.backends.nvidia.driver", "CudaLauncher", "__call__"),
+    ("triton.runtime.interpreter", "GridExecutor", "__call__"),
+    ("torch.cuda._utils", "_CudaKernel", "__call__"),
+)
+_C_LAUNCHERS = (
+    *("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel"),
+    *("cudaLaunchKernel_ptsz", "__cudaLaunchKernel_ptsz", "cuLaunchKernel", "cuLaunchKernelEx"),
+)
+
+
+class OwnKernels:
+    def __init__(self, source: str, folders: Collection[Path]) -> None:
+        """`folders` are those that the entry can write to, and so the only ones that hold what it built."""
+        self._source, self._folders = source, folders
+        self._words = set(re.findall(r"\w+", source))
+        self._functions = set(re.findall(r"\bdef\s+(\w+)", source))
+
+    def among(
+        self, names: Collection[str], triton_kernels: Collection[str], launches: Launches
+    ) -> dict[str, Language]:
+        binaries = functools.cache(self._binaries)
+        languages = {
+            name: self._triton_language(name)
+            if name in triton_kernels
+            else self._language(name, launches, binaries)
+            for name in (*names, *triton_kernels)
+        }
+        return {name: language for name, language in languages.items() if language}
+
+    def _triton_language(self, name: str) -> Language | None:
+        # torch.compile numbers the entry's own kernels when it takes them over.
+        if self._functions & {name, re.sub(r"_\d+$", "", name)}:
+            return "triton"
+        return "helion" if name.startswith("_helion_") else None
+
+    def _language(
+        self, name: str, launches: Launches, binaries: Callable[[], list[bytes]]
+    ) -> Language | None:
+        if name in launches.by_torch or name.startswith(("Memcpy", "Memset")):
+            return None
+        found = _QUALIFIED_NAME.search(name.replace("(anonymous namespace)::", ""))
+        parts = found[0].split("::") if found else [name]
+        if "__global__" in self._source and self._words >= set(parts):
+            return "cuda"
+        if "triton" in self._words and (language := self._triton_language(name)):
+            return language
+        mangled = "".join(f"{len(part)}{part}" for part in parts) if name != parts[0] else name
+        if any(mangled.encode() in binary for binary in binaries()):
+            return "cuda"
+        # An extension can call cuBLAS, and a graph replays torch's kernels. Failing those, a compiler such
+        # as CuPy's made the kernel for the entry.
+        return None if binaries() or name in launches.by_graph or _INDUCTOR_KERNEL.match(name) else "cuda"
+
+    @contextlib.contextmanager
+    def switched_off(self) -> Iterator[None]:
+        """Their launches do nothing. That does not reach a graph, or a compiler with its own launcher."""
+        with contextlib.ExitStack() as stack:
+            for module, kind, method in _PYTHON_LAUNCHERS:
+                if owner := getattr(sys.modules.get(module), kind, None):
+                    stack.enter_context(mock.patch.object(owner, method, lambda *args, **kwargs: None))
+            for start, end in self._linkage_ranges():
+                stack.enter_context(_launches_redirected(start, end))
+            yield
+
+    def _mappings(self) -> list[Any]:
+        return [
+            it
+            for it in psutil.Process().memory_maps(grouped=False)
+            if it.path.endswith(".so") and any(map(Path(it.path).is_relative_to, self._folders))
+        ]
+
+    def _binaries(self) -> list[bytes]:
+        """Its libraries that hold or call GPU code. Triton's launchers, which do not, lie there too."""
+        contents = (Path(path).read_bytes() for path in {it.path for it in self._mappings()})
+        return [binary for binary in contents if b".nv_fatbin" in binary or b"libcublas" in binary]
+
+    def _linkage_ranges(self) -> list[tuple[int, int]]:
+        """The parts of its libraries that are data, and so hold the addresses of the functions they call."""
+        ranges = (it.addr.partition("-") for it in self._mappings() if it.perms in ("r--p", "rw-p"))
+        return [(int(start, 16), int(end, 16)) for start, _, end in ranges]
+
+
+@contextlib.contextmanager
+def _launches_redirected(start: int, end: int) -> Iterator[None]:
+    libc, words = (
+        ctypes.CDLL(None),
+        numpy.ctypeslib.as_array((ctypes.c_uint64 * ((end - start) // 8)).from_address(start)),
+    )
+    places = numpy.flatnonzero(numpy.isin(words, _launcher_addresses()))
+    if not len(places):
+        yield
+        return
+    libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ | mmap.PROT_WRITE)
+    before = words[places]
+    # sched_yield ignores its arguments and returns 0, which is CUDA's code for success.
+    words[places] = _address_of(libc.sched_yield)
+    try:
+        yield
+    finally:
+        words[places] = before
+
+
+def _launcher_addresses() -> Any:
+    paths = {it.path for it in psutil.Process().memory_maps() if re.search(r"/libcuda(rt)?[-.]", it.path)}
+    functions = (getattr(ctypes.CDLL(path), name, None) for path in paths for name in _C_LAUNCHERS)
+    return numpy.array([_address_of(function) for function in functions if function], dtype=numpy.uint64)
+
+
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
