@@ -15,7 +15,7 @@ from harness.schema.options import Mode
 from harness.schema.problem import Problem
 from harness.schema.result import Verdict
 
-_SPREAD, _LARGE_INPUTS_GB = 42, 4.0
+_SPREAD, _LARGE_SPREAD, _LARGE_INPUTS_GB = 94, 6, 4.0
 _PROCESSES_GB = 2.0
 # Worked out from their largest test shapes. They are also the slowest, so they go first.
 _GPUMODE_GB = {"gpumode-amd-mla-decode": 50.0, "gpumode-amd-mixture-of-experts": 9.0, "gpumode-trimul": 26.0}
@@ -60,7 +60,7 @@ def gpumode_trials(clone: Path, device: Device) -> Iterator[Trial]:
 
 
 def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
-    """An even spread of those with inputs up to 4 GB; and of the rest, the least, middle and largest."""
+    """An even spread of those with inputs up to 4 GB, and a few of the rest, from the least to the largest."""
     sized = [
         (problem, _inputs_gb(problem))
         for problem in map(catalog.describe, catalog.paths_under(clone))
@@ -70,7 +70,7 @@ def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
     large = sorted((pair for pair in sized if pair[1] > _LARGE_INPUTS_GB), key=lambda pair: pair[1])
     chosen = _spread(small, _SPREAD)
     # Every third in turn, so that a run cut short has met every level.
-    chosen = [*_spread(large, 3), *chosen[::3], *chosen[1::3], *chosen[2::3]]
+    chosen = [*_spread(large, _LARGE_SPREAD), *chosen[::3], *chosen[1::3], *chosen[2::3]]
     for problem, inputs_gb in [pair for pair in sized if is_named(pair[0].name, only)] if only else chosen:
         (source,) = problem.files.values()
         entry = Entry.from_text(f"{source}\n\n\nclass ModelNew(Model):\n    pass\n")

@@ -1,5 +1,7 @@
 """Judge GPU MODE's and KernelBench's own files, and count the verdicts that are as expected.
 
+A KernelBench model must pass both without and with --robust.
+
 python -m benchmarks.formats REFERENCE_KERNELS_CLONE KERNELBENCH_CLONE --out formats.jsonl
 """
 
@@ -122,6 +124,8 @@ def second_attempt(trial: Trial, result: Result) -> list[Trial]:
 def work(backend: LocalBackend, schedule: Schedule, log: Log) -> None:
     while trial := schedule.take():
         result = backend.run(Evaluate(trial.problem, trial.entry, Options(mode=trial.mode)))
+        if result.accepted and trial.group == "kernelbench" and not result.failed_draws:
+            result = backend.run(Evaluate(trial.problem, trial.entry, Options(mode=trial.mode, robust=True)))
         if schedule.closed:
             return
         log.record(trial, result)
@@ -138,10 +142,9 @@ def summarise(finished: list[tuple[Trial, Result]], unfinished: list[Trial]) -> 
     print(
         "accepted with inputs above 4 GB:", ", ".join(f"{gb:.1f} GB" for gb in large_gb if gb > 4) or "none"
     )
-    weak = [
-        trial.name for trial, result in finished if any(it.rule == "weak-problem" for it in result.findings)
-    ]
-    print("weak:", ", ".join(weak) or "none")
+    print("weak:", ", ".join(trial.name for trial, result in finished if result.trivial_answers) or "none")
+    drawn = (f"{trial.name} ({result.failed_draws[0]})" for trial, result in finished if result.failed_draws)
+    print("failed another draw:", ", ".join(drawn) or "none")
     for trial, result in finished:
         if result.verdict is not trial.expected:
             print(f"surprise: {trial.name}: {result.verdict}: {result.message[:240]}")
