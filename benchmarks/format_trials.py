@@ -60,7 +60,7 @@ def gpumode_trials(clone: Path, device: Device) -> Iterator[Trial]:
 
 
 def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
-    """An even spread of those with inputs up to 4 GB, and a few of the rest, from the least to the largest."""
+    """An even spread of those with inputs up to 4 GB, and a few of the rest, up to the largest."""
     sized = [
         (problem, _inputs_gb(problem))
         for problem in map(catalog.describe, catalog.paths_under(clone))
