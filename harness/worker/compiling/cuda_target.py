@@ -1,9 +1,7 @@
 """Compiling an extension without linking it, and handing the entry a stand-in."""
 
-import dataclasses
 import re
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,11 +11,9 @@ from harness.worker.compiling import ptxas_log
 from harness.worker.compiling.ledger import CannotFollow, Ledger
 from harness.worker.extensions import torch_extensions
 from harness.worker.extensions.build_errors import BuildError
-from harness.worker.extensions.cuda_build import build_only_for
+from harness.worker.extensions.cuda_build import build_only_for, built_product
 from harness.worker.extensions.extension import Extension
 
-# A CPU build of torch lacks the header that CMake generates for c10/cuda.
-_NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
 _PLAIN_FUNCTION = re.compile(r"_Z(\d+)(\w+)")
 
 
@@ -43,40 +39,33 @@ class ExtensionCompiler:
 
     def load(self, extension: Extension) -> Any:
         build_only_for(self._ledger.target.capability)
-        extension = dataclasses.replace(
-            extension,
-            cflags=(*extension.cflags, _NO_CMAKE),
-            cuda_cflags=(*extension.cuda_cflags, _NO_CMAKE, ptxas_log.VERBOSE),
-        )
-        key = extension.key()
-        log, library = self._cache / key / "compilers.log", self._cache / key / "stand_in.so"
-        if key in self._failures:
-            raise self._failures[key]
-        if not log.exists():
-            try:
-                objects, text = torch_extensions.build_objects(extension)
-                write_atomically(library, _stand_in_library(extension, objects))
-            except (BuildError, CannotBuildHere) as error:
-                self._failures[key] = error
-                raise
-            write_atomically(log, text)
-        self._ledger.kernels |= dict.fromkeys(ptxas_log.kernels_in(log.read_text("utf-8"), self._ledger))
+        asked = extension.key()
+        if asked in self._failures:
+            raise self._failures[asked]
+        try:
+            key, symbols, log = built_product(extension, self._cache, link=False)
+            library = self._cache / key / "stand_in.so"
+            if not library.exists():
+                write_atomically(library, _stand_in_library(extension, symbols.decode()))
+        except (BuildError, CannotBuildHere) as error:
+            self._failures[asked] = error
+            raise
+        self._ledger.kernels |= dict.fromkeys(ptxas_log.kernels_in(log, self._ledger))
         if extension.is_python_module:
             return _Module(extension.name)
         self._ledger.loaded_stand_in = True
         return str(library)
 
 
-def _stand_in_library(extension: Extension, objects: Sequence[Path]) -> bytes:
+def _stand_in_library(extension: Extension, listing: str) -> bytes:
     """A stub library with the objects' exported functions, so that ctypes finds them. Each returns 0."""
-    listing = subprocess.run(["nm", "-gPA", *objects], capture_output=True, text=True, check=True).stdout
     symbols = re.findall(r"^.*: (\w+) (\w)(?: [\da-f ]*)?$", listing, re.MULTILINE)
     defined = {name for name, kind in symbols if kind != "U"}
     if not extension.ldflags:
         _refuse_undefined({name for name, _ in symbols} - defined, extension)
     exported = sorted({name for name, kind in symbols if kind == "T"})
     source = "".join(f"long {name}(void) {{ return 0; }}\n" for name in exported)
-    library = objects[0].with_name("stand_in.so")
+    library = torch_extensions.scratch_folder() / "stand_in.so"
     command: list[Any] = [require_host_compiler(), "-xc", "-", "-w", "-shared", "-nostdlib", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
     return library.read_bytes()

@@ -27,6 +27,10 @@ class BuildError(RuntimeError):
     """A compiler refused the entry's C++."""
 
 
+class CompilerFailed(Exception):
+    """Its text is the compilers' log, as it came."""
+
+
 def build_failure(log: str, sources: Mapping[str, str]) -> Exception:
     """`sources` holds the text of each compiled file, by its name. The first error leads the message."""
     if missing := _MISSING_LIBRARY.search(log):
@@ -43,6 +47,11 @@ def build_failure(log: str, sources: Mapping[str, str]) -> Exception:
     ]
     headline = next(filter(_ERROR.search, lines), "the build failed")
     return BuildError("\n".join(lines if lines[:1] == [headline] else [headline, *lines]))
+
+
+def first_error(log: str) -> str:
+    errors = (line for line in log.splitlines() if _ERROR.search(line) and not _NINJA_CHATTER.match(line))
+    return re.sub(r"/\S*/", "", next(errors, "the build failed"))[:300]
 
 
 def _relocated(line: str, sources: Mapping[str, str]) -> str:

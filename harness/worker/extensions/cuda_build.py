@@ -4,6 +4,7 @@ There is no lock to go stale: a build runs in the worker's own directory, and on
 moved into the cache, in one step.
 """
 
+import base64
 import importlib.util
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from harness.host.atomic_file import write_atomically
 from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
 from harness.schema.result import Build
+from harness.worker.extensions.build_errors import build_failure
 from harness.worker.extensions.extension import Extension
 
 _plain_build = False
@@ -30,20 +32,30 @@ def builds_used() -> Build | None:
     return "plain" if "plain" in _builds else next(iter(_builds), None)
 
 
-def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
+def built_product(extension: Extension, cache: Path, *, link: bool) -> tuple[str, bytes, str]:
+    """Returns the build's key, its product and the compilers' log, or raises the entry's error."""
     # torch's build module is slow to import, and most entries never need it.
-    from harness.worker.extensions import torch_extensions
+    from harness.worker.extensions import building
 
+    texts = extension.texts()
+    recipe = building.Recipe.of(extension, plain_build=_plain_build, link=link)
+    key = recipe.key()
+    built = building.build_once(recipe, key, cache, Path(os.environ["KH_SHARED_CACHE"]))
+    _builds.add(built.build)
+    if built.product is None:
+        raise build_failure(built.log, texts)
+    return key, base64.b64decode(built.product), built.log
+
+
+def load_extension(extension: Extension, *, cache: Path, on_gpu: bool) -> Any:
     if extension.with_cuda:
         if not on_gpu:
             raise CannotBuildHere(NEEDS_GPU)
         build_only_for(torch.cuda.get_device_capability())
-    _builds.add("plain")
-    key = extension.key()
-    library = cache / key / torch_extensions.library_name(extension)
+    key, product, _ = built_product(extension, cache, link=True)
+    library = cache / key / extension.file_name
     if not library.exists():
-        print(f"Building the extension {extension.name}.")
-        write_atomically(library, torch_extensions.build_library(extension).read_bytes())
+        write_atomically(library, product)
     if extension.is_standalone:
         library.chmod(0o755)
         return str(library)

@@ -12,7 +12,9 @@ from harness.host.toolkit import require_host_compiler, require_nvcc
 
 SCRATCH_PREFIX = ".build-"
 _INCLUDABLE = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".c", ".cc", ".cpp", ".cu", ".ptx", ".o", ".a"}
-_BUILD_VARIABLES = ("TORCH_CUDA_ARCH_LIST", "CC", "CXX", "CPATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+COMPILER_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
+# A CPU build of torch lacks the header that CMake generates for c10/cuda.
+NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
 
 
 @dataclass(frozen=True)
@@ -21,28 +23,41 @@ class Extension:
     sources: tuple[Path, ...]
     cflags: tuple[str, ...]
     cuda_cflags: tuple[str, ...]
-    ldflags: tuple[str, ...]
-    include_paths: tuple[str, ...]
-    with_cuda: bool
-    is_python_module: bool
-    is_standalone: bool
+    ldflags: tuple[str, ...] = ()
+    include_paths: tuple[str, ...] = ()
+    with_cuda: bool = False
+    is_python_module: bool = True
+    is_standalone: bool = False
+
+    @property
+    def file_name(self) -> str:
+        return self.name if self.is_standalone else f"{self.name}.so"
 
     def texts(self) -> dict[str, str]:
         return {path.name: path.read_text(encoding="utf-8", errors="replace") for path in self.sources}
 
-    def key(self) -> str:
+    def key(self, *more_facts: object) -> str:
         """A hash of all that affects the build. The worker's directory is left out, as it is new each run."""
-        compilers = [require_host_compiler(), *([require_nvcc()] if self.with_cuda else [])]
         facts = (
             (self.name, self.with_cuda, self.is_standalone),
-            [(path.name, path.read_text(errors="backslashreplace")) for path in self.sources],
+            [(path.name, path.read_bytes()) for path in self.sources],
             (self.cflags, self.cuda_cflags, self.ldflags, self.include_paths),
             _local_files(),
-            [os.environ.get(variable) for variable in _BUILD_VARIABLES],
-            [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
-            (sys.implementation.cache_tag, torch.__version__, torch.__file__),
+            more_facts,
+            os.environ.get("TORCH_CUDA_ARCH_LIST") if self.with_cuda else None,
+            toolchain(with_cuda=self.with_cuda),
         )
         return hashlib.sha256(repr(facts).replace(os.getcwd(), ".").encode()).hexdigest()[:32]
+
+
+def toolchain(*, with_cuda: bool) -> object:
+    """The facts about this machine that affect a build."""
+    compilers = [require_host_compiler(), *([require_nvcc()] if with_cuda else [])]
+    return (
+        [os.environ.get(variable) for variable in ("CC", "CXX", "CPATH", *COMPILER_VARIABLES)],
+        [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
+        (sys.implementation.cache_tag, torch.__version__, torch.__file__),
+    )
 
 
 def _local_files() -> list[tuple[str, str]]:

@@ -1,0 +1,130 @@
+"""Building an entry's extensions side by side, before its worker starts. It needs neither torch nor the GPU.
+
+Finished builds are shared by all entries, so a changed line of Python rebuilds nothing. No entry can plant
+code there: each extension has a sandboxed builder of its own, which runs none of the entry's Python, and its
+product is filed under a hash of the sources and flags that is taken before any compiler runs. Nor can an
+entry read there: it gets a copy of its own builds alone.
+"""
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from harness.host.atomic_file import write_atomically
+from harness.host.cache import cache_root, shared_cache
+from harness.host.entry_caches import CacheInUse, quota_bytes
+from harness.lint.inline_builds import inline_builds
+from harness.lint.parsing import Unparsable, parse
+from harness.lint.program import Program
+from harness.process.channel import Channel, ChannelClosed
+from harness.process.requests import Confinement, Quota, SpawnRequest
+from harness.process.sandbox import chosen_mechanisms
+from harness.process.scratch import new_directory
+from harness.process.spawner import STARTUP_TIMEOUT_S, Spawner
+from harness.schema.building import PREBUILT_PREFIX, Built, PlanBuild, Planned, PrepareKit, RunBuild
+from harness.schema.codec import DecodeError, encode
+from harness.schema.errors import HarnessError
+from harness.schema.messages import Done, Ready
+from harness.schema.tasks import EntryTask
+
+_BUILDER_MODULE = "harness.worker.extensions.builder"
+_MOST_EXTENSIONS, _MOST_AT_ONCE = 16, 4
+# Whatever stops a builder, the worker builds for itself, and that decides the verdict.
+_SETBACKS = (ChannelClosed, TimeoutError, DecodeError, HarnessError)
+
+
+def prebuild(
+    spawner: Spawner,
+    task: EntryTask[Any],
+    private_paths: tuple[str, ...],
+    architecture: str,
+    *,
+    link: bool = True,
+) -> None:
+    """`architecture` is such as "9.0", or empty without a GPU. `link` is False for `kh compile`."""
+    source, options, limits = task.entry.source, task.options, task.problem.limits
+    if "cpp_extension" not in source:
+        return
+    if not options.plain_build and ("no_implicit_headers" not in source or "torch/" in source):
+        _prepare_kit(spawner, shared_cache())
+    try:
+        found = inline_builds(
+            Program(parse(source), [point.name for point in task.entry.entry_points(task.problem)])
+        )
+    except Unparsable:
+        return
+    if architecture and found.architectures not in (None, "", "native"):
+        architecture = str(found.architectures)
+
+    def build(arguments: dict[str, Any]) -> None:
+        request = PlanBuild(json.dumps(arguments), architecture, options.plain_build, link)
+        confinement = Confinement(
+            (), (*private_paths, str(cache_root())), chosen_mechanisms(), (str(shared_cache()),)
+        )
+        quota = Quota(int((options.memory_gb or limits.memory_gb) * 2**30), quota_bytes())
+        with (
+            contextlib.suppress(*_SETBACKS),
+            _builder(spawner, confinement, quota) as (channel, ready),
+        ):
+            # Outside the sandbox, an entry's flags could do whatever its Python could.
+            if not (ready.protections_off and options.require_sandbox):
+                _build(channel, request, task.entry.sha256, options.timeout_s or limits.timeout_s)
+
+    with ThreadPoolExecutor(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
+        list(pool.map(build, found.calls[:_MOST_EXTENSIONS]))
+
+
+def _build(channel: Channel, request: PlanBuild, source_sha256: str, timeout_s: float) -> None:
+    channel.send(request, timeout_s=timeout_s)
+    key = channel.receive(Planned, timeout_s=timeout_s).key
+    # It is pruned like an entry's cache. No entry's hash starts with an x, so no worker is ever given it.
+    with _cache(f"x{key}") as shared, _cache(source_sha256) as own:
+        kept = shared / "built.json"
+        if kept.exists():
+            record = kept.read_text("utf-8")
+        else:
+            channel.send(RunBuild(), timeout_s=timeout_s)
+            built = channel.receive(Built, timeout_s=timeout_s)
+            record = json.dumps(encode(built))
+            # A failure is not shared, as it may have come of a full disk.
+            if built.product is not None:
+                write_atomically(kept, record)
+        # The top of the entry's cache is the one folder in it that the entry cannot have swapped for a link.
+        write_atomically(own / f"{PREBUILT_PREFIX}{key}", record)
+
+
+@contextlib.contextmanager
+def _cache(name: str) -> Iterator[Path]:
+    cache = CacheInUse(name)
+    try:
+        yield cache.folder
+    finally:
+        cache.release()
+
+
+@functools.cache
+def _prepare_kit(spawner: Spawner, cache: Path) -> None:
+    """This builder may write to the shared cache, and is told nothing of any entry."""
+    with open(cache_root() / "kit.lock", "a") as lock, contextlib.suppress(*_SETBACKS):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with _builder(spawner, Confinement((str(cache),), (), chosen_mechanisms()), None) as (channel, _):
+            channel.send(PrepareKit())
+            channel.receive(Done, timeout_s=STARTUP_TIMEOUT_S)
+
+
+@contextlib.contextmanager
+def _builder(
+    spawner: Spawner, confinement: Confinement, quota: Quota | None
+) -> Iterator[tuple[Channel, Ready]]:
+    environment = {"KH_SHARED_CACHE": str(shared_cache())}
+    child = spawner.spawn(SpawnRequest(_BUILDER_MODULE, new_directory(), (), environment, quota, confinement))
+    try:
+        yield child.channel, child.channel.receive(Ready, timeout_s=STARTUP_TIMEOUT_S)
+    finally:
+        child.stop()

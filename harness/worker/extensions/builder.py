@@ -1,0 +1,43 @@
+"""A builder's life: in the sandbox, it compiles one extension and runs none of the entry's Python."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from torch.utils import cpp_extension
+
+from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
+from harness.process.requests import Startup
+from harness.schema.building import Built, PlanBuild, Planned, PrepareKit, RunBuild
+from harness.schema.messages import Done, Ready
+from harness.worker.extensions import building, torch_extensions
+from harness.worker.extensions.extension import Extension
+from harness.worker.extensions.quick import kit
+
+
+def serve(startup: Startup) -> None:
+    """Any exception just ends it. The worker then builds for itself, and meets the same error."""
+    channel, shared_cache = startup.channel, Path(os.environ["KH_SHARED_CACHE"])
+    torch_extensions.install(lambda extension: extension)
+    channel.send(Ready(startup.protections_off, startup.keeper_pid))
+    request = channel.receive(PrepareKit, PlanBuild)
+    if isinstance(request, PrepareKit):
+        kit.kit_in([shared_cache])
+        channel.send(Done())
+        return
+    recipe = _recipe(request)
+    # The key is sent before any compiler runs, because an entry's flags can make one run any program.
+    channel.send(Planned(recipe.key()))
+    channel.receive(RunBuild)
+    built: Built = building.build(recipe, [shared_cache, torch_extensions.scratch_folder()])
+    channel.send(built)
+
+
+def _recipe(request: PlanBuild) -> building.Recipe:
+    os.environ["TORCH_CUDA_ARCH_LIST"] = request.architectures
+    load_inline: Any = cpp_extension.load_inline
+    extension: Extension = load_inline(**json.loads(request.arguments))
+    if extension.with_cuda and not request.architectures:
+        raise CannotBuildHere(NEEDS_GPU)
+    return building.Recipe.of(extension, plain_build=request.plain_build, link=request.link)

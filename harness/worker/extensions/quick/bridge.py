@@ -1,0 +1,129 @@
+"""What a quick build's C++ asks of Python. runtime.cpp calls these functions by name."""
+
+import array
+import functools
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+_ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind for kind in (RuntimeError, IndexError, NotImplementedError, torch.AcceleratorError)
+}
+# By their numbers in c10::ScalarType.
+_CPP_TYPES = {
+    0: "unsigned char", 1: "signed char", 2: "short int", 3: "int", 4: "long int", 5: "c10::Half", 6: "float",
+    7: "double", 11: "bool", 15: "c10::BFloat16",
+}  # fmt: skip
+_FLOAT, _DOUBLE, _BOOL = 6, 7, 11
+_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+_ITERABLES = ("dict_keys", "dict_values", "dict_items", "map", "zip")
+
+
+def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+    """C++ is out of the sight of `__torch_function__`, and so of a default device."""
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return function(*args)
+
+    return call
+
+
+@_unseen
+def call_operator(name: str, *arguments: Any) -> Any:
+    """The arguments come in the order of the operator's schema, even those that Python passes by name."""
+    operator, positional, keywords = _operator(name)
+    return operator(*arguments[:positional], **dict(zip(keywords, arguments[positional:], strict=False)))
+
+
+@functools.cache
+def _operator(name: str) -> tuple[Any, int, list[str]]:
+    packet, overload = name.split(".")
+    operator = getattr(getattr(torch.ops.aten, packet), overload)
+    keywords = [argument.name for argument in operator._schema.arguments if argument.kwarg_only]
+    return operator._op, len(operator._schema.arguments) - len(keywords), keywords
+
+
+@_unseen
+def impl_address(tensor: torch.Tensor) -> int:
+    return tensor._cdata
+
+
+@_unseen
+def element_size(tensor: torch.Tensor) -> int:
+    return tensor.element_size()
+
+
+@_unseen
+def is_floating_point(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and tensor.is_floating_point()
+
+
+@_unseen
+def is_contiguous(tensor: torch.Tensor, memory_format: int) -> bool:
+    return tensor.is_contiguous(memory_format=_FORMATS[memory_format])
+
+
+def item(tensor: torch.Tensor, dtype: int) -> float:
+    value = call_operator("item.default", tensor)
+    if dtype == _BOOL:
+        return bool(value)
+    is_finite = math.isfinite(value)
+    if dtype == _DOUBLE or (dtype == _FLOAT and not (is_finite and abs(value) > torch.finfo().max)):
+        return float(value)
+    if dtype == _FLOAT or not is_finite:
+        raise RuntimeError(f"value cannot be converted to type {cpp_type_name(dtype)} without overflow")
+    return int(value)
+
+
+def device(kind: int, index: int) -> torch.device:
+    return torch.device(("cpu", "cuda")[kind], None if index < 0 else index)  # type: ignore[arg-type]
+
+
+def cpp_type_name(dtype: int) -> str:
+    return _CPP_TYPES.get(dtype, f"dtype {dtype}")
+
+
+def tuple_items(given: Any) -> list[Any] | None:
+    """None if pybind11 would not make a std::tuple of it."""
+    return list(given) if hasattr(type(given), "__getitem__") and not isinstance(given, dict) else None
+
+
+def vector_items(given: Any) -> list[Any] | None:
+    """None if pybind11 would not make a std::vector of it."""
+    if isinstance(given, types.GeneratorType | set | frozenset) or type(given).__name__ in _ITERABLES:
+        return list(given)
+    return None if isinstance(given, str | bytes) else tuple_items(given)
+
+
+def packed_integers(given: Any) -> bytes | None:
+    """None if torch would not make an IntArrayRef of it."""
+    if not isinstance(given, tuple | list) or not all(isinstance(it, int | torch.Tensor) for it in given):
+        return None
+    return array.array("q", map(int, given)).tobytes()
+
+
+def current_stream(index: int) -> int:
+    return torch.cuda.current_stream(None if index < 0 else index).cuda_stream
+
+
+def default_stream(index: int) -> int:
+    return torch.cuda.default_stream(None if index < 0 else index).cuda_stream
+
+
+def current_blas_handle() -> int:
+    return int(torch.cuda.current_blas_handle())  # type: ignore[no-untyped-call]
+
+
+def fail(kind: str, message: str) -> NoReturn:
+    raise _ERRORS[kind](message)
+
+
+def refuse_arguments(name: str, positional: Sequence[Any], named: dict[str, Any] | None) -> NoReturn:
+    given = [type(value).__name__ for value in positional]
+    given += [f"{key}={type(value).__name__}" for key, value in (named or {}).items()]
+    raise TypeError(f"{name}(): incompatible function arguments. Invoked with: ({', '.join(given)})")
