@@ -4,6 +4,7 @@ import shlex
 import time
 
 from harness.backends.shared_device import SharedDevice
+from harness.host.compatibility import require_supported_triton
 from harness.lint.report import LintReport, lint
 from harness.schema.codec import decode
 from harness.schema.entry import Entry
@@ -21,6 +22,7 @@ def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> R
     try:
         report = lint(task.problem, task.entry, rules=task.options.static_checks)
         if not (failure := report.refusal(on_gpu=device.device.is_gpu)):
+            require_supported_triton(report.imports, on_gpu=device.device.is_gpu)
             reply = device.run(task, report.imports, on_progress)
             failure, seen = reply.failure, decode(Observation, reply.value or {})
     except BrokenPipeError:

@@ -1,16 +1,18 @@
 """Whether the installed torch, Triton, Helion and NumPy can work together, without loading them here."""
 
 import contextlib
+import functools
 import importlib.metadata
 import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from harness.process.child_environment import child_environment
+from harness.schema.errors import UnsupportedError
 
 # For each library: the oldest release that works, and the first untried one. A test checks pyproject.toml.
 SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.15"), "triton": ("3.6", "3.9")}
@@ -39,6 +41,25 @@ def installed_versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions
+
+
+@functools.cache
+def why_triton_is_unsupported(*, on_gpu: bool) -> str | None:
+    """A newer Triton may run on a GPU. Without one we rely on its private parts, which releases move."""
+    oldest, untried = SUPPORTED["triton"]
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        version = importlib.metadata.version("triton")
+        if _release(version) < _release(oldest):
+            return f"Triton {version} is older than the harness supports. Remedy: {_install('triton')}"
+        if untried and not on_gpu and _release(version) >= _release(untried):
+            return f"Triton {version} is not supported without a GPU. Remedy: {_install('triton')}"
+    return None
+
+
+def require_supported_triton(imports: Collection[str], *, on_gpu: bool) -> None:
+    """`imports` are the modules that an entry imports."""
+    if ("triton" in imports or "helion" in imports) and (reason := why_triton_is_unsupported(on_gpu=on_gpu)):
+        raise UnsupportedError(reason)
 
 
 def triton_wanted_by_torch() -> str | None:

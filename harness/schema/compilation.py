@@ -15,7 +15,7 @@ class Architecture:
     typical_gpu: str
     sm_count: int
     suffix: str = ""
-    """With "a", CUDA may use the instructions that only this very architecture has, such as Hopper's wgmma."""
+    """With "a", CUDA may use the instructions that only this architecture has, such as wgmma."""
 
     @property
     def number(self) -> int:

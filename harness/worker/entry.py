@@ -1,6 +1,8 @@
 """Importing an entry, and making one function of its entry point, whatever the calling convention."""
 
+import functools
 import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +11,13 @@ from typing import Any
 import torch
 
 from harness.runtime import models
-from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH
 from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import Load, ModelSetup
-from harness.worker import model_entry
+from harness.worker import model_entry, pretend_gpu
 
 MODULE_NAME = MAIN_FILE.removesuffix(".py")
+_CUDA_WORDS = re.compile(r"cuda|is_cpu|get_device|device\.(type|index)|driver\.active|pin_memory")
 EntryFunction = Callable[[Any], Any]
 
 
@@ -25,20 +28,23 @@ class NoEntryPoint(Exception):
 def load_entry(
     request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn = lambda rule, text: None
 ) -> EntryFunction:
-    # Rewriting "cuda" slows every torch call, so it is left off for an entry that never names it.
-    if not (setup.cuda_on_cpu and device.type == "cpu" and _may_name_cuda(request, setup)):
-        return _load(request, setup, device, warn)
-    with cuda_on_cpu():
-        return cuda_on_cpu()(_load(request, setup, device, warn))
+    # Pretending slows every torch call, so it is left off for an entry that never names CUDA.
+    if device.type != "cpu" or not _may_name_cuda(request, setup):
+        return import_entry(request, setup, device, warn)
+    pretend_gpu.install(ARCHITECTURES[DEFAULT_ARCH])
+    with pretend_gpu.tensors_on_gpu():
+        return functools.partial(pretend_gpu.call_entry, import_entry(request, setup, device, warn))
 
 
 def _may_name_cuda(request: Load, setup: ModelSetup) -> bool:
     source = request.files[MAIN_FILE]
     used = [text for name, text in request.files.items() if setup.recipe or Path(name).stem in source]
-    return any("cuda" in text for text in (source, *used))
+    return any(_CUDA_WORDS.search(text) for text in (source, *used))
 
 
-def _load(request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn) -> EntryFunction:
+def import_entry(
+    request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn
+) -> EntryFunction:
     for name, text in request.files.items():
         Path(name).write_text(text, encoding="utf-8")
     sys.path.insert(0, str(Path.cwd()))

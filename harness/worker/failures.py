@@ -15,15 +15,21 @@ from harness.schema.text import printable
 from harness.worker.entry import NoEntryPoint
 from harness.worker.extensions.build_errors import line_in_entry
 from harness.worker.gradients import NoGradient
+from harness.worker.missing_library import missing_library
+from harness.worker.places import line_behind_helion
 
 _COMPILER_ERRORS = {
     "SyntaxError",
     "CompilationError",
-    "InterpreterError",
     "OutOfResources",
     "PTXASError",
     "BuildError",
     "InductorError",
+}
+_COMPILING_STEPS = {
+    ("triton.runtime.jit", "_pack_args"),
+    ("triton.runtime.jit", "_do_compile"),
+    ("harness.worker.interpreter.compiler_check", "_run_front_end"),
 }
 _OUR_LIMITS = {"InterpreterLimit", "CannotBuildHere"}
 _NEEDS_GPU = re.compile(
@@ -49,7 +55,9 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     ]
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
-    if kind == "unsupported":
+    if library := missing_library(error):
+        kind, summary = "unsupported", f"the entry needs the Python package {library}, which is not installed"
+    elif kind == "unsupported":
         summary = text if _OUR_LIMITS.intersection(names) else f"the entry needs a GPU ({summary})"
     shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
     return Raised(kind, names, printable(summary)[:500], shown, cause_of(error))
@@ -64,7 +72,7 @@ def _text_of(error: BaseException) -> str:
 
 def _headline(error: BaseException, text: str) -> str:
     """Triton's compiler puts a source excerpt first, and the reason last or in the cause."""
-    if type(error).__name__ == "CompilationError":
+    if any(kind.__name__ == "CompilationError" for kind in type(error).__mro__):
         *_, root = _causes(error)
         reason = (getattr(root, "error_message", None) or _text_of(root)).strip().partition("\n")[0]
         return _place_in_kernel(error) + reason
@@ -77,7 +85,9 @@ def _place_in_kernel(error: BaseException) -> str:
     """Triton counts lines from the start of the function. The innermost that the entry wrote is meant."""
     for cause in reversed(list(_causes(error))):
         source, line = getattr(cause, "src", None), getattr(getattr(cause, "node", None), "lineno", None)
-        if isinstance(source, str) and isinstance(line, int) and (number := line_in_entry(source, line)):
+        if not (isinstance(source, str) and isinstance(line, int)):
+            continue
+        if number := line_behind_helion(source.split("\n")[:line]) or line_in_entry(source, line):
             return f"{MAIN_FILE}, line {number}: "
     return ""
 
@@ -100,6 +110,20 @@ def _kind_of(error: BaseException, text: str, on_gpu: bool) -> FailureKind:
     if isinstance(error, NoGradient):
         return "no-gradient"
     from_helion = any(kind.__module__ == "helion.exc" for kind in classes)
-    if from_helion or names & _COMPILER_ERRORS or isinstance(error, NoEntryPoint | ImportError):
+    if (
+        from_helion
+        or _came_of_compiling(error)
+        or names & _COMPILER_ERRORS
+        or isinstance(error, NoEntryPoint | ImportError)
+    ):
         return "compile"
     return "runtime"
+
+
+def _came_of_compiling(error: BaseException) -> bool:
+    """Triton refuses some kernels with a plain RuntimeError or AssertionError."""
+    steps = {
+        (frame.f_globals.get("__name__"), frame.f_code.co_name)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return not isinstance(error, OSError) and not steps.isdisjoint(_COMPILING_STEPS)

@@ -1,8 +1,13 @@
 """How Helion behaves while an entry is judged. All our uses of Helion's private API are here."""
 
+import ast
+import difflib
 import functools
+import inspect
 import os
+import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,32 +23,35 @@ from helion.autotuner.base_search import BaseSearch
 from helion.runtime.kernel import BoundKernel, Kernel
 from helion.runtime.triton import launcher
 from triton import knobs
+from triton.backends import backends
 
+from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH
 from harness.worker.interpreter.limit import InterpreterLimit
 
 Warn = Callable[[str, str], None]
 
 _HOPPER_REGISTERS_PER_SM = 65536
 _BLACKWELL = (10, 0)
-# Tuning knobs of AMD cards and of Blackwell's TileIR backend.
-_OTHER_HARDWARE_KEYS = ("waves_per_eu", "matrix_instr_nonkdim", "xcd_remap", "num_ctas", "occupancy")
+_REFUSED_KEYS = re.compile(r"(?:Invalid|Unsupported) config keys[^\[]*(\[.*\])")
 _EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n"
 
 
 def install(*, strict_configs: bool, on_cpu: bool, warn: Warn) -> None:
     """Call once, after Helion is imported and before the entry uses it. `warn` gets a rule and a message."""
     if on_cpu:
-        # The interpreter runs one program at a time, and a grid barrier needs all of them running.
-        emulate_hopper(sm_count=1)
+        emulate_hopper(ARCHITECTURES[DEFAULT_ARCH].sm_count, barriers=False)
     if not strict_configs:
         drop_unhonoured_keys(warn)
     disable_autotuning(warn)
 
 
-def emulate_hopper(sm_count: int) -> None:
+def emulate_hopper(sm_count: int, *, barriers: bool = True) -> None:
     """Have Helion validate configs and generate code for CPU tensors as it would on Hopper."""
 
     def get_num_sm(device: Any, *, reserved_sms: int = 0) -> int:
+        # A grid barrier needs all programs running, which the interpreter can promise only of one.
+        if not barriers and "launch_cooperative_grid=True" in inspect.getsource(sys._getframe(1).f_code):
+            return 1
         return max(sm_count - max(reserved_sms, 0), 1)
 
     def decline_shared_state(*args: Any, **kwargs: Any) -> None:
@@ -61,13 +69,25 @@ def emulate_hopper(sm_count: int) -> None:
 
 
 def drop_unhonoured_keys(warn: Warn) -> None:
-    """Ignore config keys that were tuned for another machine. An entrant's mistakes still raise."""
+    """Ignore config keys that were tuned for another machine or Helion. A bad value still raises."""
     warn_once = functools.cache(warn)
     normalized_config = config_spec.ConfigSpec.normalized_config
+    init_settings = helion.Settings.__init__
 
     def without_unhonoured_keys(spec: Any, config: Any, **options: Any) -> Any:
         values = config.config if isinstance(config, helion.Config) else config
         reasons = _unhonoured_keys(spec, values)
+        while True:
+            try:
+                kept = {key: value for key, value in values.items() if key not in reasons}
+                normalized = normalized_config(spec, kept, **options)
+                break
+            except helion.exc.InvalidConfig as error:
+                # Helion alone knows all its keys: it has singular forms, old names and each kernel's own.
+                found = _REFUSED_KEYS.search(str(error))
+                if not (refused := kept.keys() & (ast.literal_eval(found[1]) if found else ())):
+                    raise
+                reasons |= {key: _why_refused(key) for key in refused}
         if reasons:
             listed = ", ".join(f"{key} ({reason})" for key, reason in sorted(reasons.items()))
             warn_once(
@@ -75,10 +95,21 @@ def drop_unhonoured_keys(warn: Warn) -> None:
                 f"Dropped Helion config keys that this machine cannot honour: {listed}. "
                 "Tune for this GPU, or pass --strict-configs to keep them.",
             )
-        kept = {key: value for key, value in values.items() if key not in reasons}
-        return normalized_config(spec, kept, **options)
+        return normalized
+
+    def on_an_installed_backend(settings: Any, **chosen: Any) -> None:
+        wanted = chosen.get("backend") or os.environ.get("HELION_BACKEND")
+        if wanted == "tileir" and wanted not in backends:
+            chosen["backend"] = "triton"
+            warn_once(
+                "config-keys-dropped",
+                "The entry asks for Helion's tileir backend, which this Triton lacks, so the triton backend "
+                "is used. Pass --strict-configs to fail instead.",
+            )
+        init_settings(settings, **chosen)
 
     _replace(config_spec.ConfigSpec, "normalized_config", without_unhonoured_keys)
+    _replace(helion.Settings, "__init__", on_an_installed_backend)
 
 
 def disable_autotuning(warn: Warn) -> None:
@@ -133,12 +164,15 @@ def _replace(owner: Any, name: str, replacement: Any) -> None:
     setattr(owner, name, replacement)
 
 
+def _why_refused(key: str) -> str:
+    if key in config_spec.VALID_KEYS:
+        return "is for other hardware"
+    meant = difflib.get_close_matches(key, config_spec.VALID_KEYS, n=1, cutoff=0.85)
+    return f"unknown to this Helion; did you mean {meant[0]}?" if meant else "unknown to this Helion"
+
+
 def _unhonoured_keys(spec: Any, values: Mapping[str, Any]) -> dict[str, str]:
-    reasons = {
-        key: "is for other hardware"
-        for key in _OTHER_HARDWARE_KEYS
-        if key in values and not spec.supports_config_key(key) and key not in spec.user_defined_tunables
-    }
+    reasons = {}
     if (spec.target_device_capability or (0, 0)) < _BLACKWELL:
         # Helion reads the singular key as the plural one with a list of one value.
         singular = [values["range_warp_specialize"]] if "range_warp_specialize" in values else None

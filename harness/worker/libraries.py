@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from harness.host.cache import extensions_cache
+from harness.host.compatibility import why_triton_is_unsupported
 from harness.worker import kernelbench_stand_in
 from harness.worker.extensions import nvrtc
 from harness.worker.import_hooks import after_import
@@ -34,9 +35,10 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
 
             triton.knobs.runtime.kernel_load_end_hook.add(note_loaded_kernel)
         else:
-            from harness.worker.interpreter import launches
+            from harness.worker.interpreter import compiler_check, launches
 
-            launches.install(observations.triton_kernels.add)
+            launches.install(observations.triton_kernels.add, observations.warn)
+            compiler_check.install()
 
     def prepare_helion() -> None:
         from harness.worker import helion_policy
@@ -51,6 +53,8 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
     kernelbench_stand_in.install(torch.device("cuda:0" if on_gpu else "cpu"))
     nvrtc.install(on_gpu=on_gpu)
     after_import("torch.utils.cpp_extension", prepare_extensions)
-    after_import("triton", prepare_triton)
-    after_import("helion", prepare_helion)
+    # An entry that uses an unsupported Triton is refused earlier, but torch may import it for any entry.
+    if not why_triton_is_unsupported(on_gpu=on_gpu):
+        after_import("triton", prepare_triton)
+        after_import("helion", prepare_helion)
     return observations

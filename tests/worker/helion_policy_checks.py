@@ -12,6 +12,7 @@ from helion.autotuner import PatternSearch
 from helion.exc import InvalidConfig
 
 from harness.worker import helion_policy
+from harness.worker.interpreter import compiler_check
 from harness.worker.interpreter import launches as interpreter
 
 launches, warnings = [], []
@@ -21,7 +22,8 @@ def warn(rule, message):
     warnings.append((rule, message))
 
 
-interpreter.install(launches.append)
+interpreter.install(launches.append, warn)
+compiler_check.install()
 helion_policy.install(strict_configs=True, on_cpu=True, warn=warn)
 X = torch.randn(32, 32)
 
@@ -33,10 +35,10 @@ def double(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def rounded(x: torch.Tensor) -> torch.Tensor:
+def bessel(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty_like(x)
     for rows, columns in hl.tile(x.size()):
-        out[rows, columns] = x[rows, columns].to(torch.float8_e5m2).to(torch.float32)
+        out[rows, columns] = torch.special.bessel_j0(x[rows, columns])
     return out
 
 
@@ -63,6 +65,8 @@ def run(**settings):
 def check_keys_of_other_machines_are_refused_then_dropped():
     with pytest.raises(InvalidConfig, match="range_warp_specializes"):
         run(config=config(range_warp_specializes=[None]))
+    with pytest.raises(InvalidConfig, match="from_a_later_helion"):
+        run(config=config(from_a_later_helion=1))
     helion_policy.drop_unhonoured_keys(warn)
     foreign = {"range_warp_specializes": [True], "advanced_controls_file": "/missing.acf", "waves_per_eu": 2}
     given = config(**foreign)
@@ -80,8 +84,20 @@ def check_a_controls_file_that_ptxas_refuses_is_dropped():
     assert "ptxas" in warnings[0][1]
 
 
+def check_unknown_keys_are_dropped_and_named():
+    bound = run(config=config(num_wraps=2, from_a_later_helion=[1], occupancy=4, l2_grouping=2))
+    [(_, message)] = warnings
+    assert all(words in message for words in ("did you mean num_warps", "from_a_later_helion", "occupancy"))
+    assert "l2_grouping" not in message and "num_pid_in_group" in bound.to_code()
+
+
+def check_an_absent_backend_gives_way_to_triton():
+    assert run(config=config(num_ctas=1, occupancy=2), backend="tileir").settings.backend == "triton"
+    assert "tileir" in warnings[0][1]
+
+
 def check_mistakes_still_raise():
-    for keys in ({"block_sizes": [3, 16]}, {"num_wraps": 4}, {"range_warp_specializes": "yes"}):
+    for keys in ({"block_sizes": [3, 16]}, {"range_warp_specializes": "yes"}):
         with pytest.raises(InvalidConfig):
             run(config=config(**keys))
 
@@ -119,9 +135,24 @@ def check_bfloat16_product_and_libdevice():
     torch.testing.assert_close(helion.kernel(tanh_of_square)(x), torch.tanh(x @ x), rtol=2e-2, atol=1e-2)
 
 
+def two_phases(x: torch.Tensor) -> torch.Tensor:
+    half, out = torch.empty_like(x), torch.empty_like(x)
+    for rows in hl.tile(x.size(0), block_size=8):
+        half[rows, :] = x[rows, :] / 2
+    hl.barrier()
+    for columns in hl.tile(x.size(1), block_size=8):
+        out[:, columns] = half[:, columns] + 1
+    return out
+
+
+def check_a_grid_barrier_gets_a_single_program():
+    kernel = helion.kernel(two_phases, config=helion.Config(pid_type="persistent_blocked"))
+    assert torch.equal(kernel(X), X / 2 + 1)
+
+
 def check_a_limit_passes_through_helion():
-    with pytest.raises(interpreter.InterpreterLimit, match="float8"):
-        helion.kernel(rounded, config=config())(X)
+    with pytest.raises(interpreter.InterpreterLimit, match="j0"):
+        helion.kernel(bessel, config=config())(X)
 
 
 if __name__ == "__main__":

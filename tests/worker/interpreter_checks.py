@@ -3,6 +3,7 @@
 import json
 import sys
 import traceback
+from unittest import mock
 
 import pytest
 import torch
@@ -11,11 +12,13 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
 
+from harness.worker.interpreter import programs, progress
+from harness.worker.interpreter.bounds import OutOfBounds
 from harness.worker.interpreter.launches import install
 from harness.worker.interpreter.limit import InterpreterLimit
 
-launches = []
-install(launches.append)
+launches, warnings = [], []
+install(launches.append, lambda rule, message: warnings.append(message))
 torch.manual_seed(0)
 N = 256
 X, Y = torch.randn(2, N).bfloat16()
@@ -142,15 +145,25 @@ def check_float8_widens_exactly():
     same(apply(lambda a, b, s: a.to(tl.bfloat16), x), x.float())
 
 
+def check_float8_rounds_and_saturates():
+    x = torch.cat([torch.tensor([1e9, -torch.inf, torch.nan, 17.0, 19.0, 2**-10]), torch.randn(N - 6)])
+    same(apply(lambda a, b, s: a.to(tl.float8e4nv), x)[:6], torch.tensor([448, -448, torch.nan, 16, 20, 0]))
+    same(apply(lambda a, b, s: a.to(tl.float8e5), x)[2:], x.to(torch.float8_e5m2)[2:].float())
+
+
+def check_float8_dot():
+    x, y = X.to(torch.float8_e4m3fn), Y.to(torch.float8_e5m2)
+    expected = (x.float().view(16, 16) @ y.float().view(16, 16)).flatten()
+    torch.testing.assert_close(apply(dot(None), x, y), expected)
+
+
 def check_limits_are_named_and_are_no_exceptions():
     assert not issubclass(InterpreterLimit, Exception)
     x, small = X.float(), X.to(torch.float8_e5m2)
     before = len(launches)
     for feature, f, operand in [
-        ("rounding to float8", lambda a, b, s: a.to(tl.float8e4nv), x),
         ("float8", lambda a, b, s: a + b, small),
         ("float8", lambda a, b, s: tl.sum(a), small),
-        ("float8 dot", dot(None), small),
         ("libdevice.j0", lambda a, b, s: libdevice.j0(a), x),
         ("assembly", lambda a, b, s: tl.inline_asm_elementwise("", "=r,r", [a], tl.float32, True, 1), x),
     ]:
@@ -161,17 +174,161 @@ def check_limits_are_named_and_are_no_exceptions():
     assert len(launches) == before
 
 
-@triton.autotune([triton.Config({"value": 3}), triton.Config({"value": 5})], key=[])
 @triton.jit
-def tuned(out, value: tl.constexpr):
-    tl.store(out, tl.load(out) + value)
+def on_tiles(x, out, runs: tl.constexpr, f: tl.constexpr):
+    runs.append(1)
+    program = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
+    tile = program * 256 + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    # This store must be undone if the programs part later, or it would be made twice.
+    tl.store(out + tile, tl.load(out + tile) + 1)
+    tl.store(out + tile, tl.load(out + tile) + f(tl.load(x + tile), program, x))
 
 
-def check_autotune_launches_the_first_config_once():
-    launches.clear()
-    out = torch.zeros(1)
-    tuned[lambda meta: (1,)](out)
-    assert (out.item(), launches) == (3, ["tuned"])
+def runs_in_lockstep(f, dtype=torch.float32):
+    """How often the kernel's body was run for 12 programs, having given the values of one at a time."""
+    x, outputs, runs = torch.randn(12 * 256).to(dtype), torch.zeros(2, 12 * 256), []
+    with mock.patch.object(programs, "LARGEST_GROUP", 1):
+        on_tiles[(3, 4)](x, outputs[0], [], f)
+    on_tiles[(3, 4)](x, outputs[1], runs, f)
+    torch.testing.assert_close(outputs[1], outputs[0], rtol=1e-6, atol=1e-5)
+    return len(runs)
+
+
+@triton.jit
+def larger_and_sum(a, b, c, d):
+    return tl.where(a > c, a, c), b + d
+
+
+@triton.jit
+def through_views(a, p, x):
+    block = tl.make_block_ptr(x, (190, 15), (16, 1), (p * 16, 0), (16, 16), (1, 0))
+    moved = tl.load(tl.advance(block, (p % 3, 0)), boundary_check=(0, 1), padding_option="zero")
+    return moved + tl.make_tensor_descriptor(x, [190, 16], [16, 1], [16, 16]).load([p * 17, 0])
+
+
+@triton.jit
+def from_own_start(a, p, x):
+    for i in range(p * 5, p * 5 + 6, 2):
+        a += tl.load(x + i) * i.to(tl.float32)
+    return a
+
+
+def check_programs_in_lockstep_give_the_values_of_one_at_a_time():
+    for f in (
+        lambda a, p, x: a * p + tl.load(x + p) + tl.load(x) + tl.where(p % 2 == 0, a, 0.5),
+        lambda a, p, x: tl.dot(a, a.T) + tl.trans(a) + tl.dot(a, tl.full((16, 16), 2, a.dtype)),
+        lambda a, p, x: tl.sum(a, 0)[None, :] + tl.max(a, 1, keep_dims=True) + tl.min(a) + tl.sum(a, -1),
+        lambda a, p, x: tl.argmax(a, 1)[:, None] + tl.sum(tl.sum(a, 0), 0) + tl.sum(tl.arange(0, 4)),
+        lambda a, p, x: tl.cumsum(a, 0) + tl.cumsum(a, 1, reverse=True) + tl.associative_scan(a, 1, add),
+        lambda a, p, x: tl.reduce((a, a), 1, larger_and_sum, keep_dims=True)[0] + tl.reduce(a, None, add),
+        lambda a, p, x: tl.join(tl.split(a.reshape(16, 8, 2))[1], tl.zeros((16, 8), a.dtype)).reshape(16, 16),
+        lambda a, p, x: (
+            tl.gather(a, tl.zeros((16, 16), tl.int32) + p, 1) + libdevice.pow(a.to(tl.float32), 2)
+        ),
+        lambda a, p, x: tl.rand(7, p * 16 + tl.arange(0, 16))[None, :] + tl.softmax(a.to(tl.float32), 0),
+        through_views,
+        from_own_start,
+    ):
+        assert runs_in_lockstep(f) == 1
+        assert runs_in_lockstep(f, torch.bfloat16) == 1
+
+
+@triton.jit
+def for_own_turns(a, p, x):
+    for _ in tl.range(p % 3):
+        a *= 2
+    return a
+
+
+@triton.jit
+def larger_by_a_branch(a, b):
+    if a > b:
+        return a
+    return b
+
+
+def check_programs_that_part_are_undone_and_regrouped():
+    assert runs_in_lockstep(lambda a, p, x: a if p < 5 else -a) == 1 + 2
+    assert runs_in_lockstep(for_own_turns) == 1 + 3
+    assert runs_in_lockstep(lambda a, p, x: a + tl.atomic_add(x + p, 0.0)) == 1 + 12
+    assert runs_in_lockstep(lambda a, p, x: tl.reduce(a, 0, larger_by_a_branch) - tl.max(a, 0)) == 1 + 12
+
+
+def check_own_combine_functions():
+    x = X.float()
+    same(apply(lambda a, b, s: tl.reduce(a, 0, larger_by_a_branch), x), x.max())
+    same(apply(lambda a, b, s: tl.associative_scan((a, a), 0, larger_and_sum)[0], x), x.cummax(0).values)
+
+
+@triton.jit
+def halves(out):
+    for i in range(-3, 1):
+        tl.store(out + i + 3, i // 2)
+
+
+def check_a_loop_variable_divides_towards_zero():
+    halves[(1,)](out := torch.empty(4))
+    same(out, torch.tensor([-1, -1, 0, 0]))
+
+
+@triton.jit
+def copy(source, target, from_offset, to_offset):
+    i = tl.program_id(0) * 4 + tl.arange(0, 4)
+    tl.store(target + to_offset + i, tl.load(source + from_offset + i))
+
+
+@triton.jit
+def through_table(table, out):
+    tl.store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.float32))))
+
+
+def check_addresses_are_held_against_the_tensors():
+    source, target = torch.arange(8.0), torch.zeros(8)
+    for offset, element in ((1, "8"), (-1, "-1"), (1 << 30, "1,073,741,824")):
+        with pytest.raises(OutOfBounds, match=f"copy stores to element {element} of target, which has 8"):
+            copy[(2,)](source, target, 0, offset)
+    with pytest.raises(OutOfBounds, match="element 7 of target"):
+        copy[(2,)](source > 0, torch.zeros(7, dtype=torch.bool), 0, 0)
+    with pytest.raises(OutOfBounds, match="element 1 of out"):
+        scatter_add[(1,)](torch.zeros(1))
+    with pytest.raises(OutOfBounds, match="loads element 1,073,741,824 of source"):
+        copy[(2,)](source, target, 1 << 30, 0)
+    through_table[(1,)](torch.tensor([source[5:].data_ptr()]), target)
+    assert target[0] == 5 and not warnings
+    copy[(2,)](source, target, 1, 0)
+    same(target, torch.tensor([1, 2, 3, 4, 5, 6, 7, torch.nan]))
+    assert "copy loads element 8 of source" in warnings.pop()
+
+
+@triton.jit
+def count_down(x):
+    while tl.load(x) > 0:
+        tl.store(x, tl.load(x) - 1)
+
+
+def check_progress_is_told_except_from_an_open_ended_loop():
+    told = []
+    progress.report_to(told.append)
+    with mock.patch.object(progress, "_INTERVAL_S", 0):
+        halves[(1,)](torch.empty(4))
+        assert [it.programs_done for it in told] == [0, 0, 0, 0, 0, 1]
+        told.clear()
+        count_down[(1,)](torch.tensor([9]))
+        assert [it.programs_done for it in told] == [0, 1]
+        told.clear()
+        while len(launches) % 4 != 3 or launches[-1] != "halves":
+            halves[(1,)](torch.empty(4))
+        assert not told
+
+
+def check_a_launch_is_refused_as_on_a_gpu():
+    for grid, words in (
+        (lambda meta: (tl.cdiv(4, 4),), "outside"),
+        ((1, 65536), "larger"),
+        ((1.0,), "float"),
+    ):
+        with pytest.raises((RuntimeError, TypeError), match=words):
+            halves[grid](torch.empty(4))
 
 
 def check_helion_is_not_imported():

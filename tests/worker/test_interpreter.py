@@ -18,7 +18,7 @@ NAMES = [
 
 @pytest.fixture(scope="module")
 def failures():
-    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": str(CHECKS.parents[1])}
+    environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": str(CHECKS.parents[2])}
     child = subprocess.run([sys.executable, CHECKS], env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     return json.loads(child.stdout.splitlines()[-1])

@@ -6,6 +6,7 @@ import re
 import torch
 
 from harness.formats.binding import Binding
+from harness.host.compatibility import require_supported_triton
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
 from harness.judge.worker_process import WorkerProcess, preload_libraries
@@ -30,6 +31,7 @@ _MOST_WARNINGS = 20
 
 
 def run(context: Context, task: Compile) -> Reply:
+    require_supported_triton(context.briefing.imports, on_gpu=False)
     preload_libraries(context, _WORKER_MODULE)
     binding = context.bind(task.problem, task.options.timeout_s)
     with WorkerProcess(context, task, _WORKER_MODULE) as worker:

@@ -1,13 +1,10 @@
 """The compiling worker's life."""
 
-import contextlib
 import ctypes
-import dataclasses
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -17,10 +14,10 @@ from harness.process.requests import Startup
 from harness.runtime import shapes_only
 from harness.schema.compilation import Architecture, CompileCall, CompiledCall
 from harness.schema.messages import Done, Load, Raised, Ready
-from harness.worker import kernelbench_stand_in
-from harness.worker.compiling import nvrtc_target, pretend_gpu
+from harness.worker import kernelbench_stand_in, pretend_gpu
+from harness.worker.compiling import nvrtc_target
 from harness.worker.compiling.ledger import CannotFollow, Ledger
-from harness.worker.entry import EntryFunction, load_entry
+from harness.worker.entry import EntryFunction, import_entry
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
 from harness.worker.import_hooks import after_import
@@ -44,10 +41,12 @@ class CompilingWorker:
 
     def _load(self, parcel: Parcel[Load]) -> Done | Raised:
         _prepare_libraries(self.ledger, strict_configs=parcel.message.strict_configs)
-        setup = dataclasses.replace(pickle.loads(parcel.blob), cuda_on_cpu=False)
+        setup = pickle.loads(parcel.blob)
         try:
             with pretend_gpu.tensors_on_gpu():
-                self._entry = load_entry(parcel.message, setup, torch.device("cpu"))
+                self._entry = import_entry(
+                    parcel.message, setup, torch.device("cpu"), lambda rule, text: None
+                )
         except BaseException as error:
             return self._failure(error) or Done()
         return Done()
@@ -91,15 +90,7 @@ def _call(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> No
             cotangents.append(torch.zeros(output.shape, dtype=output.dtype))
         return output
 
-    with _modes_kept_in_backward():
-        call_with_gradients(forward, data, gradient_inputs, cotangents)
-
-
-@contextlib.contextmanager
-def _modes_kept_in_backward() -> Iterator[None]:
-    """A function mode is switched off inside any function that it is shown."""
-    with mock.patch.object(torch.autograd, "has_torch_function", lambda tensors: False):
-        yield
+    call_with_gradients(forward, data, gradient_inputs, cotangents)
 
 
 def _prepare_libraries(ledger: Ledger, *, strict_configs: bool) -> None:
@@ -121,7 +112,12 @@ def _prepare_libraries(ledger: Ledger, *, strict_configs: bool) -> None:
 
         torch_extensions.install(ExtensionCompiler(ledger, cache).load)
 
-    pretend_gpu.install(ledger)
+    def leave_uncompiled(model: Any = None, **options: Any) -> Any:
+        ledger.warn("not-compiled", "What torch.compile generates is compiled only on a GPU.")
+        return leave_uncompiled if model is None else model
+
+    vars(torch)["compile"] = leave_uncompiled
+    pretend_gpu.install(ledger.target)
     kernelbench_stand_in.install(pretend_gpu.GPU)
     nvrtc_target.install(ledger)
     after_import("torch.utils.cpp_extension", prepare_extensions)

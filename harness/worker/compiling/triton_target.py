@@ -4,18 +4,16 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from harness.schema.compilation import Kernel
 from harness.worker.compiling.ledger import Ledger
-from harness.worker.compiling.pretend_gpu import GPU
+from harness.worker.pretend_gpu import install_triton_driver
 
 _TENSOR_MEMORY_COLUMNS = 512
 
@@ -38,7 +36,7 @@ def install(ledger: Ledger) -> None:
         ledger.launched |= not warmup
         return compiled
 
-    triton.runtime.driver.set_active(_driver(ledger))
+    install_triton_driver(ledger.target)
     JITFunction.run = compile_only
     Autotuner.do_bench = staticmethod(_call_once)
 
@@ -46,24 +44,6 @@ def install(ledger: Ledger) -> None:
 def _call_once(call: Callable[[], None], **options: Any) -> list[float]:
     call()
     return [1.0, 1.0, 1.0]
-
-
-def _driver(ledger: Ledger) -> Any:
-    target = ledger.target
-    properties = {
-        "max_shared_mem": target.shared_bytes,
-        "max_num_regs": 65536,
-        "multiprocessor_count": target.sm_count,
-        "warpSize": 32,
-    }
-    return SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", target.number, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device=None: 0,
-        get_active_torch_device=lambda: GPU,
-        get_device_capability=lambda device=None: target.capability,
-        utils=SimpleNamespace(get_device_properties=lambda device: properties),
-    )
 
 
 def _describe(compiled: Any) -> Kernel:

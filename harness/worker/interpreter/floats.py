@@ -34,9 +34,13 @@ def handle_of(values: NDArray[Any], dtype: Any) -> Any:
     if dtype.is_bf16():
         return TensorHandle(_bfloat16_bits(values), dtype)
     if dtype.is_fp8():
-        narrowed = torch.from_numpy(values.astype(np.float32)).to(_torch_float8(dtype))
-        if not np.array_equal(narrowed.float().numpy(), values):
-            raise InterpreterLimit("rounding to float8")
+        # A GPU saturates, where torch would give NaN or infinity.
+        kind = _torch_float8(dtype)
+        narrowed = (
+            torch.from_numpy(values.astype(np.float32))
+            .clamp(-torch.finfo(kind).max, torch.finfo(kind).max)
+            .to(kind)
+        )
         return TensorHandle(narrowed.view(torch.uint8).numpy(), dtype)
     return TensorHandle(values.astype(_get_np_dtype(dtype)), dtype)
 

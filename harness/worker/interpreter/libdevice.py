@@ -59,13 +59,26 @@ _RESULT_TYPES = {
 
 
 def install() -> None:
-    for module in (libdevice, cuda_libdevice):
-        for name, _ in inspect.getmembers(module, inspect.isfunction):
-            if not name.startswith("_"):
-                setattr(module, name, functools.partial(_call, name))
+    for name, compiled in inspect.getmembers(cuda_libdevice, inspect.isfunction):
+        if not name.startswith("_"):
+            either = _compiled_or_interpreted(name, compiled)
+            setattr(libdevice, name, either)
+            setattr(cuda_libdevice, name, either)
 
 
-def _call(name: str, *args: Any, _semantic: Any = None) -> Any:
+def _compiled_or_interpreted(name: str, compiled: Function) -> Function:
+    """The compiler's front end sees each kernel too, and only it passes `_semantic`."""
+
+    @functools.wraps(compiled)
+    def either(*args: Any, _semantic: Any = None, **keywords: Any) -> Any:
+        if _semantic is None:
+            return _call(name, *args, *keywords.values())
+        return compiled(*args, _semantic=_semantic, **keywords)
+
+    return either
+
+
+def _call(name: str, *args: Any) -> Any:
     if name not in _FUNCTIONS:
         raise InterpreterLimit(f"libdevice.{name}")
     tensors = [interpreter_semantic.to_tensor(arg) for arg in args]
@@ -76,8 +89,10 @@ def _call(name: str, *args: Any, _semantic: Any = None) -> Any:
     if dtype not in (tl.float32, tl.float64) or any(tensor.dtype != dtype for tensor in operands):
         given = ", ".join(str(tensor.dtype) for tensor in tensors)
         raise TypeError(f"libdevice.{name} takes all float32 or all float64 arguments, not ({given})")
+    for other in tensors[1:]:
+        tensors[0], _ = interpreter_semantic.broadcast_impl_value(tensors[0], other)
+    tensors = [interpreter_semantic.broadcast_impl_value(tensors[0], other)[1] for other in tensors]
     values = _FUNCTIONS[name](*(tensor.handle.data.astype(np.float64) for tensor in tensors))
     result = _RESULT_TYPES.get(name, dtype)
-    is_block = any(tensor.type.is_block() for tensor in tensors)
-    result_type = tl.block_type(result, list(values.shape)) if is_block else result
+    result_type = tensors[0].type.with_element_ty(result) if tensors[0].type.is_block() else result
     return tl.tensor(handle_of(values, result), result_type)

@@ -32,7 +32,7 @@ _MENDED_BELOW = frozenset({
 _ARITHMETIC = frozenset({
     "fadd", "fsub", "fmul", "fdiv", "frem", "precise_divf", "fma", "minimumf", "minnumf", "maximumf",
     "maxnumf", "clampf", "cos", "sin", "exp", "exp2", "log", "log2", "floor", "ceil", "sqrt", "precise_sqrt",
-    "rsqrt", "erf",
+    "rsqrt", "erf", "fneg",
 })
 # fmt: on
 _TF32_BITS = np.uint32(0xFFFFE000)
@@ -45,8 +45,9 @@ def install() -> None:
     builder.create_fp_to_fp = _cast_with_rounding
     builder.create_dot = _dot
     builder.create_atomic_rmw = _with_bfloat16_add(builder.create_atomic_rmw)
-    builder.create_tensor_pointer_load = _without_nan_padding(builder.create_tensor_pointer_load)
-    builder.create_descriptor_load = _without_nan_padding(builder.create_descriptor_load)
+    # Triton 3.8 turns block pointers into plain loads before they come here.
+    for load in vars(builder).keys() & {"create_tensor_pointer_load", "create_descriptor_load"}:
+        setattr(builder, load, _without_nan_padding(getattr(builder, load)))
     # These two ignore a NaN operand on the GPU.
     builder.create_minnumf = lambda self, left, right: self.binary_op(left, right, np.fmin)
     builder.create_maxnumf = lambda self, left, right: self.binary_op(left, right, np.fmax)
@@ -107,7 +108,7 @@ def _comparison(operation: Operation) -> Operation:
 def _cast_with_rounding(_: Any, source: Any, dtype: Any, rounding: Any) -> Any:
     values, target = values_of(source), dtype.scalar
     nearest = handle_of(values, target)
-    if rounding != ir.ROUNDING_MODE.RTZ or target.is_fp8():
+    if rounding != ir.ROUNDING_MODE.RTZ:
         return nearest
     overshot = np.abs(values_of(nearest)) > np.abs(values)
     magnitude = nearest.data.view(f"uint{target.primitive_bitwidth}")
@@ -125,8 +126,6 @@ def _fused_multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 def _dot(_: Any, left: Any, right: Any, total: Any, precision: Any, _imprecise_steps: Any) -> Any:
-    if left.dtype.scalar.is_fp8() or right.dtype.scalar.is_fp8():
-        _decline("a float8 dot, which tensor cores accumulate in reduced precision")
     operands = [values_of(left), values_of(right)]
     if left.dtype.scalar.is_fp32() and precision == ir.INPUT_PRECISION.TF32:
         # Tensor cores ignore the low 13 bits: keeping them would pass entries that a GPU refuses.

@@ -1,0 +1,193 @@
+"""Running many programs of a launch at once, since the interpreter's time goes to Python and not to NumPy.
+
+Every value gets a first axis with a row for each program, or a single row where all agree. Programs that
+would branch apart, or need an operation that is not here, have their stores undone and run in smaller groups.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import triton.language as tl
+from numpy.typing import NDArray
+from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
+
+# Larger arrays gain nothing, and fall out of the processor's cache.
+_MOST_ELEMENTS = 1 << 18
+_MOST_UNDO_ELEMENTS = 1 << 24
+# fmt: off
+_SAME_FOR_ANY_SHAPE = frozenset({
+    "add", "addptr", "and", "ashr", "assert", "assume", "barrier", "bitcast", "ceil", "clampf", "cos", "erf",
+    "exp", "exp2", "fabs", "fadd", "fdiv", "floor", "fma", "fmul", "fneg", "fp_ext", "fp_to_fp", "fp_to_si",
+    "fp_to_ui", "fp_trunc", "frem", "fsub", "iabs", "idiv", "int_cast", "int_to_ptr", "log", "log2", "lshr",
+    "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf", "minsi", "minui", "mul", "or",
+    "precise_divf", "precise_sqrt", "ptr_to_int", "rsqrt", "sdiv", "select", "shl", "si_to_fp", "sin", "sqrt",
+    "srem", "sub", "udiv", "ui_to_fp", "umulhi", "urem", "xor",
+    # These touch only the last axes, or scalars, or leave the work to the masked load and store.
+    "dot", "split", "get_num_programs", "load", "store", "make_tensor_descriptor", "descriptor_load",
+    "descriptor_store", "make_block_ptr", "tensor_pointer_load", "tensor_pointer_store",
+})
+# fmt: on
+
+
+class Diverged(BaseException):
+    """Only programs with the same key can go on together. With no keys, each must run alone."""
+
+    def __init__(self, keys: NDArray[Any] | None = None) -> None:
+        self.keys = keys
+
+
+def is_on() -> bool:
+    return type(interpreter_builder) is _Builder
+
+
+def agreed(values: NDArray[Any]) -> Any:
+    """The one value that all programs hold, for a branch or the length of a loop."""
+    values = values.reshape(-1)
+    if len(values) > 1 and (values != values[0]).any():
+        raise Diverged(values)
+    return values[0]
+
+
+def install() -> None:
+    for attribute in list(vars(InterpreterBuilder)):
+        name = attribute.removeprefix("create_")
+        is_ready = (
+            name in _SAME_FOR_ANY_SHAPE or name.startswith(("fcmp", "icmp")) or attribute in vars(_Builder)
+        )
+        if name != attribute and not is_ready:
+            setattr(_Builder, attribute, _needs_each_alone)
+
+
+@contextlib.contextmanager
+def together(program_ids: Sequence[NDArray[np.int32]]) -> Iterator[None]:
+    """Takes each axis's ids. If the body raises, memory is left as it was."""
+    builder, scope = interpreter_builder, interpreter._LangPatchScope()
+    scope.set_attr(builder, "__class__", _Builder)
+    scope.set_attr(interpreter.TensorDescHandle, "materialize_pointers", _descriptor_pointers)
+    if hasattr(interpreter, "BlockPointerHandle"):
+        scope.set_attr(interpreter.BlockPointerHandle, "materialize_pointers", _block_pointers)
+    builder.program_ids, builder.undo, builder.undo_elements = program_ids, [], 0
+    try:
+        yield
+    except BaseException:
+        for addresses, values, mask in reversed(builder.undo):
+            interpreter._interpreter.store(addresses, values, mask)
+        raise
+    finally:
+        builder.undo = []
+        scope.restore()
+
+
+def _needs_each_alone(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Diverged
+
+
+def _alike(*handles: Any) -> list[Any]:
+    shape = np.broadcast_shapes(*(handle.data.shape for handle in handles))
+    return [TensorHandle(np.broadcast_to(handle.data, shape), handle.dtype) for handle in handles]
+
+
+class _Builder(InterpreterBuilder):  # type: ignore[misc]
+    def require_room(self, shape: Sequence[int]) -> None:
+        programs, fitting = len(self.program_ids[0]), max(_MOST_ELEMENTS // math.prod(shape), 1)
+        if programs > fitting:
+            raise Diverged(np.arange(programs) // fitting)
+
+    def create_get_program_id(self, axis: int) -> Any:
+        return TensorHandle(self.program_ids[axis], tl.int32)
+
+    def create_make_range(self, block: Any, start: int, stop: int) -> Any:
+        self.require_room([stop - start])
+        return TensorHandle(np.arange(start, stop, dtype=np.int32)[None], tl.int32)
+
+    def create_splat(self, block: Any, scalar: Any) -> Any:
+        column = scalar.data.astype(interpreter._get_np_dtype(scalar.dtype)).reshape(
+            -1, *[1] * len(block.shape)
+        )
+        return self.create_broadcast(TensorHandle(column, scalar.dtype), block.shape)
+
+    def create_broadcast(self, value: Any, shape: Any) -> Any:
+        shape = [*map(int, shape)]
+        self.require_room(shape)
+        return TensorHandle(np.broadcast_to(value.data, (len(value.data), *shape)), value.dtype.scalar)
+
+    def create_unsplat(self, value: Any) -> Any:
+        return self.create_reshape(value, (), False)
+
+    def create_reshape(self, value: Any, shape: Any, can_reorder: bool) -> Any:
+        return TensorHandle(value.data.reshape(len(value.data), *shape), value.dtype.scalar)
+
+    def create_expand_dims(self, value: Any, axis: int) -> Any:
+        return TensorHandle(np.expand_dims(value.data, axis + 1), value.dtype.scalar)
+
+    def create_trans(self, value: Any, order: Any) -> Any:
+        return TensorHandle(value.data.transpose(0, *(axis + 1 for axis in order)), value.dtype.scalar)
+
+    def create_join(self, left: Any, right: Any) -> Any:
+        return super().create_join(*_alike(left, right))
+
+    def create_gather(self, source: Any, indices: Any, axis: int) -> Any:
+        return super().create_gather(source, indices, axis + 1)
+
+    def create_advance(self, block: Any, steps: Any) -> Any:
+        offsets = [self.create_add(offset, step) for offset, step in zip(block.offsets, steps, strict=True)]
+        return type(block)(block.base, block.shape, block.strides, offsets, block.block_shape, block.order)
+
+    def create_masked_load(
+        self,
+        pointers: Any,
+        mask: Any,
+        other: Any,
+        cache_modifier: Any,
+        eviction_policy: Any,
+        is_volatile: bool,
+    ) -> Any:
+        # A program that watches for another's store relies on the order in which they run.
+        if is_volatile:
+            raise Diverged
+        operands = [*_alike(pointers, mask), None] if other is None else _alike(pointers, mask, other)
+        return super().create_masked_load(*operands, cache_modifier, eviction_policy, False)
+
+    def create_masked_store(self, pointers: Any, value: Any, mask: Any, *hints: Any) -> None:
+        pointers, value, mask = _alike(pointers, value, mask)
+        self.undo_elements += pointers.data.size
+        if self.undo_elements > _MOST_UNDO_ELEMENTS:
+            programs = len(self.program_ids[0])
+            raise Diverged(np.arange(programs) * 16 // programs)
+        self.bounds.check_store(pointers, mask.data.astype(bool))
+        before = interpreter._interpreter.load(pointers.data, mask.data, value.data, value.data.dtype)
+        self.undo.append((pointers.data.copy(), before, mask.data))
+        super().create_masked_store(pointers, value, mask, *hints)
+
+
+def _descriptor_pointers(descriptor: Any, offsets: Any) -> tuple[Any, Any]:
+    if (offsets[-1].data * (descriptor.base.get_element_ty().primitive_bitwidth // 8) % 16).any():
+        raise Diverged
+    return _window(descriptor, offsets, range(len(offsets)))
+
+
+def _block_pointers(block: Any, checked_axes: Any) -> tuple[Any, Any]:
+    return _window(block, block.offsets, checked_axes)
+
+
+def _window(view: Any, offsets: Any, checked_axes: Any) -> tuple[Any, Any]:
+    """The addresses of a block of a strided view, and which of them lie inside the view."""
+    shape = [*map(int, view.block_shape)]
+    interpreter_builder.require_room(shape)
+
+    def column(scalar: Any) -> Any:
+        return scalar.data.astype(np.int64).reshape(-1, *[1] * len(shape))
+
+    width = view.base.get_element_ty().primitive_bitwidth // 8
+    addresses, inside = column(view.base), np.True_
+    for axis, steps in enumerate(np.indices(shape, sparse=True)):
+        index = column(offsets[axis]) + steps
+        addresses = addresses + index * column(view.strides[axis]) * width
+        if axis in checked_axes:
+            inside = inside & (index >= 0) & (index < column(view.shape[axis]))
+    addresses, mask = np.broadcast_arrays(addresses.astype(np.uint64), inside)
+    return TensorHandle(addresses, view.base.dtype.scalar), TensorHandle(mask, tl.int1)

@@ -1,0 +1,26 @@
+"""Telling a library that this machine lacks, which is no fault of the entry, from a wrong import."""
+
+import difflib
+import re
+import sys
+
+# An entry is one file, so a module with a name like these was left behind, or is a problem's hidden file.
+_HELPER_FILE = re.compile(
+    r"(my|custom|fused)_\w+|\w+_(utils?|helpers?|cuda|ext|extension)|utils?|helpers?|common|config|src|main"
+    r"|kernel|models?|solution|reference|inputs|task|problem|eval"
+)
+_ALWAYS_INSTALLED = ("torch", "triton", "helion", "numpy")
+
+
+def missing_library(error: BaseException) -> str | None:
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    # A dotted name is missing from a package that was found.
+    if not name or "." in name or name in sys.stdlib_module_names or _HELPER_FILE.fullmatch(name):
+        return None
+    return None if name not in _ALWAYS_INSTALLED and _is_misspelt(name) else name
+
+
+def _is_misspelt(name: str) -> bool:
+    """Real packages often lengthen a well-known name, as torchao does, so the lengths must be close."""
+    of_like_length = [known for known in _ALWAYS_INSTALLED if abs(len(known) - len(name)) <= 1]
+    return bool(difflib.get_close_matches(name.lower(), of_like_length, cutoff=0.8))
