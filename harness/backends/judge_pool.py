@@ -1,11 +1,11 @@
-"""Warm judges for one device. A judge serves one task at a time, and only ever binds one problem."""
+"""Warm judges for one device. A judge serves one task at a time."""
 
-import contextlib
 import signal
 import tempfile
 import threading
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+from harness.backends import early_server
 from harness.process import disk
 from harness.process.channel import ChannelClosed
 from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest
@@ -17,6 +17,15 @@ from harness.schema.problem import Problem
 from harness.schema.result import Verdict
 from harness.schema.tasks import Briefing, OnProgress, Progress, Reply, Task
 
+# Each judge holds a CUDA context. With this many idle, a new problem takes the one unused for longest.
+_MOST_IDLE = 2
+
+
+class _Idle(NamedTuple):
+    judge: Child
+    problem: Problem | None
+    can_rebind: bool
+
 
 class JudgePool:
     """Safe to use from several threads: each gets a judge of its own."""
@@ -25,31 +34,40 @@ class JudgePool:
         self._settings, self._private_paths = settings, private_paths
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
-        self._idle: list[tuple[Problem | None, Child]] = []
+        self._idle: list[_Idle] = []
         self._busy: set[Child] = set()
         self._closed = False
 
     def run(self, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress) -> Reply:
         try:
-            judge, reusable = self._take(task.problem), False
+            judge, is_rebound = self._take(task.problem, may_rebind=True)
+            reply = self._run_on(judge, task, imports, on_progress)
+            # An earlier problem may be the cause, as when both register an operator of one name.
+            if is_rebound and reply.failure and reply.failure.verdict is Verdict.PROBLEM_ERROR:
+                return self._run_on(self._take(task.problem, may_rebind=False)[0], task, imports, on_progress)
         except HarnessError as error:
             return Reply(failure=Failure.of(error))
+        return reply
+
+    def _run_on(
+        self, judge: Child, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress
+    ) -> Reply:
+        reply = Reply()
         try:
             on_progress(Progress("starting"))
             judge.channel.send(Briefing(imports, self._private_paths))
             judge.channel.send(task)
             while isinstance(message := judge.channel.receive_parcel(Progress, Reply).message, Progress):
                 on_progress(message)
-            reply: Reply = message
-            reusable = _left_judge_sound(reply)
+            reply = cast(Reply, message)
             return reply
         except ChannelClosed:
             return Reply(failure=Failure.of(_error_for(judge.stop(grace_s=5.0))))
         finally:
             with self._lock:
                 self._busy.discard(judge)
-                if reusable and not self._closed:
-                    self._idle.append((task.problem, judge))
+                if _left_judge_sound(reply) and not self._closed:
+                    self._idle.append(_Idle(judge, task.problem, reply.judge_can_rebind))
                 else:
                     _dismiss(judge)
 
@@ -61,9 +79,9 @@ class JudgePool:
         """Ends the judges that have no task. When it returns, their memory is free."""
         with self._lock:
             retired, self._idle = self._idle, []
-        for _, judge in retired:
+        for judge, *_ in retired:
             judge.ask_to_stop()
-        for _, judge in retired:
+        for judge, *_ in retired:
             judge.stop()
 
     def close(self) -> None:
@@ -72,35 +90,43 @@ class JudgePool:
             self._closed = True
             for judge in self._busy:
                 judge.ask_to_stop()
-            for _, judge in self._idle:
+            for judge, *_ in self._idle:
                 _dismiss(judge)
             self._idle = []
             server, self._server = self._server, None
         if server:
             server.close()
 
-    def _take(self, problem: Problem | None) -> Child:
+    def _take(self, problem: Problem | None, *, may_rebind: bool) -> tuple[Child, bool]:
+        """A judge, and whether it comes from another problem."""
         with self._lock:
             if self._closed:
                 raise HarnessError("This evaluator has been closed.")
             if self._server is None or not self._server.alive:
-                for _, stranded in self._idle:
+                for stranded, *_ in self._idle:
                     _dismiss(stranded)
-                self._idle, self._server = [], ForkServer(self._settings)
-            judge = self._take_idle(problem) or self._server.spawn(
-                SpawnRequest("harness.judge.main", new_directory()), may_spawn=True
+                self._idle, self._server = [], early_server.take(self._settings) or ForkServer(self._settings)
+            idle = self._take_idle(problem) if may_rebind else None
+            judge = (
+                idle.judge
+                if idle
+                else self._server.spawn(
+                    SpawnRequest(early_server.JUDGE_MODULE, new_directory()), may_spawn=True
+                )
             )
             self._busy.add(judge)
-            return judge
+            return judge, bool(idle and idle.problem not in (problem, None))
 
-    def _take_idle(self, problem: Problem | None) -> Child | None:
-        for index, (bound, judge) in enumerate(self._idle):
-            if bound in (problem, None) and judge.running:
-                del self._idle[index]
-                return judge
-        # Each judge holds a CUDA context, so a new one takes the place of the one unused for longest.
-        with contextlib.suppress(IndexError):
-            _dismiss(self._idle.pop(0)[1])
+    def _take_idle(self, problem: Problem | None) -> _Idle | None:
+        for idle in self._idle:
+            if (idle.problem == problem or (idle.problem is None and idle.can_rebind)) and idle.judge.running:
+                self._idle.remove(idle)
+                return idle
+        if len(self._idle) >= _MOST_IDLE:
+            oldest = self._idle.pop(0)
+            if oldest.can_rebind and oldest.judge.running:
+                return oldest
+            _dismiss(oldest.judge)
         return None
 
 

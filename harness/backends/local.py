@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import psutil
+
 from harness.backends.backend import Backend, DeviceDescription
 from harness.backends.evaluation import evaluate, unjudged
 from harness.backends.judge_pool import JudgePool
@@ -32,7 +34,9 @@ from harness.schema.tasks import (
 
 T = TypeVar("T")
 # Each task holds two CUDA contexts, and a GPU serves its contexts in turn.
-_MOST_ON_A_DEVICE = 8
+_MOST_ON_A_DEVICE = 16
+# A build with torch's own headers takes 3 GB, beside the judge and the worker.
+_HOST_BYTES_A_TASK = 4 << 30
 _CARDS_TRIED = 2
 
 
@@ -80,9 +84,10 @@ class LocalBackend(Backend):
         return tuple(DeviceDescription(platform.node(), it.name, it.gpu_uuid) for it in devices)
 
     def capacity(self) -> int:
-        """A core for each task, since most of an evaluation is spent compiling."""
+        """A core and room for a build for each task, since most of an evaluation is spent compiling."""
         devices = max(1, len(self._load) - len(self._lost))
-        return max(devices, min(len(os.sched_getaffinity(0)), devices * _MOST_ON_A_DEVICE))
+        room = psutil.virtual_memory().total // _HOST_BYTES_A_TASK
+        return max(devices, min(len(os.sched_getaffinity(0)), room, devices * _MOST_ON_A_DEVICE))
 
     def close(self) -> None:
         for judges in (self._compilers, *(device.judges for device in self._load)):

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import signal
 import sys
 from collections.abc import Sequence
@@ -59,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     guard_streams()
+    _start_torch_early(arguments)
     try:
         # A command returns its exit status.
         sys.exit(kh.main(arguments, prog_name="kh", standalone_mode=False) or 0)
@@ -76,6 +78,17 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         # A traceback would give status 1, which blames the entry for the machine's trouble.
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 3, arguments)
+
+
+def _start_torch_early(arguments: list[str]) -> None:
+    """Only a guess from the raw words. A wrong one costs a process that is never used."""
+    words = [part for word in arguments for part in word.split("=", 1)]
+    if words[:1] in (["eval"], ["submit"], ["verify"], ["batch"]) and not {"--scheduler", "-h", "--help"} & {
+        *words
+    }:
+        from harness.backends import early_server
+
+        early_server.start(dict(itertools.pairwise(words)).get("--device", "auto"))
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> NoReturn:

@@ -64,7 +64,7 @@ Standard = PreciseReference | RoughReference | OwnCheck
 
 
 class Binding(abc.ABC):
-    """A judge binds one problem, whose files lie in its working directory, which is first on sys.path."""
+    """A judge binds one problem at a time. Its files lie in the working directory, first on sys.path."""
 
     takes_output_buffers = False
     """Some inputs may be only room for the output, so the answer need not depend on them."""

@@ -12,14 +12,14 @@ import torch
 
 from harness.formats.binding import Work
 from harness.judge.checking.answer_key import AnswerKey, derive_seed
-from harness.judge.checking.checker import Question, answer_of, output_of
+from harness.judge.checking.checker import Outline, Question, answer_of, output_of
 from harness.judge.checking.elements import Mismatch
 from harness.judge.checking.near_miss import with_rounding_hint
 from harness.judge.context import Context
 from harness.judge.outputs import OutputReader
 from harness.judge.rejection import Rejection, violation
 from harness.judge.shared_inputs import SharedInputs
-from harness.judge.worker_process import WorkerProcess
+from harness.judge.worker_process import Patience, WorkerProcess
 from harness.runtime import input_transfer
 from harness.runtime.input_transfer import PackedInputs
 from harness.runtime.shared_buffer import ALIGNMENT, SharedBuffer, aligned
@@ -31,6 +31,7 @@ from harness.schema.problem import Case
 from harness.schema.result import Verdict
 
 _LARGE_BYTES = 1 << 30
+_LEAST_PATIENCE_S, _TIMES_REFERENCE, _TIMES_OWN = 15.0, 200, 10
 _SPIN_RANGE_US = (100, 600)
 # When the reference needs more than this share of the GPU's memory, the judge and the worker each free their
 # cached blocks before the other runs. That slows a timed call, so a benchmark does it only when it must.
@@ -75,6 +76,7 @@ class CallLoop:
         self._secret = secret
         self._largest_answer: collections.Counter[str] = collections.Counter()
         self._spare_bytes = 0
+        self._slowest_s = 0.0
         self._buffer: SharedBuffer | None = None
 
     def close(self) -> None:
@@ -133,7 +135,8 @@ class CallLoop:
             inputs_kept=outline.inputs_kept,
             skip_own_kernels=skip_own_kernels,
         )
-        reply = self._exchange(request, record, where, packed.blob)
+        reply = self._exchange(request, record, where, packed.blob, self._patience(outline, timed=timed))
+        self._slowest_s = max(self._slowest_s, record.wall_us / 1e6)
         if isinstance(reply, Raised):
             if case.raises not in reply.type_names:
                 wanted = f", which must raise {case.raises}" if case.raises else ""
@@ -174,6 +177,13 @@ class CallLoop:
             Verdict.WRONG_ANSWER, f"Wrong answer {attempt.where}: {mismatch.summary}.", mismatch.detail
         )
 
+    def _patience(self, outline: Outline, *, timed: bool) -> Patience | None:
+        if not self.context.on_gpu:
+            return None
+        idle_s = _LEAST_PATIENCE_S + _TIMES_REFERENCE * outline.reference_s
+        # In a timed call the worker spins as it waits, and has compiled all that it needs.
+        return Patience(idle_s, idle_s + _TIMES_OWN * self._slowest_s) if timed else Patience(idle_s)
+
     def _takes_turns(self, case: Case) -> bool:
         return self.key.outline(case).memory_share > _TURN_TAKING_SHARE[case.kind]
 
@@ -190,12 +200,17 @@ class CallLoop:
         return record
 
     def _exchange(
-        self, request: Call | Spin, record: CallRecord, where: str, blob: bytes = b""
+        self,
+        request: Call | Spin,
+        record: CallRecord,
+        where: str,
+        blob: bytes = b"",
+        patience: Patience | None = None,
     ) -> Returned | Raised:
         assert self._buffer
         self.records.append(record)
         start_ns = time.perf_counter_ns()
-        reply: Returned | Raised = self.worker.exchange(request, Returned, where, blob)
+        reply: Returned | Raised = self.worker.exchange(request, Returned, where, blob, patience=patience)
         record.wall_us = (time.perf_counter_ns() - start_ns) / 1000
         if self.context.on_gpu and isinstance(reply, Returned):
             if reply.reading is None:

@@ -13,6 +13,7 @@ import torch
 from harness.formats.binding import Binding, bind
 from harness.host.devices import Device
 from harness.judge.footprint import Footprint
+from harness.judge.pristine import Pristine
 from harness.judge.timing.gpu_lock import GpuLock
 from harness.process.spawner import Spawner
 from harness.runtime.gpu_timer import GpuTimer
@@ -36,6 +37,8 @@ class Context:
         """Facts about the bound problem that do not depend on the entry."""
         self.footprints: list[Footprint] = []
         """One for each worker of the task under way."""
+        self.pristine = Pristine()
+        self._bound: Problem | None = None
         self._binding: Binding | None = None
 
     def start_device(self) -> None:
@@ -57,6 +60,11 @@ class Context:
 
     def bind(self, problem: Problem, timeout_s: float | None = None) -> Binding:
         self.problem_timeout_s = timeout_s or problem.limits.timeout_s
+        if self._bound not in (None, problem):
+            assert self._bound
+            self._binding, self.memo = None, {}
+            self.pristine.restore(self._bound.files)
+        self._bound = problem
         if self._binding is None:
             # A short limit is meant for the calls. Loading may import large libraries.
             with self.problem_code("loading", max(self.problem_timeout_s, problem.limits.timeout_s)):

@@ -27,7 +27,7 @@ from harness.schema.problem import Case, Language
 from harness.schema.result import CaseResult, Finding, Observation, Timing, Verdict
 from harness.schema.tasks import EntryTask, Progress
 
-_QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0), Effort(200, 3.0), Effort(20, 0.5)
+_QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0, enough_precision=0.005), Effort(200, 3.0), Effort(20, 0.5)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
 _ENOUGH_ELEMENTS = 256

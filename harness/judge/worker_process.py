@@ -1,14 +1,21 @@
 """The judge's end of one worker. Nothing that comes back is trusted."""
 
 import contextlib
+import math
 import pickle
+import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from harness.host.cache import cache_root, cache_settings, shared_cache
 from harness.host.entry_caches import CacheInUse, quota_bytes
 from harness.judge.context import Context
 from harness.judge.footprint import Footprint
+from harness.judge.hang_watch import is_stalled
+from harness.judge.interpreter_wait import receive_patiently
+from harness.judge.prebuild import prebuild
 from harness.judge.rejection import Rejection, violation
 from harness.process.channel import ChannelClosed
 from harness.process.requests import Confinement, Exit, Quota, SpawnRequest
@@ -51,6 +58,13 @@ def _libraries(context: Context) -> tuple[str, ...]:
     libraries = tuple(name for name in _WORTH_PRELOADING if name in imports)
     compiles_triton = context.on_gpu and {"triton", "helion", "torch._dynamo"} & set(imports)
     return (*libraries, "harness.runtime.warm_triton") if compiles_triton else libraries
+
+
+class Patience(NamedTuple):
+    """Limits on a call that are tighter than the problem's, which must allow for compiling."""
+
+    idle_s: float
+    in_all_s: float = math.inf
 
 
 class WorkerProcess:
@@ -97,8 +111,10 @@ class WorkerProcess:
             )
 
     def start(self, setup: ModelSetup) -> None:
-        """Returns once the entry has been imported."""
+        """Returns once the entry has been imported. Its extensions are built before it comes to the GPU."""
         self.wait_until_ready()
+        architecture = ".".join(map(str, torch.cuda.get_device_capability())) if self._context.on_gpu else ""
+        prebuild(self._context.spawner, self.task, self._context.briefing.private_paths, architecture)
         if self._context.on_gpu:
             self._start_device()
         self.load(setup)
@@ -136,16 +152,35 @@ class WorkerProcess:
         return answer
 
     def exchange(
-        self, message: Any, reply: type[Any], where: str, blob: bytes = b"", fds: Sequence[int] = ()
+        self,
+        message: Any,
+        reply: type[Any],
+        where: str,
+        blob: bytes = b"",
+        fds: Sequence[int] = (),
+        *,
+        patience: Patience | None = None,
     ) -> Any:
         """Like `ask`, but an exception in the entry is returned as a Raised."""
-        self.alive = False
+        self.alive, channel, started = False, self._child.channel, time.monotonic()
+        # A limit that the user gave is the only one.
+        patience = None if self.task.options.timeout_s else patience
+        timeout_s = min(self.timeout_s, patience.in_all_s) if patience else self.timeout_s
         try:
-            self._child.channel.send(message, blob, fds, timeout_s=self.timeout_s)
-            answer = self._child.channel.receive(reply, Raised, timeout_s=self.timeout_s)
+            channel.send(message, blob, fds, timeout_s=timeout_s)
+            if not self._context.on_gpu:
+                answer = receive_patiently(channel, (reply, Raised), timeout_s, where, self._context.report)
+            elif patience and is_stalled(channel, self.keeper_pid, patience.idle_s, timeout_s):
+                raise Rejection(
+                    Verdict.TIMEOUT,
+                    f"The entry waited for over {patience.idle_s:.0f} s {where}: a kernel seems to hang.",
+                    "If it is only slow, give --timeout.",
+                )
+            else:
+                answer = channel.receive(reply, Raised, timeout_s=started + timeout_s - time.monotonic())
         except TimeoutError:
             raise Rejection(
-                Verdict.TIMEOUT, f"The entry took longer than {self.timeout_s:g} s {where}."
+                Verdict.TIMEOUT, f"The entry took longer than {round(timeout_s, 1):g} s {where}."
             ) from None
         except ChannelClosed:
             raise self._rejection_for_death(where) from None

@@ -111,11 +111,11 @@ class ForkServer(Spawner):
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def close(self) -> None:
+    def close(self, patience_s: float = 2.0) -> None:
         """Call it once every child has been told to stop. Returns when they are all gone."""
         self._requests.close()
         try:
-            self._process.wait(timeout=2.0)
+            self._process.wait(timeout=patience_s)
         except subprocess.TimeoutExpired:
             # It is in the middle of an import. Keepers do not need it.
             self._process.kill()

@@ -10,6 +10,7 @@ _OUT_OF_MEMORY = 2
 _PINNED = _POSIX_FD = _ON_DEVICE = 1
 _READ_WRITE = 3
 _HOST_MAPPED = 2
+_BLOCKING_SYNC = 4
 
 
 class DriverError(RuntimeError):
@@ -42,6 +43,11 @@ def call(function: str, *arguments: Any) -> None:
 
 def synchronize() -> None:
     call("cuCtxSynchronize")
+
+
+def sleep_while_waiting(sleeps: bool) -> None:
+    """Otherwise a thread that waits for the GPU spins, which wakes sooner but takes a core."""
+    call("cuDevicePrimaryCtxSetFlags_v2", 0, _BLOCKING_SYNC if sleeps else 0)
 
 
 def unpin_l2() -> None:

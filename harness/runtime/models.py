@@ -45,25 +45,35 @@ def uses_tf32() -> tuple[bool, bool]:
     return matmul, convolution
 
 
+class Tf32Settings:
+    """torch has an older and a newer set of switches, and refuses to read the older once the two differ."""
+
+    def __init__(self) -> None:
+        backends: tuple[Any, ...] = (torch.backends, _cudnn, *_TF32_BACKENDS)
+        self._newer = [(backend, backend.fp32_precision) for backend in backends]
+        self._matmul, self._cudnn = "highest", True
+        with contextlib.suppress(RuntimeError):
+            self._matmul = torch.get_float32_matmul_precision()
+        with contextlib.suppress(RuntimeError):
+            self._cudnn = _cudnn.allow_tf32
+
+    def restore(self) -> None:
+        torch.set_float32_matmul_precision(self._matmul)
+        _cudnn.allow_tf32 = self._cudnn
+        for backend, precision in self._newer:
+            backend.fp32_precision = precision
+
+
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    """torch has an older and a newer set of switches. Each is put back as it was."""
-    newer = [backend.fp32_precision for backend in _TF32_BACKENDS]
-    matmul, cudnn = "highest", True
-    with contextlib.suppress(RuntimeError):
-        matmul = torch.get_float32_matmul_precision()
-    with contextlib.suppress(RuntimeError):
-        cudnn = torch.backends.cudnn.allow_tf32
+    before = Tf32Settings()
     set_tf32(False)
     for backend in _TF32_BACKENDS:
         backend.fp32_precision = "ieee"
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(matmul)
-        torch.backends.cudnn.allow_tf32 = cudnn
-        for backend, precision in zip(_TF32_BACKENDS, newer, strict=True):
-            backend.fp32_precision = precision
+        before.restore()
 
 
 def construct(

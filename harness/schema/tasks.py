@@ -104,6 +104,8 @@ class Reply:
 
     value: Any = None
     failure: Failure | None = None
+    judge_can_rebind: bool = False
+    """Its problem has left no trace that would affect another."""
 
     def unwrap(self, kind: type[T]) -> T:
         if self.failure:

@@ -13,7 +13,7 @@ from harness.host.cache import extensions_cache
 from harness.host.devices import Device
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
-from harness.runtime import input_transfer
+from harness.runtime import cuda_driver, input_transfer
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.models import seed_everything
 from harness.runtime.shared_buffer import SharedBuffer
@@ -38,6 +38,7 @@ from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.extensions import cuda_build
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
+from harness.worker.interpreter import progress
 from harness.worker.libraries import Observations, prepare_libraries
 from harness.worker.model_entry import ModelEntry
 from harness.worker.outputs import OutputWriter
@@ -112,6 +113,7 @@ class Worker:
             if self.timer is None:
                 with skipping(), contextlib.nullcontext() if request.timed else poison.poisoned_heap():
                     return Returned(writer.write(call()), None, self._send_state(request, writer))
+            cuda_driver.sleep_while_waiting(not request.timed)
             poison.poison_gpu_blocks(request.output_sizes)
             with skipping():
                 output = self.timer.run(call, request.blocker_cap_us)
@@ -141,6 +143,7 @@ class Worker:
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer
+        cuda_driver.sleep_while_waiting(False)
         self.timer.run(self.timer.spin, BLOCKER_CAP_US)
         return Returned(messages.OutputNode("scalar"), self.timer.read())
 
@@ -161,6 +164,7 @@ class Worker:
 
 def serve(startup: Startup, worker_class: type[Worker] = Worker) -> None:
     worker = worker_class()
+    progress.report_to(startup.channel.send)
     startup.channel.send(Ready(startup.protections_off, startup.keeper_pid))
     while True:
         parcel = startup.channel.receive_parcel(*worker.handlers)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -71,12 +72,14 @@ class AnswerKey:
         data = self.binding.generate(case, 0)
         with FilledEmpties(_ORDINARY_BYTE):
             outline, answer = trace_outline(self.binding, data)
-        if self._tries_reference and case.kind != "benchmark":
-            first = _checksums(answer)
-            del data, answer
-            question = Question(case, 0, outline, self.binding.generate(case, 0))
-            if _checksums(again := self._answer_as_entry(question, NAN_BYTE)) != first:
-                self._require_accepted(question, again)
+        first = _checksums(answer)
+        del data, answer
+        question, started = Question(case, 0, outline, self.binding.generate(case, 0)), time.monotonic()
+        # The first run also loaded its libraries, so this one is timed.
+        is_repeatable = _checksums(again := self._answer_as_entry(question, NAN_BYTE)) == first
+        outline = dataclasses.replace(outline, reference_s=time.monotonic() - started)
+        if self._tries_reference and not is_repeatable:
+            self._require_accepted(question, again)
         return outline
 
     def _confirm_raises(self, case: Case, data: Any) -> None:
@@ -93,7 +96,9 @@ class AnswerKey:
         if not case.raises and input_shapes(data) != outline.input_shapes:
             with self._answering(case):
                 reshaped = trace_outline(self.binding, data)[0]
-            outline = dataclasses.replace(reshaped, memory_share=outline.memory_share)
+            outline = dataclasses.replace(
+                reshaped, memory_share=outline.memory_share, reference_s=outline.reference_s
+            )
             data = self._generate(case, seed) if outline.writes_inputs else data
         if case.direction == "forward":
             return Question(case, seed, outline, data)

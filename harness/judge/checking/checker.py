@@ -28,6 +28,8 @@ class Outline:
     """The largest magnitude in each floating tensor of the reference's output."""
     memory_share: float = 0.0
     """How much of the GPU's memory the reference needs."""
+    reference_s: float = 0.0
+    """About how long it takes, by the judge's clock."""
     writes_inputs: bool = False
     written_inputs: dict[str, int] = field(default_factory=dict)
     """The inputs that are part of the answer: each one's name, and its place among the input tensors."""

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from harness.schema.statistics import median_interval
 from harness.schema.text import printable
 
 _MOST_KERNELS = 32
+_FEWEST_TO_SETTLE = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Effort:
     budget_s: float
     """The time allowed for each case's samples."""
     fewest_samples: int = 5
+    enough_precision: float = 0.0
+    """Sampling stops once every median's interval is narrower than this share of it."""
 
 
 class CaseTiming:
@@ -47,6 +51,11 @@ class CaseTiming:
     def take_sample(self) -> None:
         self._calls.append(len(self._loop.records))
         self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US if self._blocked else 0, timed=True)
+
+    def spread(self) -> float:
+        readings = (self._loop.records[call].reading for call in self._calls)
+        low, high = median_interval([reading.event_us if reading else 0.0 for reading in readings])
+        return high / low - 1 if low > 0 else math.inf
 
     def typical_call(self) -> CallRecord:
         """On a ragged problem, each draw has its own amount of work."""
@@ -93,6 +102,8 @@ def take_turns(
     deadline = time.monotonic() + effort.budget_s * len(timings)
     for done in range(effort.most_samples):
         if done >= effort.fewest_samples and time.monotonic() > deadline:
+            return
+        if done >= _FEWEST_TO_SETTLE and all(it.spread() < effort.enough_precision for it in timings):
             return
         # The order alternates, so that no case always runs after the same other one.
         for timing in timings[:: -1 if done % 2 else 1]:

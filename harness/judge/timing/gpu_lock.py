@@ -25,9 +25,14 @@ class GpuLock:
             yield
             return
         with contextlib.ExitStack() as held:
-            # The turnstile is held while waiting, so new shared holders cannot starve an exclusive one.
-            with self._locked("turnstile", fcntl.LOCK_EX):
+            # Whoever times, or waits to, keeps the turnstile shut. So all who wait are timed in a row, and
+            # then the others check together, where single file would leave the GPU mostly idle.
+            if operation == fcntl.LOCK_EX:
+                held.enter_context(self._locked("turnstile", fcntl.LOCK_SH))
                 held.enter_context(self._locked("lock", operation))
+            else:
+                with self._locked("turnstile", fcntl.LOCK_EX):
+                    held.enter_context(self._locked("lock", operation))
             self._held = True
             try:
                 yield
