@@ -23,9 +23,9 @@ _ERROR = re.compile(
     r"(?P<rest>(?:\n(?:[ \t].*|.*: note: .*))*)",
     re.MULTILINE,
 )
-_LEXICAL = re.compile(
+_NEEDS_NO_NAMES = re.compile(
     r"missing (?:closing quote|terminating)|unrecognized token|stray |invalid preprocessing|unterminated"
-    r"|#e(?:ndif|lse|lif) without|\S+: No such file or directory"
+    r"|#e(?:ndif|lse|lif) without|\S+: No such file or directory|.* requires --extended-lambda"
 )
 _UNKNOWN_NAME = re.compile(
     r"(?:identifier )?.(\w+). (?:is undefined|was not declared in this scope|does not name a type"
@@ -34,6 +34,7 @@ _UNKNOWN_NAME = re.compile(
 _UNKNOWN_MEMBER = re.compile(
     r".* has no member (?:named )?.(\w+)|.(\w+). (?:is not a member of|in namespace)"
 )
+_LIBRARIES = ("cub", "cooperative_groups", "nvcuda::wmma")
 _OUR_TYPES = re.compile(r"\b(?:at|c10|caffe2|torch|kh_quick)::")
 
 
@@ -70,11 +71,14 @@ class _Proofs:
         source = Path(error["file"])
         if source not in self._extension.sources:
             return False
-        if _LEXICAL.match(message):
+        if _NEEDS_NO_NAMES.match(message):
             return True
         code = cpp_text.bare_code(source.read_text("utf-8", "replace"))
         if unknown := _UNKNOWN_NAME.match(message):
             return self._is_undeclared(unknown[1], source, code)
+        library = re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message)
+        if library and (real := self._real(source)):
+            return library[2] not in real.declared[library[1]]
         member = _UNKNOWN_MEMBER.match(message)
         if member and (real := self._real(source)) and (member[1] or member[2]) not in real.words:
             return True
@@ -104,4 +108,4 @@ class _Proofs:
             return None
         # Each run of the entry's own lines starts with a line marker, and ends at the next.
         text = re.sub(rf'\n# \d+ "{re.escape(str(source))}".*(?:\n(?!# \d).*)*', "", text)
-        return _RealHeaders(declared_in(text), words_in(text))
+        return _RealHeaders(declared_in(text, (*SCOPES, *_LIBRARIES)), words_in(text))

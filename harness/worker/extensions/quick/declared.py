@@ -3,6 +3,7 @@
 import collections
 import re
 import string
+from collections.abc import Sequence
 
 from harness.worker.extensions.quick.cpp_text import LITERAL
 
@@ -16,14 +17,14 @@ _SEE_THROUGH = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[
 _PARAMETERS = re.compile(r"\(\s*\*\s*(\w+)\s*\)|\([^()]*\)|<[^<>(){};]*>")
 
 
-def declared_in(preprocessed: str) -> Declared:
+def declared_in(preprocessed: str, scopes: Sequence[str] = SCOPES) -> Declared:
     """`preprocessed` must keep its #define lines, as with `-E -dD`."""
     declared: Declared = collections.defaultdict(set)
     for directive, name in re.findall(r"\n#(define|undef) (\w+)", preprocessed):
         (declared[MACROS].add if directive == "define" else declared[MACROS].discard)(name)
     code = re.sub(LITERAL, '""', re.sub(r"\n#.*", "", f"\n{preprocessed}"))
     for scope, text in _text_by_namespace(code).items():
-        if scope not in SCOPES:
+        if scope not in scopes:
             continue
         declared[scope] |= set(re.findall(r"using\s+(?:\w*::)+(\w+)\s*;", text))
         text, count = re.sub(r":(?<!::)(?!:)", " ", text), 1
