@@ -7,7 +7,7 @@ from typing import Any
 from harness.lint.program import Program
 
 _LOAD_INLINE = "torch.utils.cpp_extension.load_inline"
-_POSITIONAL = ("name", "cpp_sources", "cuda_sources", "functions", "extra_cflags", "extra_cuda_cflags")
+_POSITIONAL = ("name", "cpp_sources", "cuda_sources")
 _WITHOUT_EFFECT = ("verbose", "keep_intermediates", "use_pch")
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 

@@ -119,7 +119,8 @@ torch::Tensor doubled(torch::Tensor x, int threads) {
     return y;
 }
 """
-m = load_inline("doubling", "torch::Tensor doubled(torch::Tensor x, int threads);", SOURCE, ["doubled"])
+DECLARATION = "torch::Tensor doubled(torch::Tensor x, int threads);"
+m = load_inline("doubling", DECLARATION, SOURCE, functions=["doubled"])
 
 def custom_kernel(data):
     return m.doubled(data[0], 256)

@@ -55,17 +55,14 @@ struct Convert<std::optional<T>> {
   }
 };
 
-template <typename Items>
-Object list_of(const Items& items) {
-  Object list = new_list();
-  for (const auto& item : items) append(list, to_python<typename Items::value_type>(item));
-  return list;
-}
-
 #ifdef KH_QUICK_WITH_VECTOR
 template <typename T>
 struct Convert<std::vector<T>> {
-  static Object to_python(const std::vector<T>& items) { return list_of(items); }
+  static Object to_python(const std::vector<T>& items) {
+    Object list = new_list();
+    for (const T& item : items) append(list, kh_quick::to_python(item));
+    return list;
+  }
   static bool from_python(const Object& object, std::vector<T>& items) {
     Object list = call_bridge("vector_items", {object});
     for (size_t index = 0; list.get() && index < length_of(list); ++index) {
@@ -125,14 +122,19 @@ inline Object argument(const Generator&) { return Object(); }
 #ifdef KH_QUICK_WITH_STRING_VIEW
 inline Object argument(std::string_view text) { return from_text(text.data(), text.size()); }
 #endif
-template <typename T>
-Object argument(c10::ArrayRef<T> items) { return list_of(items); }
 
 template <>
 struct Convert<c10::Scalar> {
   static Object to_argument(const c10::Scalar& scalar) { return scalar.value_; }
 };
 inline Object argument(const c10::Scalar& scalar) { return Convert<c10::Scalar>::to_argument(scalar); }
+
+template <typename T>
+Object argument(c10::ArrayRef<T> items) {
+  Object list = new_list();
+  for (const T& item : items) append(list, argument(item));
+  return list;
+}
 
 template <typename T>
 Object argument(const std::optional<T>& value) { return value ? argument(*value) : Object(); }

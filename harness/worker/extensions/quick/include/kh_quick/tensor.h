@@ -13,9 +13,10 @@ using TensorList = ArrayRef<Tensor>;
 
 namespace kh_quick {
 
-// No entry can make one of these. They keep an operator's overloads as ambiguous as the real ones.
+// These keep a set of overloads as ambiguous as the real one.
 struct Dimname { Dimname() = delete; };
 struct Generator { Generator() = delete; };
+struct Rival { Rival() {} };
 
 template <typename T>
 Object to_python(const T& value) { return Convert<T>::to_python(value); }
@@ -40,6 +41,8 @@ class Tensor {
     swap_with(other);
     return *this;
   }
+  // The real one has several assignments, which makes `tensor = {}` ambiguous.
+  Tensor& operator=(kh_quick::Rival&&) & = delete;
 
   bool defined() const { return object_.get() != nullptr; }
   int64_t dim() const { return kh_quick::dim_of(impl_); }
