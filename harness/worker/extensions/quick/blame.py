@@ -18,7 +18,7 @@ from harness.worker.extensions.quick.statements import is_free_of_torch
 _ERROR = re.compile(
     r"^(?:(?P<file>/[^:(\n]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): "
     r"(?:fatal |catastrophic )?error[^:\n]*"
-    r"|(?:ptxas|nvcc)\b.*\b(?:error|fatal) *|\S*\bld: (?=cannot find)):? ?(?P<message>.*)"
+    r"|(?:ptxas|nvcc)\b.*\b(?:error|fatal) *|.*\b(?=cannot find -l|multiple definition of )):? ?(?P<message>.*)"
     # The excerpt and the notes that follow it.
     r"(?P<rest>(?:\n(?:[ \t].*|.*: note: .*))*)",
     re.MULTILINE,
@@ -67,7 +67,7 @@ class _Proofs:
         message = error["message"]
         if not error["file"]:
             # The flags, the device code and the libraries are the same in both builds.
-            return True
+            return not re.search(r"kh_quick|died due to", message)
         source = Path(error["file"])
         if source not in self._extension.sources:
             return False

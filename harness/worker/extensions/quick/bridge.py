@@ -33,24 +33,27 @@ def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-@_unseen
 def call_operator(name: str, *arguments: Any) -> Any:
     """The arguments come in the order of the operator's schema, even those that Python passes by name."""
-    operator, positional, keywords = _operator(name)
-    return operator(*arguments[:positional], **dict(zip(keywords, arguments[positional:], strict=False)))
+    handle, positional, keywords = _operator(name)
+    named = dict(zip(keywords, arguments[positional:], strict=False))
+    # Straight to the dispatcher, as from C++.
+    return torch._C._dispatch_call_boxed(handle, *arguments[:positional], **named)
 
 
 @functools.cache
 def _operator(name: str) -> tuple[Any, int, list[str]]:
-    packet, overload = name.split(".")
-    operator = getattr(getattr(torch.ops.aten, packet), overload)
-    keywords = [argument.name for argument in operator._schema.arguments if argument.kwarg_only]
-    return operator._op, len(operator._schema.arguments) - len(keywords), keywords
+    packet, _, overload = name.partition(".")
+    handle = torch._C._dispatch_find_schema_or_throw(f"aten::{packet}", overload)
+    arguments = handle.schema().arguments
+    keywords = [argument.name for argument in arguments if argument.kwarg_only]
+    return handle, len(arguments) - len(keywords), keywords
 
 
-@_unseen
 def impl_address(tensor: torch.Tensor) -> int:
-    return tensor._cdata
+    # Every argument of every call passes here, and hiding it is the slow part.
+    is_watched = torch.overrides.has_torch_function_unary(tensor)
+    return int(_unseen(getattr)(tensor, "_cdata")) if is_watched else tensor._cdata
 
 
 @_unseen
@@ -69,7 +72,7 @@ def is_contiguous(tensor: torch.Tensor, memory_format: int) -> bool:
 
 
 def item(tensor: torch.Tensor, dtype: int) -> float:
-    value = call_operator("item.default", tensor)
+    value = call_operator("item", tensor)
     if dtype == _BOOL:
         return bool(value)
     is_finite = math.isfinite(value)
@@ -80,6 +83,7 @@ def item(tensor: torch.Tensor, dtype: int) -> float:
     return int(value)
 
 
+@functools.cache
 def device(kind: int, index: int) -> torch.device:
     return torch.device(("cpu", "cuda")[kind], None if index < 0 else index)  # type: ignore[arg-type]
 

@@ -53,7 +53,8 @@ class Survey:
 @dataclass(frozen=True)
 class Kit:
     folder: Path
-    standard: str
+    standards: list[str]
+    """The -std flags that torch's headers are known to work under."""
     surveys: dict[str, Survey]
 
     @property
@@ -98,7 +99,7 @@ def _read(folder: Path) -> Kit:
         )
         for suffix, it in stored["surveys"].items()
     }
-    return Kit(folder, stored["standard"], surveys)
+    return Kit(folder, stored["standards"], surveys)
 
 
 def _make(folder: Path) -> Path:
@@ -111,9 +112,11 @@ def _make(folder: Path) -> Path:
         write_atomically(folder / "runtime.o", runtime.result())
     words = words_in(re.sub(r"\n# .*", "", "".join(real.values())))
     write_atomically(folder / "words.txt", "\n".join(words))
-    standard = re.findall(r"-std=\S+", probes.commands[".cpp"].line)[0]
+    standards = re.findall(r"-std=\S+", probes.commands[".cpp"].line)
+    if "__cplusplus < 201703L" in (torch_extensions.include_roots()[0] / "ATen/ATen.h").read_text("utf-8"):
+        standards.append("-std=c++17")
     # Written last, as it marks the kit as complete.
-    write_atomically(folder / "survey.json", json.dumps({"standard": standard, "surveys": surveys}))
+    write_atomically(folder / "survey.json", json.dumps({"standards": standards, "surveys": surveys}))
     shutil.rmtree(probes.folder)
     return folder
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from harness.worker.extensions import torch_extensions
 
 _DEFINITION = re.compile(
-    r"^// aten::(?P<operator>\w+)(?:\.(?P<overload>\w+))?\(.*\n"
+    r"^// aten::(?P<operator>[\w.]+)\(.*\n"
     r"inline (?P<result>.+?) (?:Tensor::)?(?P<name>\w+)\((?P<parameters>.*)\)(?: const)? \{\n"
     r"\s*return at::_ops::\w+::call\((?P<arguments>.*)\);\n\}",
     re.MULTILINE,
@@ -158,8 +158,7 @@ def _methods() -> tuple[dict[str, list[str]], dict[str, list[_Overload]]]:
 
 def _overloads(text: str) -> Iterator[_Overload]:
     for it in _DEFINITION.finditer(text):
-        operator = f"{it['operator']}.{it['overload'] or 'default'}"
-        yield _Overload(operator, it["result"], it["name"], _in_our_types(it["parameters"]), it["arguments"])
+        yield _Overload(it["operator"], it["result"], it["name"], _in_our_types(it["parameters"]), it["arguments"])
 
 
 def _in_our_types(parameters: str) -> str:

@@ -86,7 +86,7 @@ def uses_torch_headers(extension: Extension) -> bool:
 def _macros_of_flags(flags: Sequence[str], kit: Kit) -> list[str]:
     macros = []
     for flag in " ".join(flags).split():
-        if _HARMLESS_FLAG.fullmatch(flag) or flag in (kit.standard, "-std=c++17"):
+        if _HARMLESS_FLAG.fullmatch(flag) or flag in kit.standards:
             continue
         if not (macro := re.fullmatch(r"-D(\w+)(?:=[\w.+-]*)?", flag)):
             raise NotCovered(f"of the flag {flag}")

@@ -10,7 +10,7 @@ at::Tensor run(const char* name, const Arguments&... arguments) {
 }
 
 inline at::Tensor filled_like(const at::Tensor& tensor, const c10::Scalar& value) {
-  return run("fill_.Scalar", run("empty_like.default", tensor), value);
+  return run("fill_.Scalar", run("empty_like", tensor), value);
 }
 
 inline at::Tensor moved_to(const at::Tensor& tensor, c10::Device device) {
@@ -28,12 +28,12 @@ inline bool Tensor::is_contiguous(MemoryFormat format) const {
   return ask<bool>("is_contiguous", {object_, kh_quick::argument(format)});
 }
 inline Tensor Tensor::contiguous(MemoryFormat format) const {
-  return is_contiguous(format) ? *this : kh_quick::run("contiguous.default", *this, format);
+  return is_contiguous(format) ? *this : kh_quick::run("contiguous", *this, format);
 }
 inline Tensor Tensor::cpu() const { return kh_quick::moved_to(*this, kCPU); }
 inline Tensor Tensor::cuda() const { return kh_quick::moved_to(*this, kCUDA); }
 inline Tensor Tensor::operator[](int64_t index) const { return kh_quick::run("select.int", *this, 0, index); }
-inline Tensor Tensor::operator-() const { return kh_quick::run("neg.default", *this); }
+inline Tensor Tensor::operator-() const { return kh_quick::run("neg", *this); }
 
 #define KH_QUICK_BINARY(sign, name, scalar_first)                                                              \
   inline Tensor operator sign(const Tensor& x, const Tensor& y) { return kh_quick::run(name ".Tensor", x, y); } \
