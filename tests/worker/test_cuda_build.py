@@ -205,7 +205,7 @@ def test_cuda_is_built_once_for_this_gpu_and_timed_on_the_default_stream(judge, 
     first, second = judge(source, double, "cuda", "benchmark"), judge(source, double, "cuda")
     assert first.accepted and second.accepted, (first.message, first.detail)
     assert first.language == "cuda" and first.kernel_us > 0
-    assert BUILDING in first.log and BUILDING not in second.log
+    assert BUILDING not in first.log + second.log, "it is built ahead"
     assert len(list(entry_cache(Entry.from_text(source).sha256).glob("extensions/*/*.so"))) == 1
 
 

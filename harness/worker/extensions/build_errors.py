@@ -15,7 +15,9 @@ _PLACE = re.compile(
 _NINJA_CHATTER = re.compile(
     r"\[\d+/\d+\] |FAILED: |ptxas info |\s+\d+ bytes stack|ninja: |.*-DTORCH_EXTENSION_NAME="
 )
-_ERROR = re.compile(r"\b(?:error|fatal)\b[^:\n]{0,12}:|undefined reference|multiple definition|cannot find -l", re.IGNORECASE)
+_ERROR = re.compile(
+    r"\b(?:error|fatal)\b[^:\n]{0,12}:|undefined reference|multiple definition|cannot find -l", re.IGNORECASE
+)
 _MISSING_LIBRARY = re.compile(
     r"\b(Python\.h|(?:cublas|cusparse|cusolver|curand|cufft|cudnn|nvrtc)\w*\.h): No such file"
     r"|(unsupported GNU version)"

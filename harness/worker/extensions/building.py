@@ -11,12 +11,11 @@ from harness.host.atomic_file import write_atomically
 from harness.schema.building import PREBUILT_PREFIX, Built
 from harness.schema.codec import decode, encode
 from harness.schema.result import Build
+from harness.worker.compiling import ptxas_log
 from harness.worker.extensions import torch_extensions
 from harness.worker.extensions.build_errors import CompilerFailed, first_error
 from harness.worker.extensions.extension import NO_CMAKE, SCRATCH_PREFIX, Extension
 from harness.worker.extensions.quick import blame, cpp_text, kit, stand_in
-
-PTXAS_VERBOSE = "-Xptxas=-v"
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Recipe:
             extension = dataclasses.replace(
                 extension,
                 cflags=(*extension.cflags, NO_CMAKE),
-                cuda_cflags=(*extension.cuda_cflags, NO_CMAKE, PTXAS_VERBOSE),
+                cuda_cflags=(*extension.cuda_cflags, NO_CMAKE, ptxas_log.VERBOSE),
             )
         if not plain_build:
             _drop_comments(extension)

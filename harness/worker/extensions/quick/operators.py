@@ -158,7 +158,9 @@ def _methods() -> tuple[dict[str, list[str]], dict[str, list[_Overload]]]:
 
 def _overloads(text: str) -> Iterator[_Overload]:
     for it in _DEFINITION.finditer(text):
-        yield _Overload(it["operator"], it["result"], it["name"], _in_our_types(it["parameters"]), it["arguments"])
+        yield _Overload(
+            it["operator"], it["result"], it["name"], _in_our_types(it["parameters"]), it["arguments"]
+        )
 
 
 def _in_our_types(parameters: str) -> str:
