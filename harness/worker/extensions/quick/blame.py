@@ -18,7 +18,8 @@ from harness.worker.extensions.quick.statements import is_free_of_torch
 _ERROR = re.compile(
     r"^(?:(?P<file>/[^:(\n]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): "
     r"(?:fatal |catastrophic )?error[^:\n]*"
-    r"|(?:ptxas|nvcc)\b.*\b(?:error|fatal) *|.*\b(?=cannot find -l|multiple definition of )):? ?(?P<message>.*)"
+    r"|(?:ptxas|nvcc)\b.*\b(?:error|fatal) *"
+    r"|.*\b(?=cannot find -l|multiple definition of )):? ?(?P<message>.*)"
     # The excerpt and the notes that follow it.
     r"(?P<rest>(?:\n(?:[ \t].*|.*: note: .*))*)",
     re.MULTILINE,

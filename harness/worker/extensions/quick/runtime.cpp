@@ -249,8 +249,8 @@ void* data_of(void* impl) {
 
 void* typed_data_of(void* impl, int dtype) {
   int found = dtype_of(impl);
-  if (found != dtype) raise("RuntimeError", "expected scalar type ", dtype_name(dtype), " but found ", dtype_name(found));
-  return data_of(impl);
+  if (found == dtype) return data_of(impl);
+  raise("RuntimeError", "expected scalar type ", dtype_name(dtype), " but found ", dtype_name(found));
 }
 
 int64_t wrap_dim(int64_t dim, int64_t count, bool wrap_scalar) {
