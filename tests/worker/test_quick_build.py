@@ -1,5 +1,6 @@
 """The quick build. Only a test marked `gpu` builds with torch's real headers, which takes minutes."""
 
+import copy
 import secrets
 import shutil
 
@@ -106,6 +107,13 @@ def test_cpp_behaves_as_with_the_real_headers(judge, double, prepared):
 def test_what_could_differ_is_left_to_the_plain_build(extension, prepared, text, flags, reason):
     with pytest.raises(stand_in.NotCovered, match=reason):
         stand_in.fit(extension(text, flags=flags), prepared)
+
+
+def test_a_name_that_this_torch_has_dropped_is_left_to_the_plain_build(extension, prepared):
+    later = copy.deepcopy(prepared)
+    later.surveys[".cpp"].real["c10"].remove("optional")
+    with pytest.raises(stand_in.NotCovered, match="the name optional"):
+        stand_in.fit(extension(f"{INCLUDE}c10::optional<int> n;"), later)
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,7 @@ def _generated(code: str, survey: Survey) -> tuple[str, str, str]:
     )
     for name in (
         *lacking(named.words, MACROS),
+        *_dropped_by_torch(named, survey),
         *lacking(named.unqualified if opens_std else found_by_argument, "std"),
         *(
             name
@@ -188,6 +189,13 @@ def _generated(code: str, survey: Survey) -> tuple[str, str, str]:
     switches = [switch for header, switch in _SWITCHES.items() if header in headers] + ["HALF"] * has_half
     includes = [*(f"#include <{it}>" for it in headers), *(f"#define KH_QUICK_WITH_{it}" for it in switches)]
     return "\n".join([*includes, ""]), declarations + "\n", "\n".join([definitions, *reserved, ""])
+
+
+def _dropped_by_torch(named: Mentions, survey: Survey) -> list[str]:
+    """Names that the stand-in has and this version of torch does not. It has deprecated `c10::optional`."""
+    ours = named.in_torch & (survey.stand_in["at"] | survey.stand_in["c10"])
+    macros = named.words & survey.stand_in[MACROS] - survey.real[MACROS]
+    return sorted(macros | ours - survey.real["at"] - survey.real["c10"])
 
 
 def _optional_headers(wanted: dict[str, frozenset[str]], survey: Survey) -> list[str]:
