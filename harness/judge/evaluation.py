@@ -100,7 +100,6 @@ class Evaluation:
             if timing is timings[0] and done % _ROUNDS_PER_REPORT == 0:
                 self._context.report(Progress("timing", done, effort.most_samples))
 
-        self._note_neighbours()
         with self.surveillance.watching():
             take_turns(timings, effort, before_sample)
             self._current = None

@@ -57,8 +57,6 @@ class ModelSetup:
     arguments: bytes = b""
     """A pickle, which can be loaded only once the problem's files are in place."""
     recipe: ModelRecipe | None = None
-    cuda_on_cpu: bool = False
-    """Without a GPU, take "cuda" to mean the CPU."""
 
 
 @dataclass(frozen=True)

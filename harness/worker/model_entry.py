@@ -1,6 +1,7 @@
 """A KernelBench entry's ModelNew, built with the weights of the problem's Model."""
 
 import contextlib
+import difflib
 import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -41,18 +42,14 @@ class ModelEntry:
         return models.state_of(self.model) if isinstance(self.model, torch.nn.Module) else {}
 
     def state_like(self, wanted: dict[str, tuple[int, ...]]) -> dict[str, torch.Tensor | None]:
-        """Its tensor for each of Model's. One under another name is found by its shape and its order."""
+        """Its tensor for each of Model's. One under another name is found by its shape, name and order."""
         ours = self.state()
         found: dict[str, torch.Tensor | None] = {name: ours.pop(name, None) for name in wanted}
-        fits: tuple[Callable[[str, str], bool], ...] = (
-            lambda name, other: name.rpartition(".")[2] == other.rpartition(".")[2],
-            lambda name, other: not isinstance(ours[other], torch.nn.Parameter),
-            lambda name, other: other not in (self._setup.recipe.weights if self._setup.recipe else ()),
-        )
-        for fit in fits:
-            for name in [name for name in wanted if found[name] is None]:
-                others = [other for other in ours if ours[other].shape == wanted[name] and fit(name, other)]
-                found[name] = ours.pop(others[0]) if others else None
+        namesakes = self._setup.recipe.weights if self._setup.recipe else {}
+        for name in [name for name in wanted if found[name] is None]:
+            others = [other for other in ours if ours[other].shape == wanted[name] and other not in namesakes]
+            best = max(others, key=lambda other: _likeness(name, other, ours[other]), default=None)
+            found[name] = ours.pop(best) if best else None
         return found
 
     def perturb(self, groups: tuple[WeightGroup, ...]) -> tuple[WeightGroup, ...]:
@@ -110,6 +107,11 @@ class ModelEntry:
         if not isinstance(model, torch.nn.Module):
             return model
         return model.to(self._device, getattr(torch, recipe.dtype) if recipe else None)
+
+
+def _likeness(name: str, other: str, tensor: torch.Tensor) -> tuple[bool, float]:
+    endings = difflib.SequenceMatcher(None, name.rpartition(".")[2], other.rpartition(".")[2])
+    return not isinstance(tensor, torch.nn.Parameter), endings.ratio()
 
 
 def build_model(model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn) -> Any:

@@ -83,3 +83,9 @@ def test_a_bug_is_not_put_down_to_rounding():
 
     assert [hint(got).passing_tolerance for got in (spoilt, right * 1.1, right / 0, right[1:])] == [None] * 4
     assert "bfloat16" in hint(right.bfloat16().float()).summary
+
+
+def test_a_subnormal_answer_may_be_flushed_to_zero():
+    accurate = torch.tensor([7e-45, 0.0], dtype=torch.float64)
+    assert passes(torch.zeros(2), accurate, accurate)
+    assert not passes(torch.zeros(2), accurate * 1e12, accurate * 1e12)

@@ -16,7 +16,6 @@ from harness.runtime.filled_empties import NAN_BYTE, FilledEmpties
 from harness.runtime.models import seed_everything
 from harness.runtime.tensor_trees import is_dense, tensors_in
 from harness.schema.errors import ProblemError
-from harness.schema.messages import ModelSetup
 from harness.schema.problem import Case, Problem
 from harness.schema.text import printable
 
@@ -100,9 +99,6 @@ class GpuModeBinding(Binding):
                 "It must return (passed, message), True or False, or a message that is empty for a pass."
             )
         return None if passed else str(message).rstrip(". ") or "the problem's checker refused it"
-
-    def model_setup(self) -> ModelSetup:
-        return ModelSetup(cuda_on_cpu=True)
 
 
 def _magnitude(tensors: list[torch.Tensor]) -> float:

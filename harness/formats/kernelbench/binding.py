@@ -60,7 +60,7 @@ class KernelBenchBinding(Binding):
             arguments = cloudpickle.dumps(tuple(self._source.get_init_inputs()))
             model = models.construct(self._source.Model, arguments, recipe, device)
         weights = {name: models.sample_of(weight) for name, weight in models.weights_of(model).items()}
-        self._setup = ModelSetup(arguments, dataclasses.replace(recipe, weights=weights), cuda_on_cpu=True)
+        self._setup = ModelSetup(arguments, dataclasses.replace(recipe, weights=weights))
         # Moved on first use, when the GPU's lock is held.
         self._new_model = functools.cache(lambda: model.to(device, self._dtype))
         self._habits = _Habits()

@@ -10,7 +10,7 @@ from harness.judge.checking.elements import Mismatch, chunks_of, is_inexact, wid
 from harness.runtime.torch_internals import tree_leaves
 
 # By the rms of the errors, each as a share of its value plus the rms of all values.
-_PRECISIONS = ((1e-6, None), (6e-4, "TF32 or float16"), (1e-2, "bfloat16"))
+_PRECISIONS = ((3e-7, None), (2e-5, "a long float32 sum's"), (6e-4, "TF32 or float16"), (1e-2, "bfloat16"))
 # Rounding touches every element. A bug that spoils a few has a worst error far above the typical one.
 _WORST_SHARE, _WORST_OVER_TYPICAL = 0.1, 50.0
 # Other inputs give other errors.

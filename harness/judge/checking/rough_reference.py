@@ -28,6 +28,8 @@ from harness.schema.problem import Check, Tolerance
 
 # Shares of the answer's largest value. No allowance exceeds the first, so zeros never pass for being near.
 _MOST_ALLOWED, _BEYOND_ROUNDING = 0.1, 0.25
+# Below this, float32 loses its precision, and a kernel may flush it to zero.
+_SUBNORMAL = torch.finfo(torch.float32).tiny
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def compare_with_rough(
             return Expected(leaf, leaf.dtype, excuse=equal_to(lambda: accurate_leaves()[place]))
         stated, largest = tolerance_of(leaf.dtype, check), peak(leaf)
         # A running mean near zero is mostly noise, so what is written keeps the whole atol.
-        atol = min(stated.atol, _MOST_ALLOWED * largest) if place < outputs else stated.atol
+        atol = min(stated.atol, _MOST_ALLOWED * largest + _SUBNORMAL) if place < outputs else stated.atol
         as_accurate = functools.cache(lambda: _as_accurate(stated, atol, leaf, accurate_leaves()[place]))
         flat = functools.cache(lambda: leaf.reshape(-1))
 

@@ -54,7 +54,9 @@ def _passes(context: Context, key: AnswerKey, case: Case, wrong_answer: _WrongAn
 
 def _zeros(context: Context, key: AnswerKey, case: Case) -> Any:
     def zeros(leaf: Any) -> Any:
-        return torch.zeros_like(leaf, device=context.device) if isinstance(leaf, torch.Tensor) else leaf
+        # zeros_like on a meta tensor would import sympy, which takes a second.
+        is_tensor = isinstance(leaf, torch.Tensor)
+        return torch.zeros(leaf.shape, dtype=leaf.dtype, device=context.device) if is_tensor else leaf
 
     with context.problem_code(f"answering {case.label}"):
         return tree_map(zeros, output_of(key.outline(case).template))

@@ -19,6 +19,8 @@ from harness.schema.text import printable
 
 _MOST_KERNELS = 32
 _FEWEST_TO_SETTLE = 16
+# The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
+_WARM_UPS = 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class CaseTiming:
             return
         # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
         # hidden in that wait. Such an entry is timed without the blocker.
-        warm_ups = (self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(2))
+        warm_ups = (self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(_WARM_UPS))
         self._blocked = not all(map(_blocker_expired, warm_ups))
         self._spin_call = len(self._loop.records)
         self._loop.spin()

@@ -91,7 +91,10 @@ def _is_on(process: psutil.Process, gpu_uuid: str) -> bool:
 def _uses_gpu(process: psutil.Process) -> bool:
     """Only a process with a CUDA context maps /dev/nvidia-uvm."""
     try:
+        # CUDA starts threads of its own, and reading all the mappings of every keeper would be slow.
+        if process.num_threads() == 1:
+            return False
         with open(f"/proc/{process.pid}/maps") as maps:
             return any("/dev/nvidia-uvm" in line for line in maps)
-    except OSError:
+    except (psutil.Error, OSError):
         return False
