@@ -9,6 +9,7 @@ import mmap
 import pickle
 from typing import Any
 
+import cloudpickle
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -89,25 +90,32 @@ def _from_meta(leaf: Any) -> Any:
     return blank(leaf.shape, leaf.dtype, leaf.stride()) if isinstance(leaf, torch.Tensor) else leaf
 
 
-class _Packer(pickle.Pickler):
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, torch.Tensor) or obj.layout != torch.strided:
             return None
         storage = obj.untyped_storage()
         values = None
         if storage.nbytes() <= (_LARGE_ELEMENTS if obj.is_floating_point() else _LARGEST_SENT_BYTES):
-            values = torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
+            values = (
+                torch.empty(0, dtype=torch.uint8, device=obj.device).set_(storage).cpu().numpy().tobytes()
+            )
         layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
-        return storage.nbytes(), values, obj.dtype, layout, obj.requires_grad
+        return storage.nbytes(), values, obj.dtype, layout, obj.requires_grad, obj.is_cuda
 
 
 class _Unpacker(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> torch.Tensor:
-        size_bytes, values, dtype, layout, requires_grad = pid
-        storage = _blank_storage(size_bytes)
+        size_bytes, values, dtype, layout, requires_grad, is_cuda = pid
+        device = "cuda" if is_cuda else "cpu"
+        storage = (
+            torch.zeros(size_bytes, dtype=torch.uint8, device=device).untyped_storage()
+            if is_cuda
+            else _blank_storage(size_bytes)
+        )
         if values:
             storage.copy_(torch.frombuffer(bytearray(values), dtype=torch.uint8).untyped_storage())
-        return torch.empty(0, dtype=dtype).set_(storage, *layout).requires_grad_(requires_grad)
+        return torch.empty(0, dtype=dtype, device=device).set_(storage, *layout).requires_grad_(requires_grad)
 
 
 def pack(value: Any) -> bytes:

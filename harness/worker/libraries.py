@@ -41,9 +41,10 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
             compiler_check.install()
 
     def prepare_helion() -> None:
-        from harness.worker import helion_policy
+        from harness.worker import helion_exchange, helion_policy
 
         helion_policy.install(strict_configs=strict_configs, on_cpu=not on_gpu, warn=observations.warn)
+        helion_exchange.take_from_others(observations.warn, strict_configs=strict_configs)
 
     def prepare_extensions() -> None:
         from harness.worker.extensions import cuda_build, torch_extensions

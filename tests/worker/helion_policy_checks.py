@@ -1,8 +1,12 @@
 """Run by test_helion_policy.py, with TRITON_INTERPRET=1. The first check runs before any key is dropped."""
 
+import contextlib
 import copy
 import json
+import os
+import tempfile
 import traceback
+from unittest import mock
 
 import helion
 import helion.language as hl
@@ -10,8 +14,9 @@ import pytest
 import torch
 from helion.autotuner import PatternSearch
 from helion.exc import InvalidConfig
+from helion.runtime.kernel import Kernel
 
-from harness.worker import helion_policy
+from harness.worker import helion_exchange, helion_policy
 from harness.worker.interpreter import compiler_check
 from harness.worker.interpreter import launches as interpreter
 
@@ -153,6 +158,41 @@ def check_a_grid_barrier_gets_a_single_program():
 def check_a_limit_passes_through_helion():
     with pytest.raises(interpreter.InterpreterLimit, match="j0"):
         helion.kernel(bessel, config=config())(X)
+
+
+ROWS = 16
+
+
+def halved(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for rows in hl.tile(x.size(0), block_size=ROWS):
+        out[rows, :] = x[rows, :] / 2
+    return out
+
+
+def is_traced(x=X, **settings):
+    kernel = helion.kernel(halved, **{"config": helion.Config(num_warps=2)} | settings)
+    assert torch.equal(kernel(x), x / 2) and torch.equal(kernel(x=x), x / 2)
+    return bool(kernel._bound_kernels)
+
+
+def check_generated_code_is_taken_once_and_only_for_the_same_call():
+    with tempfile.TemporaryDirectory() as cache, contextlib.chdir(os.path.dirname(__file__)):
+        os.environ["HELION_CACHE_DIR"] = cache
+        with (
+            mock.patch.object(Kernel, "__call__", Kernel.__call__),
+            mock.patch.object(helion_exchange, "_leaving"),
+        ):
+            helion_exchange.leave_for_others(lambda: [("a-rule", "from tracing")], strict_configs=False)
+            assert is_traced()
+        helion_exchange.take_from_others(warn, strict_configs=False)
+        assert is_traced(X.T) and is_traced(config=helion.Config(num_warps=1)) and is_traced(fast_math=True)
+        with mock.patch.dict(globals(), ROWS=8):
+            assert is_traced()
+        warnings.clear()
+        assert not is_traced()
+        assert warnings == [("a-rule", "from tracing")]
+        assert is_traced()
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from harness.worker import kernelbench_stand_in, pretend_gpu
 from harness.worker.compiling import nvrtc_target
 from harness.worker.compiling.ledger import CannotFollow, Ledger
 from harness.worker.entry import EntryFunction, import_entry
+from harness.worker.extensions import cuda_build
 from harness.worker.failures import describe_failure
 from harness.worker.gradients import call_with_gradients
 from harness.worker.import_hooks import after_import
@@ -41,6 +42,7 @@ class CompilingWorker:
 
     def _load(self, parcel: Parcel[Load]) -> Done | Raised:
         _prepare_libraries(self.ledger, strict_configs=parcel.message.strict_configs)
+        cuda_build.configure(plain_build=parcel.message.plain_build)
         setup = pickle.loads(parcel.blob)
         try:
             with pretend_gpu.tensors_on_gpu():
@@ -58,7 +60,7 @@ class CompilingWorker:
         try:
             if self._entry:
                 with pretend_gpu.tensors_on_gpu(), shapes_only.ShapesOnly(), torch.no_grad():
-                    _call(self._entry, data, parcel.message.gradient_inputs)
+                    call_entry(self._entry, data, parcel.message.gradient_inputs)
         except BaseException as error:
             failure = self._failure(error)
         kernels, ledger.kernels = tuple(ledger.kernels), {}
@@ -79,7 +81,7 @@ class CompilingWorker:
         return None
 
 
-def _call(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
+def call_entry(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
     if not gradient_inputs:
         entry(data)
         return
@@ -87,7 +89,7 @@ def _call(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> No
 
     def forward(inputs: Any) -> Any:
         if isinstance(output := entry(inputs), torch.Tensor):
-            cotangents.append(torch.zeros(output.shape, dtype=output.dtype))
+            cotangents.append(torch.zeros(output.shape, dtype=output.dtype, device=output.device))
         return output
 
     call_with_gradients(forward, data, gradient_inputs, cotangents)
