@@ -4,12 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from harness.judge.context import Context
 from harness.judge.rejection import Rejection
 from harness.process.channel import Channel
 from harness.schema.interpreting import Interpreting
 from harness.schema.result import Verdict
-from harness.schema.tasks import Progress
+from harness.schema.tasks import OnProgress, Progress
 from harness.schema.text import printable
 
 # An entry can forge its progress, so the wait must end some time.
@@ -18,11 +17,9 @@ _REPORT_INTERVAL_S = 1.0
 
 
 def receive_patiently(
-    context: Context, channel: Channel, kinds: Sequence[type[Any]], timeout_s: float, where: str
+    channel: Channel, kinds: Sequence[type[Any]], timeout_s: float, where: str, report: OnProgress
 ) -> Any:
-    """Without a GPU, raises TimeoutError only after `timeout_s` with no word of progress."""
-    if context.on_gpu:
-        return channel.receive(*kinds, timeout_s=timeout_s)
+    """Raises TimeoutError only after `timeout_s` with no word of progress."""
     started = reported = time.monotonic()
     while isinstance(answer := channel.receive(*kinds, Interpreting, timeout_s=timeout_s), Interpreting):
         now, kernel = time.monotonic(), printable(answer.kernel[:60])
@@ -34,7 +31,7 @@ def receive_patiently(
             )
         if now - reported >= _REPORT_INTERVAL_S:
             reported, total = now, min(max(answer.programs, 0), 1 << 62)
-            context.report(
+            report(
                 Progress(f"interpreting {kernel} {where}", min(max(answer.programs_done, 0), total), total)
             )
     return answer

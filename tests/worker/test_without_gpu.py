@@ -184,12 +184,11 @@ def test_the_judge_shows_progress_but_does_not_wait_for_ever(monkeypatch):
     monkeypatch.setattr(interpreter_wait, "_REPORT_INTERVAL_S", 0)
     ours, theirs = map(Channel, socket.socketpair())
     shown = []
-    context = SimpleNamespace(on_gpu=False, report=shown.append)
 
     def wait(*messages, timeout_s=5):
         for message in messages:
             theirs.send(message)
-        return interpreter_wait.receive_patiently(context, ours, [Done], timeout_s, "on N=7")
+        return interpreter_wait.receive_patiently(ours, [Done], timeout_s, "on N=7", shown.append)
 
     with contextlib.closing(ours), contextlib.closing(theirs):
         assert wait(Interpreting("twice", 3, 8), Done()) == Done()
