@@ -71,7 +71,7 @@ def _compute_capability(device: Device) -> int:
     library = nvml() if device.is_gpu else None
     if library is None:
         return 0
-    handle = library.nvmlDeviceGetHandleByUUID(device.gpu_uuid)
+    handle = device.handle
     if library.nvmlDeviceIsMigDeviceHandle(handle):
         handle = library.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
     return int(library.nvmlDeviceGetCudaComputeCapability(handle)[0])

@@ -13,6 +13,7 @@ from harness.judge.audit.surveillance import Surveillance
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.checking.answer_key import AnswerKey, derive_seed
 from harness.judge.checking.weakness import WEAK_PROBLEM, weakness_warnings
+from harness.judge.compile_ahead import compiling_ahead
 from harness.judge.context import Context
 from harness.judge.environment import environment_warnings, observe_environment
 from harness.judge.rejection import Rejection, violation
@@ -78,7 +79,9 @@ class Evaluation:
         if self._mode == "leaderboard":
             with self._context.problem_code("drawing hidden cases"):
                 cases += self.key.binding.hidden_cases(derive_seed(self.secret, "hidden"))
-        with self.surveillance.watching():
+        coming = (*cases, *self.cases_to_time) if self._context.on_gpu else cases
+        ahead = compiling_ahead(self._context, self.worker.task, self.key.binding, coming)
+        with ahead, self.surveillance.watching():
             for case in self._each(cases, "checking"):
                 self._check_case(case)
             # Compiling now keeps it out of the time for which the GPU is held alone.
