@@ -178,8 +178,8 @@ def test_a_worker_of_another_release_judges_nothing():
     assert node.run("kernel-harness 0.0", "cpu", "Survey", "{}") == (node.release(), None)
 
 
-def test_without_dask_the_extra_is_named(monkeypatch, tmp_path):
+def test_without_dask_the_package_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, "harness.backends.cluster.backend", raising=False)
-    with pytest.raises(UnsupportedError, match=r"kernel-harness\[cluster\]"):
+    with pytest.raises(UnsupportedError, match="pip install distributed"):
         open_backend("cpu", tmp_path, ADDRESS)

@@ -12,7 +12,9 @@ import pytest
 import torch
 from support import DOUBLE_ENTRY, REPO, write_problem
 
+from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
+from harness.host.devices import Device
 from harness.process import folder_tree, fork_server, namespaces, scratch
 from harness.schema.entry import Entry
 from harness.schema.options import Options
@@ -33,13 +35,25 @@ def double(tmp_path_factory):
     return write_problem(tmp_path_factory.mktemp("problems") / "double")
 
 
-@pytest.fixture
-def judge_with_room(judge, double):
-    """Judges an entry that may hold 150 MiB more than a worker does by itself."""
-    status = judge("print(open('/proc/self/status').read())\n" + DOUBLE_ENTRY, double, static_checks=False)
-    own_mib = int(status.log.split("RssAnon:")[1].split()[0]) / 1024
-    source = (PRELUDE + "{}" + DOUBLE_ENTRY).format
-    return lambda body: judge(source(body), double, static_checks=False, memory_gb=(own_mib + 150) / 1024)
+@pytest.fixture(scope="module")
+def judge_with_room(private_cache, double):
+    """Judges an entry that may hold 150 MiB more than a worker does by itself.
+
+    The backend is new, since a worker's share of a fork server that has loaded Helion would blur that figure.
+    """
+
+    def run(body, **options):
+        entry, settings = (
+            Entry.from_text(PRELUDE + body + DOUBLE_ENTRY),
+            Options("test", static_checks=False, **options),
+        )
+        return backend.run(Evaluate(describe(double), entry, settings))
+
+    with LocalBackend([Device()], double) as backend:
+        own_mib = (
+            int(run("print(open('/proc/self/status').read())\n").log.split("RssAnon:")[1].split()[0]) / 1024
+        )
+        yield lambda body: run(body, memory_gb=(own_mib + 150) / 1024)
 
 
 @pytest.mark.parametrize(
