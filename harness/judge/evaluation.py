@@ -170,7 +170,7 @@ class Evaluation:
             failed_draws=self._failed_draws,
             trivial_answers=self._trivial_answers,
             passing_tolerance=self.loop.passing_tolerance if failed else None,
-            build=self.evidence.build,
+            build=self.evidence.build or self.worker.build_at_failure,
         )
 
     def __enter__(self) -> Self:

@@ -26,7 +26,7 @@ from harness.schema import limits
 from harness.schema.codec import DecodeError
 from harness.schema.errors import Cause, HarnessError, UnsupportedError
 from harness.schema.messages import Done, Load, ModelSetup, Raised, Ready, StartDevice
-from harness.schema.result import Verdict
+from harness.schema.result import Build, Verdict
 from harness.schema.tasks import EntryTask
 from harness.schema.text import printable
 
@@ -74,6 +74,7 @@ class WorkerProcess:
         self._memory_gb = task.options.memory_gb or task.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
         self.keeper_pid = 0
+        self.build_at_failure: Build | None = None
         self.alive = True
         shared, cache = str(shared_cache()), CacheInUse(task.entry.sha256)
         self._footprint = Footprint(cache)
@@ -192,6 +193,7 @@ class WorkerProcess:
         return answer
 
     def rejection_for(self, raised: Raised, where: str) -> Rejection:
+        self.build_at_failure = raised.build
         summary = printable(raised.summary)[:500].rstrip(".")
         return Rejection(
             _VERDICTS[raised.kind],

@@ -182,6 +182,7 @@ class Raised:
     summary: str
     traceback: str
     cause: Cause | None = None
+    build: Build | None = None
 
 
 class Activity(NamedTuple):

@@ -171,5 +171,6 @@ def serve(startup: Startup, worker_class: type[Worker] = Worker) -> None:
         try:
             reply = worker.handlers[type(parcel.message)](parcel)
         except BaseException as error:
-            reply = describe_failure(error, on_gpu=worker.on_gpu)
+            raised = describe_failure(error, on_gpu=worker.on_gpu)
+            reply = dataclasses.replace(raised, build=cuda_build.builds_used())
         startup.channel.send(reply)

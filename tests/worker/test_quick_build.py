@@ -192,7 +192,7 @@ def test_a_changed_comment_or_line_of_python_rebuilds_nothing(judge, double, bui
 def test_an_error_found_ahead_is_raised_at_the_call_and_names_the_entrys_line(judge, double, build_ahead):
     source = SCALED.replace("x * 2", f"x * missing_{secrets.token_hex(4)}")
     result = judge(build_ahead(source), double, static_checks=False)
-    assert result.verdict == "compile_error" and BUILDING not in result.log
+    assert (result.verdict, result.build) == ("compile_error", "quick") and BUILDING not in result.log
     assert "submission.py, line 4: error:" in result.message and "not declared" in result.message
     assert "line 6, in <module>" in result.detail
 

@@ -8,6 +8,7 @@ import torch
 from harness.formats.binding import Binding
 from harness.host.compatibility import require_supported_triton
 from harness.judge.context import Context
+from harness.judge.prebuild import prebuild
 from harness.judge.rejection import Rejection
 from harness.judge.worker_process import WorkerProcess, preload_libraries
 from harness.runtime import shapes_only
@@ -54,8 +55,11 @@ class _Compilation:
         with self._context.problem_code("building its model"):
             setup = self._binding.model_setup()
         self._worker.wait_until_ready()
+        target, context = ARCHITECTURES[self._task.arch], self._context
+        architecture = f"{target.capability[0]}.{target.capability[1]}{target.suffix}"
+        prebuild(context.spawner, self._task, context.briefing.private_paths, architecture, link=False)
         try:
-            self._worker.ask(ARCHITECTURES[self._task.arch], Done, "on import")
+            self._worker.ask(target, Done, "on import")
             self._worker.load(setup)
         except Rejection as rejection:
             self._failures.append(rejection)
