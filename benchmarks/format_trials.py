@@ -62,7 +62,7 @@ def gpumode_trials(clone: Path, device: Device) -> Iterator[Trial]:
 def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
     """An even spread of those with inputs up to 4 GB, and a few of the rest, up to the largest."""
     sized = [
-        (problem, _inputs_gb(problem))
+        (problem, inputs_gb(problem))
         for problem in map(catalog.describe, catalog.paths_under(clone))
         if set(problem.needs.packages) <= {"torch", "numpy"}
     ]
@@ -71,10 +71,10 @@ def kernelbench_trials(clone: Path, only: Sequence[str]) -> Iterator[Trial]:
     chosen = _spread(small, _SPREAD)
     # Every third in turn, so that a run cut short has met every level.
     chosen = [*_spread(large, _LARGE_SPREAD), *chosen[::3], *chosen[1::3], *chosen[2::3]]
-    for problem, inputs_gb in [pair for pair in sized if is_named(pair[0].name, only)] if only else chosen:
+    for problem, size_gb in [pair for pair in sized if is_named(pair[0].name, only)] if only else chosen:
         (source,) = problem.files.values()
         entry = Entry.from_text(f"{source}\n\n\nclass ModelNew(Model):\n    pass\n")
-        yield Trial("kernelbench", problem.name, problem, entry, _memory_gb(problem), inputs_gb=inputs_gb)
+        yield Trial("kernelbench", problem.name, problem, entry, _memory_gb(problem), inputs_gb=size_gb)
 
 
 def is_named(name: str, only: Sequence[str]) -> bool:
@@ -103,7 +103,7 @@ def _gb(values: Any) -> float:
     return float(sum(getattr(value, "nbytes", 0) for value in values) / 1e9)
 
 
-def _inputs_gb(problem: Problem) -> float:
+def inputs_gb(problem: Problem) -> float:
     with _without_values(problem) as names:
         return _gb(names["get_inputs"]())
 

@@ -38,14 +38,31 @@ def draw(clone: Path, count: int, seed: int) -> list[Pair]:
     return random.Random(seed).sample(sorted(pair for pair in set(pairs) if pair[1].exists()), count)
 
 
-def run_ours(pairs: list[Pair], out: Path, folder: Path, limit_s: float) -> None:
-    jobs = ({"id": entry.stem, "problem": str(problem), "submission": str(entry)} for problem, entry in pairs)
-    (folder / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
-    command = [sys.executable, "-m", "harness", "batch", str(folder / "jobs.jsonl"), "--out", str(out)]
-    environment, started = os.environ | {"KH_CACHE_DIR": str(folder / "cache")}, time.monotonic()
+def judge_all(pairs: list[Pair], out: Path, folder: Path, limit_s: float, *flags: str) -> list[Result]:
+    """With a new cache, in `folder`/cache."""
+    jobs = ({"problem": str(problem), "submission": str(entry)} for problem, entry in pairs)
+    (folder / "jobs.jsonl").write_text(
+        "\n".join(json.dumps({"id": id_} | job) for id_, job in enumerate(jobs))
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "batch",
+        str(folder / "jobs.jsonl"),
+        "--out",
+        str(out),
+        *flags,
+    ]
+    environment = os.environ | {"KH_CACHE_DIR": str(folder / "cache")}
     subprocess.run(["timeout", str(limit_s), *command], cwd=REPO, env=environment, capture_output=True)
+    return [decode(Result, json.loads(line)) for line in out.read_text().splitlines()]
+
+
+def run_ours(pairs: list[Pair], out: Path, folder: Path, limit_s: float) -> None:
+    started = time.monotonic()
+    results = judge_all(pairs, out, folder, limit_s)
     wall_s = time.monotonic() - started
-    results = [decode(Result, json.loads(line)) for line in out.read_text().splitlines()]
     for result in results:
         if not result.accepted:
             print(f"{result.problem} {Path(result.submission).stem[:8]} {result.verdict}: {result.message}")
