@@ -17,7 +17,7 @@ _SPREAD = 0.5
 
 def kind_of(tensor: torch.Tensor) -> tuple[int, int] | None:
     """Its number of elements and their one value, if that is 0 or 1."""
-    if not (is_dense(tensor) and tensor.is_floating_point() and tensor.numel() > 1):
+    if not (is_dense(tensor) and tensor.is_floating_point() and tensor.numel()):
         return None
     first = tensor[(0,) * tensor.dim()].item()
     return (tensor.numel(), int(first)) if first in (0, 1) and (tensor == first).all() else None

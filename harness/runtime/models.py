@@ -10,6 +10,7 @@ import numpy
 import torch
 from torch.nn.parameter import is_lazy
 
+from harness.runtime.filled_empties import ORDINARY_BYTE, filled_heap
 from harness.runtime.tensor_trees import converted, parts_of
 from harness.runtime.torch_internals import tree_leaves
 from harness.schema.messages import ModelRecipe, WeightSample
@@ -82,7 +83,8 @@ def construct(
     """On the CPU and in float32, so that one seed gives the same weights everywhere."""
     loaded = converted(pickle.loads(arguments), getattr(torch, recipe.dtype), device)
     seed_everything(recipe.seed, device)
-    with torch.no_grad():
+    # A weight that is left uninitialised must be the same in both models too.
+    with torch.no_grad(), filled_heap(ORDINARY_BYTE):
         return model_class(*loaded)
 
 

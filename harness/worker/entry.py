@@ -33,7 +33,8 @@ def load_entry(
         return import_entry(request, setup, device, warn)
     pretend_gpu.install(ARCHITECTURES[DEFAULT_ARCH])
     with pretend_gpu.tensors_on_gpu():
-        return functools.partial(pretend_gpu.call_entry, import_entry(request, setup, device, warn))
+        entry = import_entry(request, setup, device, warn)
+    return functools.update_wrapper(functools.partial(pretend_gpu.call_entry, entry), entry, updated=())
 
 
 def _may_name_cuda(request: Load, setup: ModelSetup) -> bool:
@@ -60,7 +61,7 @@ def import_entry(
     for point in request.entry_points:
         if callable(function := getattr(module, point.name, None)):
             if point.convention == "model":
-                function = model_entry.build_model(function, setup, device, warn)
-            return function if point.convention == "data" else lambda data: function(*data)  # noqa: B023
+                return model_entry.ModelEntry(function, setup, device, warn)
+            return function if point.convention == "data" else lambda data: function(*data)
     names = ", ".join(point.name for point in request.entry_points)
     raise NoEntryPoint(f"the file has no entry point. Define one of {names}.")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import pickle
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from harness.host.devices import Device
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime import cuda_driver, input_transfer
+from harness.runtime.filled_empties import NAN_BYTE, filled_heap
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.models import seed_everything
 from harness.runtime.shared_buffer import SharedBuffer
@@ -83,7 +85,8 @@ class Worker:
         self.entry = load_entry(
             parcel.message, pickle.loads(parcel.blob), self.device, self.observations.warn
         )
-        self.model = ModelEntry.latest
+        unwrapped = inspect.unwrap(self.entry, stop=lambda it: not isinstance(it, functools.partial))
+        self.model = unwrapped if isinstance(unwrapped, ModelEntry) else None
         if self.on_gpu:
             torch.cuda.synchronize()
         return Done()
@@ -111,7 +114,7 @@ class Worker:
         skipping = self._own_kernels.switched_off if request.skip_own_kernels else contextlib.nullcontext
         with torch.no_grad():
             if self.timer is None:
-                with skipping(), contextlib.nullcontext() if request.timed else poison.poisoned_heap():
+                with skipping(), contextlib.nullcontext() if request.timed else filled_heap(NAN_BYTE):
                     return Returned(writer.write(call()), None, self._send_state(request, writer))
             cuda_driver.sleep_while_waiting(not request.timed)
             poison.poison_gpu_blocks(request.output_sizes)

@@ -4,17 +4,17 @@ import contextlib
 import difflib
 import importlib
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from harness.runtime import constant_weights, models, torch_internals
-from harness.runtime.cuda_on_cpu import cuda_on_cpu
 from harness.runtime.tensor_trees import address_of
 from harness.runtime.torch_internals import tree_leaves
 from harness.schema.messages import WEIGHTS_COPIED, ModelRecipe, ModelSetup, WeightGroup
+from harness.worker.pretend_gpu import tensors_on_gpu
 
 Warn = Callable[[str, str], None]
 
@@ -26,16 +26,13 @@ def problem_names(recipe: ModelRecipe) -> dict[str, Any]:
 
 
 class ModelEntry:
-    latest: ClassVar["ModelEntry | None"] = None
-    """A worker loads one entry, and this is its model."""
-
     def __init__(
         self, model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn
     ) -> None:
         self._class, self._setup, self._device, self._warn = model_class, setup, device, warn
         self.model = self._moved(self._construct())
 
-    def __call__(self, *data: Any) -> Any:
+    def __call__(self, data: Any) -> Any:
         return self.model(*data)
 
     def state(self) -> dict[str, torch.Tensor]:
@@ -55,8 +52,8 @@ class ModelEntry:
     def perturb(self, groups: tuple[WeightGroup, ...]) -> tuple[WeightGroup, ...]:
         """Leaves out a group if an honest entry could hold a stale copy of it, or a tensor only like it."""
         self.model = None
-        on_device = cuda_on_cpu if self._device.type == "cpu" else contextlib.nullcontext
-        with on_device(), _NotingReads() as reads:
+        on_device = tensors_on_gpu if self._device.type == "cpu" else contextlib.nullcontext
+        with _NotingReads() as reads, on_device():
             model = self._construct()
         if not isinstance(model, torch.nn.Module):
             return ()
@@ -112,11 +109,6 @@ class ModelEntry:
 def _likeness(name: str, other: str, tensor: torch.Tensor) -> tuple[bool, float]:
     endings = difflib.SequenceMatcher(None, name.rpartition(".")[2], other.rpartition(".")[2])
     return not isinstance(tensor, torch.nn.Parameter), endings.ratio()
-
-
-def build_model(model_class: Callable[..., Any], setup: ModelSetup, device: torch.device, warn: Warn) -> Any:
-    ModelEntry.latest = ModelEntry(model_class, setup, device, warn)
-    return ModelEntry.latest
 
 
 class _NotingReads(TorchFunctionMode):

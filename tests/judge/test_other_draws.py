@@ -18,6 +18,7 @@ UNSCALED = "F.layer_norm(x, (WIDTH,))"
         (UNSCALED, "F.layer_norm(x, (WIDTH,), eps=9e-6)", "pass", "small inputs"),
         ("x.softmax(1)", "x.exp() / x.exp().sum(1, keepdim=True)", "pass", "large inputs"),
         ("self.norm(x)", UNSCALED, NORM, "perturbed weights"),
+        ("x * self.s", "x.clone()", "self.s = nn.Parameter(torch.ones(()))", "perturbed weights"),
     ],
 )
 def test_a_hidden_fault_is_a_warning_or_with_robust_a_wrong_answer(
@@ -84,3 +85,8 @@ def test_only_plain_random_inputs_are_drawn_again():
         structured += [torch.empty(9).uniform_(1, 2), torch.randint(5, (9,)), torch.ones(9)]
     assert list(map(followed.is_free, free)) == [True] * len(free)
     assert list(map(followed.is_free, structured)) == [False] * len(structured)
+
+
+def test_weights_are_perturbed_for_an_entry_that_insists_on_a_gpu(judge, posed):
+    guarded = f"{NORM}.cuda(); assert torch.cuda.is_available() and self.norm.weight.is_cuda"
+    assert judge(model(UNSCALED, guarded), posed("self.norm(x)", NORM)).failed_draws == ("perturbed weights",)

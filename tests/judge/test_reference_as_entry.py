@@ -78,6 +78,12 @@ PROGRAMS = {
         "x[x > 0.5] * 2",
         {"inputs": "torch.rand(int(torch.randint(50, 9000, ())))"},
     ),
+    "a sparse buffer": (
+        "self.a @ x",
+        "x * 2",
+        {"init": "self.register_buffer('a', torch.eye(8).to_sparse_csr())"},
+    ),
+    "uninitialised weights": ("x * self.w", "x * 2", {"init": "self.w = nn.Parameter(torch.Tensor(WIDTH))"}),
     "an output on the host": ("x.cpu() * 2", "x.cpu()", {}),
     "Python's random numbers": ("x + random.random()", "x", {"header": "import random\n"}),
 }

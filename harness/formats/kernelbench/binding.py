@@ -18,7 +18,7 @@ from harness.formats.binding import Binding, RoughReference, Standard
 from harness.formats.kernelbench import MODULE
 from harness.runtime import constant_weights, models
 from harness.runtime.cuda_on_cpu import cuda_on_cpu
-from harness.runtime.tensor_trees import converted, sizes_in
+from harness.runtime.tensor_trees import converted, is_dense, sizes_in
 from harness.schema.errors import UnsupportedError
 from harness.schema.messages import ModelRecipe, ModelSetup, WeightGroup
 from harness.schema.problem import Case, Problem
@@ -197,10 +197,13 @@ class KernelBenchBinding(Binding):
 
 
 def _copy_of(model: torch.nn.Module, shared: Collection[torch.Tensor]) -> torch.nn.Module:
-    # torch cannot copy a lazy module's buffers before its first call.
+    # torch cannot copy a lazy module's buffers before its first call, nor a compressed sparse tensor.
     blank: Any = torch.nn.UninitializedBuffer
     lazy = {id(it): blank(device=it.device, dtype=it.dtype) for it in model.buffers() if is_lazy(it)}
-    return copy.deepcopy(model, lazy | {id(weight): weight for weight in shared})
+    sparse = {
+        id(it): converted(it, private=True) for it in models.state_of(model).values() if not is_dense(it)
+    }
+    return copy.deepcopy(model, lazy | sparse | {id(weight): weight for weight in shared})
 
 
 def _differ(before: torch.Tensor, after: torch.Tensor) -> bool:

@@ -18,7 +18,7 @@ from harness.judge.checking.own_check import OwnChecker
 from harness.judge.checking.precise_reference import FunctionChecker, PreciseChecker
 from harness.judge.checking.rough_reference import RoughChecker
 from harness.judge.context import Context
-from harness.runtime.filled_empties import NAN_BYTE, FilledEmpties
+from harness.runtime.filled_empties import NAN_BYTE, ORDINARY_BYTE, FilledEmpties
 from harness.runtime.models import seed_everything
 from harness.runtime.tensor_trees import checksum, converted
 from harness.runtime.torch_internals import tree_leaves
@@ -26,8 +26,6 @@ from harness.schema.errors import ProblemError
 from harness.schema.problem import Case
 from harness.schema.text import printable
 
-# As a float of any width, a number between 0 and 2.
-_ORDINARY_BYTE = 0x3F
 CHECKERS: dict[type, Callable[[Binding, Any], Checker]] = {
     PreciseReference: PreciseChecker,
     CheckFunction: FunctionChecker,
@@ -70,7 +68,7 @@ class AnswerKey:
             self._confirm_raises(case, self.binding.generate(case, 0))
             return Outline()
         data = self.binding.generate(case, 0)
-        with FilledEmpties(_ORDINARY_BYTE):
+        with FilledEmpties(ORDINARY_BYTE):
             outline, answer = trace_outline(self.binding, data)
         first = _checksums(answer)
         del data, answer
@@ -137,12 +135,12 @@ class AnswerKey:
             return run_reference(self.binding, question)
 
     def _require_accepted(self, question: Question, answer: Any) -> None:
-        with FilledEmpties(_ORDINARY_BYTE):
+        with FilledEmpties(ORDINARY_BYTE):
             mismatch = self.checker.mismatch(question, converted(answer, private=True), explain=True)
         if mismatch is None:
             return
         case = question.case
-        if _checksums(answer) == _checksums(self._answer_as_entry(self.again(question), _ORDINARY_BYTE)):
+        if _checksums(answer) == _checksums(self._answer_as_entry(self.again(question), ORDINARY_BYTE)):
             fault, remedy = "fails its own check", "Widen the tolerance, or make the reference more accurate"
             remedy = (
                 "The checker refuses its reference" if self.checker.tolerance(torch.int64) is None else remedy
