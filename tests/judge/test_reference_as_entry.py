@@ -211,3 +211,10 @@ def test_a_generated_problem_accepts_its_reference_and_refuses_a_fault(judge, po
 def test_a_helper_that_happens_to_be_named_check_is_not_the_checker(judge, tmp_path):
     reference = "def check(x):\n    assert len(x)\ndef reference(x):\n    check(x)\n    return 2 * x\n"
     assert judge("def p(x):\n    return x + x\n", write_problem(tmp_path / "p", reference=reference)).accepted
+
+
+@pytest.mark.parametrize(("rows", "warns"), [(67, False), (64, True), (3, True)])
+def test_a_ragged_axis_counts_though_it_is_not_the_longest(backends, tmp_path, rows, warns):
+    inputs = DOUBLE_INPUTS.replace("randn(N,", f"randn({rows}, 128,")
+    report = backends("cpu").run(Verify(describe(write_problem(tmp_path / "p", inputs=inputs))))
+    assert any("ragged" in warning for warning in report.warnings) is warns

@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from support import rules_of, write_problem
@@ -12,6 +13,7 @@ from harness.judge.call_loop import CallRecord
 from harness.judge.rejection import Rejection
 from harness.schema import limits
 from harness.schema.codec import encode
+from harness.schema.errors import UnsupportedError
 from harness.schema.messages import Activity, StartTrace, Trace
 from harness.schema.problem import Rules
 
@@ -58,6 +60,18 @@ def test_too_many_launches_are_not_called_cheating():
     with pytest.raises(Rejection, match="more than 1,500,000 kernels") as caught, watching:
         gpu.call(1, wall_s=5)
     assert caught.value.verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("judges_own", "error"), [((), UnsupportedError), ((Activity(0, 7, 0, 1),), Rejection)]
+)
+def test_an_empty_trace_is_the_entrys_doing_only_if_the_profiler_works(monkeypatch, judges_own, error):
+    tracer = SimpleNamespace(stop=lambda: Trace(NAMES, judges_own, ()))
+    monkeypatch.setattr("harness.judge.audit.surveillance.Tracer", lambda **options: tracer)
+    monkeypatch.setattr("harness.judge.audit.surveillance.torch", mock.Mock())
+    gpu = ScriptedGpu()
+    with pytest.raises(error), Surveillance(gpu, Evidence(Rules())).watching():
+        gpu.records.append(CallRecord())
 
 
 def test_the_fullest_trace_fits_in_a_message():
