@@ -238,3 +238,8 @@ def test_without_nvcc_cuda_is_unsupported_with_the_remedy(double, tmp_path, monk
 def test_an_entry_without_kernels_is_not_called_accepted(compiled):
     report = compiled(DOUBLE_ENTRY)
     assert (report.verdict, report.kernels) == ("compiled", ()) and "Nothing was run" in report.message
+
+
+def test_a_lambda_among_the_inputs_reaches_the_compiling_worker():
+    function, tensor = shapes_only.unpack(shapes_only.pack((lambda x: 2 * x, torch.ones(3))))
+    assert function(tensor).tolist() == [2, 2, 2]
