@@ -170,7 +170,7 @@ class CallLoop:
             raise ProblemError(
                 f"The size of the answer varies too much {attempt.where} for the judge to hold it."
             )
-        adjustable = self.key.checker.tolerance(torch.int64) is not None
+        adjustable = not self.problem.own_checker
         mismatch = with_rounding_hint(mismatch, attempt.answer, right, adjustable=adjustable)
         self.passing_tolerance = mismatch.passing_tolerance
         return Rejection(

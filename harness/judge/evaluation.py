@@ -195,10 +195,10 @@ class Evaluation:
             return next(iter(lint(self._problem, self.worker.task.entry, rules=False).languages), None)
         return self.evidence.language
 
-    def _cost_as_a_sample(self, case: Case) -> float:
-        """The smallest case that has enough values to show a fault costs least."""
+    def _cost_as_a_sample(self, case: Case) -> tuple[int, int]:
+        """First the smallest case with enough values to show a fault; failing that, the largest."""
         elements = sum(shape.numel() for shape in self.key.outline(case).input_shapes)
-        return elements if elements >= _ENOUGH_ELEMENTS else 2.0**70 / (1 + elements)
+        return (0, elements) if elements >= _ENOUGH_ELEMENTS else (1, -elements)
 
     def _check_case(self, case: Case) -> None:
         with self._context.lock.shared():
@@ -231,4 +231,4 @@ class Evaluation:
             raise violation(
                 "untimed-work", "The entry started another process on the GPU, whose work is not timed."
             )
-        self._other_processes = max(self._other_processes, neighbours.strangers)
+        self._other_processes = neighbours.strangers

@@ -140,14 +140,13 @@ class AnswerKey:
         if mismatch is None:
             return
         case = question.case
-        if _checksums(answer) == _checksums(self._answer_as_entry(self.again(question), ORDINARY_BYTE)):
-            fault, remedy = "fails its own check", "Widen the tolerance, or make the reference more accurate"
-            remedy = (
-                "The checker refuses its reference" if self.checker.tolerance(torch.int64) is None else remedy
-            )
-        else:
+        if _checksums(answer) != _checksums(self._answer_as_entry(self.again(question), ORDINARY_BYTE)):
             fault = "disagrees with itself"
             remedy = "It draws random numbers, or leaves part of its output unwritten"
+        elif self.binding.problem.own_checker:
+            fault, remedy = "fails its own check", "The checker refuses its reference"
+        else:
+            fault, remedy = "fails its own check", "Widen the tolerance, or make the reference more accurate"
         summary = printable(mismatch.summary, 500)
         raise RefusedReference(
             f"The reference {fault} on {case.kind} case {case.label}: {summary}. {remedy}."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.judge.checking.elements import is_inexact
 from harness.judge.checking.near_miss import rms
 
 _TAIL_ELEMENTS = 32
@@ -29,7 +30,7 @@ class Specimen:
 
     @property
     def is_inexact(self) -> bool:
-        return self.right.is_floating_point() or self.right.is_complex()
+        return is_inexact(self.right)
 
 
 @dataclass(frozen=True)
