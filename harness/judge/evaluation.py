@@ -16,6 +16,7 @@ from harness.judge.checking.weakness import WEAK_PROBLEM, weakness_warnings
 from harness.judge.compile_ahead import compiling_ahead
 from harness.judge.context import Context
 from harness.judge.environment import environment_warnings, observe_environment
+from harness.judge.prebuild import start_on_the_kit
 from harness.judge.rejection import Rejection, violation
 from harness.judge.robustness import FailedDraw, try_other_draws
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
@@ -39,6 +40,7 @@ class Evaluation:
         self._context, self._problem, self._mode = context, task.problem, task.options.mode
         self._options = task.options
         self.secret = secrets.randbits(63) if task.options.seed is None else task.options.seed
+        start_on_the_kit(context.spawner, task)
         preload_libraries(context)
         context.start_device()
         self.key = AnswerKey(context, context.bind(task.problem, task.options.timeout_s))
@@ -103,7 +105,8 @@ class Evaluation:
             if timing is timings[0] and done % _ROUNDS_PER_REPORT == 0:
                 self._context.report(Progress("timing", done, effort.most_samples))
 
-        with self.surveillance.watching():
+        # Starting and reading the trace is slow, and needs no lock.
+        with self.surveillance.watching(), self._context.lock.exclusive():
             take_turns(timings, effort, before_sample)
             self._current = None
         self._note_neighbours()

@@ -11,6 +11,7 @@ import fcntl
 import functools
 import json
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,6 +40,18 @@ _MOST_EXTENSIONS, _MOST_AT_ONCE = 16, 4
 _SETBACKS = (ChannelClosed, TimeoutError, DecodeError, HarnessError)
 
 
+def start_on_the_kit(spawner: Spawner, task: EntryTask[Any]) -> None:
+    """With cold caches every build waits for the kit, so it is made while the judge starts CUDA."""
+    if _may_need_kit(task):
+        threading.Thread(target=_prepare_kit, args=(spawner, shared_cache()), daemon=True).start()
+
+
+def _may_need_kit(task: EntryTask[Any]) -> bool:
+    source = task.entry.source
+    has_headers = "no_implicit_headers" not in source or "torch/" in source
+    return "cpp_extension" in source and has_headers and not task.options.plain_build
+
+
 def prebuild(
     spawner: Spawner,
     task: EntryTask[Any],
@@ -51,7 +64,7 @@ def prebuild(
     source, options, limits = task.entry.source, task.options, task.problem.limits
     if "cpp_extension" not in source:
         return
-    if not options.plain_build and ("no_implicit_headers" not in source or "torch/" in source):
+    if _may_need_kit(task):
         _prepare_kit(spawner, shared_cache())
     try:
         found = inline_builds(

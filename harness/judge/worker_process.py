@@ -122,9 +122,8 @@ class WorkerProcess:
 
     def _start_device(self) -> None:
         try:
-            with self._context.lock.shared():
-                self._child.channel.send(StartDevice())
-                reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
+            self._child.channel.send(StartDevice())
+            reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
             ending = self._end(grace_s=5.0)
             reason, cause = f"it {ending.describe()}", ending.shortage

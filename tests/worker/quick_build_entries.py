@@ -8,7 +8,8 @@ SOURCE = r"""
 using torch::Tensor;
 std::vector<int64_t> facts(const Tensor& x) {
     return {x.dim(), x.numel(), x.size(-1), x.stride(0), x.is_contiguous(), x.is_cuda(), x.element_size(),
-            x.dtype() == torch::kFloat32, x.device() == torch::kCPU, x.sizes() == torch::IntArrayRef({3, 2})};
+            x.dtype() == torch::kFloat32 && x.type().scalarType() == at::kFloat && !x.type().is_cuda(),
+            x.device() == torch::kCPU, x.sizes() == torch::IntArrayRef({3, 2})};
 }
 Tensor doubled(Tensor x) {
     TORCH_CHECK(x.dim() == 1, "got ", x.sizes(), " of ", x.dtype(), '/', x.scalar_type(),

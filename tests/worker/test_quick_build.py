@@ -3,6 +3,7 @@
 import copy
 import secrets
 import shutil
+from pathlib import Path
 
 import pytest
 import quick_build_entries
@@ -130,6 +131,20 @@ def test_a_name_that_this_torch_has_dropped_is_left_to_the_plain_build(extension
 def test_a_failure_that_the_stand_in_may_have_caused_decides_nothing(extension, text):
     with pytest.raises(stand_in.NotCovered, match="the quick one stopped at"):
         build_quickly(extension(INCLUDE + text))
+
+
+@needs_nvcc
+def test_dispatching_on_the_deprecated_type_is_the_entrys_error(extension):
+    text = """void f(at::Tensor x) {
+        TORCH_CHECK(x.type().is_cuda());
+        AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] {});
+    }"""
+    built = build_quickly(extension(INCLUDE + text, "cuda.cu"))
+    assert built.product is None and "cuda.cu(4): error: no suitable conversion" in built.log
+    assert "cuda.cu(3)" not in built.log
+    # Earlier releases of torch had an overload for it.
+    headers = Path(cpp_extension.include_paths()[0]).glob("**/Dispatch.h")
+    assert {"DeprecatedTypeProperties" in it.read_text() for it in headers} == {False}
 
 
 @needs_nvcc

@@ -28,8 +28,7 @@ def _judge(context: Context, task: Evaluate, *, copy_weights: bool) -> Reply:
             evaluation.load(copy_weights=copy_weights)
             evaluation.check()
             if evaluation.cases_to_time:
-                with context.lock.exclusive():
-                    evaluation.time()
+                evaluation.time()
             evaluation.evidence.refuse_language()
             evaluation.look_for_weaknesses()
             evaluation.end_entry()

@@ -35,6 +35,8 @@ _UNKNOWN_NAME = re.compile(
 _UNKNOWN_MEMBER = re.compile(
     r".* has no member (?:named )?.(\w+)|.(\w+). (?:is not a member of|in namespace)"
 )
+# Models learnt `AT_DISPATCH_...(x.type(), ...)` from old code. No torch that we support takes it.
+_TYPE_FOR_DTYPE = re.compile(r"conver.*\bat::DeprecatedTypeProperties. to .(?:const )?c10::ScalarType\b")
 _LIBRARIES = ("cub", "cooperative_groups", "nvcuda::wmma")
 _OUR_TYPES = re.compile(r"\b(?:at|c10|caffe2|torch|kh_quick)::")
 
@@ -75,6 +77,9 @@ class _Proofs:
         if _NEEDS_NO_NAMES.match(message):
             return True
         code = cpp_text.bare_code(source.read_text("utf-8", "replace"))
+        line = int(error["nvcc"] or error["gcc"])
+        if _TYPE_FOR_DTYPE.search(message):
+            return "AT_DISPATCH_" in "".join(code.split("\n")[line - 1 : line])
         if unknown := _UNKNOWN_NAME.match(message):
             return self._is_undeclared(unknown[1], source, code)
         library = re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message)
@@ -85,7 +90,6 @@ class _Proofs:
             return True
         # nvcc's second line, and gcc's numbered ones, only quote the source.
         notes = [line for line in error["rest"].split("\n")[2:] if not re.match(r"\s*\d* \|", line)]
-        line = int(error["nvcc"] or error["gcc"])
         return not _OUR_TYPES.search("".join([message, *notes])) and is_free_of_torch(
             code, line, self._reserved
         )

@@ -10,7 +10,7 @@ import json
 import re
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +35,7 @@ _PROBES = {
     ".cpp": ("torch/extension.h",),
     ".cu": ("torch/extension.h", "cuda.h", "cuda_runtime.h", "c10/cuda/CUDAGuard.h"),
 }
-_MARK = "kh_quick_end_of_types"
+_MARK, _STAND_IN = "kh_quick_end_of_types", "the stand-in"
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,12 @@ def _read(folder: Path) -> Kit:
 def _make(folder: Path) -> Path:
     print("Preparing the quick build, which is done once.")
     probes = _Probes()
-    with ThreadPoolExecutor(4) as pool:
-        runtime = pool.submit(probes.compile_runtime)
-        real = dict(zip(probes.suffixes, pool.map(probes.real, probes.suffixes), strict=True))
-        surveys = {suffix: probes.survey(suffix, text, pool) for suffix, text in real.items()}
+    with ThreadPoolExecutor(8) as pool:
+        runtime, texts = pool.submit(probes.compile_runtime), pool.map(probes.real, probes.suffixes)
+        # The small headers are read while the preprocessor is still busy with torch's.
+        probes.start_small_ones(pool)
+        real = dict(zip(probes.suffixes, texts, strict=True))
+        surveys = {suffix: probes.survey(suffix, text) for suffix, text in real.items()}
         write_atomically(folder / "runtime.o", runtime.result())
     words = words_in(re.sub(r"\n# .*", "", "".join(real.values())))
     write_atomically(folder / "words.txt", "\n".join(words))
@@ -135,7 +137,8 @@ class _Probes:
             "probe", sources, (), ("-arch=sm_80", NO_CMAKE), with_cuda=".cu" in self.suffixes
         )
         self.commands = dict(zip(self.suffixes, torch_extensions.compile_commands(extension), strict=True))
-        self._names_by_header: dict[tuple[str, str], Declared] = {}
+        self._small: dict[tuple[str, str], Future[Declared]] = {}
+        self._needed_by_half: dict[str, Future[str]] = {}
 
     def compile_runtime(self) -> bytes:
         flags = *self._stand_in, "-O1", "-fvisibility=hidden"
@@ -146,13 +149,21 @@ class _Probes:
             suffix, f"{_including('torch/types.h')}{_MARK};\n{_including(*_PROBES[suffix])}"
         )
 
-    def survey(self, suffix: str, real: str, pool: ThreadPoolExecutor) -> dict[str, object]:
+    def start_small_ones(self, pool: ThreadPoolExecutor) -> None:
+        for suffix in self.suffixes:
+            self._needed_by_half[suffix] = pool.submit(self._preprocess, suffix, _including(*HALF_HEADERS))
+            self._small[suffix, _STAND_IN] = pool.submit(self._names, suffix, _PROBES[suffix], self._stand_in)
+            for header in _OPTIONAL_HEADERS:
+                # A standard header declares the same for both compilers, and nvcc is the slower.
+                shared = None if header.startswith(("cuda", "c10")) else self._small.get((".cpp", header))
+                self._small[suffix, header] = shared or pool.submit(self._names, suffix, (header,))
+
+    def survey(self, suffix: str, real: str) -> dict[str, object]:
         files = files_in(real.partition(_MARK)[0])
         headers = [it for it in _OPTIONAL_HEADERS if any(file.endswith(f"/{it}") for file in files)]
-        optional = pool.map(functools.partial(self._names_of, suffix), headers)
-        stand_in = declared_in(self._preprocess(suffix, _including(*_PROBES[suffix]), self._stand_in))
+        stand_in, *optional = (self._small[suffix, it].result() for it in (_STAND_IN, *headers))
         # The real Half.h is used, so the headers that it needs must stay real too.
-        files -= files_in(self._preprocess(suffix, _including(*HALF_HEADERS)))
+        files -= files_in(self._needed_by_half[suffix].result())
         roots = [f"{root}/" for root in torch_extensions.include_roots()]
         return {
             "real": _listed(declared_in(real)),
@@ -161,12 +172,8 @@ class _Probes:
             "repeats": [file.removeprefix(root) for file in files for root in roots if file.startswith(root)],
         }
 
-    def _names_of(self, suffix: str, header: str) -> Declared:
-        # A standard header declares the same for both compilers, and nvcc is the slower.
-        probe = (suffix if header.startswith(("cuda", "c10")) else ".cpp"), header
-        if probe not in self._names_by_header:
-            self._names_by_header[probe] = declared_in(self._preprocess(probe[0], _including(header)))
-        return self._names_by_header[probe]
+    def _names(self, suffix: str, headers: Sequence[str], flags: Sequence[str] = ()) -> Declared:
+        return declared_in(self._preprocess(suffix, _including(*headers), flags))
 
     def _preprocess(self, suffix: str, text: str, flags: Sequence[str] = ()) -> str:
         source = self.folder / f"{hashlib.sha256(repr((text, flags)).encode()).hexdigest()[:16]}{suffix}"

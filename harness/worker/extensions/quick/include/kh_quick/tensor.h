@@ -32,6 +32,19 @@ T from_python(const Object& object) {
 
 namespace at {
 
+// What the deprecated `tensor.type()` returns, as far as models still use it.
+class DeprecatedTypeProperties {
+ public:
+  bool is_cuda() const { return is_cuda_; }
+  ScalarType scalarType() const { return scalar_type_; }
+
+ private:
+  friend class Tensor;
+  DeprecatedTypeProperties(bool is_cuda, ScalarType scalar_type) : is_cuda_(is_cuda), scalar_type_(scalar_type) {}
+  bool is_cuda_;
+  ScalarType scalar_type_;
+};
+
 class Tensor {
  public:
   Tensor() = default;
@@ -65,6 +78,7 @@ class Tensor {
   bool is_cuda() const { return defined() && device().is_cuda(); }
   bool is_cpu() const { return defined() && device().is_cpu(); }
   TensorOptions options() const { return TensorOptions(scalar_type()).device(device()).layout(layout()); }
+  DeprecatedTypeProperties type() const { return DeprecatedTypeProperties(is_cuda(), scalar_type()); }
   int64_t element_size() const;
   bool is_floating_point() const;
 
