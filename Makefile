@@ -19,7 +19,7 @@ setup: $(READY)
 	touch $@
 
 test: setup
-	"$(PYTHON)" -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	"$(PYTHON)" -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: setup
 	"$(PYTHON)" -m ruff check .

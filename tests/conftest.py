@@ -1,7 +1,9 @@
+import gc
 import os
 import textwrap
 
 import pytest
+import warm_servers
 from model_support import write_model
 from support import PROBLEMS
 
@@ -13,12 +15,39 @@ from harness.schema.options import Options
 from harness.schema.problem import AS_WRITTEN
 from harness.schema.tasks import Evaluate
 
+# Files that share something slow to make run in one process, in this order. Any other file is its own group.
+# They go first, with the longest single file, so that the processes end together.
+_GROUPS = {
+    "build_kit": ("test_cli", "test_gate", "test_quick_build", "test_cuda_build", "test_compile"),
+    "helion": (
+        *("test_judging", "test_slow_to_compile_or_interpret"),
+        *("test_new", "test_tuning", "test_without_gpu"),
+    ),
+    "cluster": ("test_cluster",),
+}
+_GROUP_OF = {file: group for group, files in _GROUPS.items() for file in files}
 
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports torch, whose objects the garbage collector would otherwise walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    if not resolve_device("auto").is_gpu:
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+    has_gpu = resolve_device("auto").is_gpu
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_GROUP_OF.get(item.path.stem, item.path.stem)))
+        if item.get_closest_marker("gpu") and not has_gpu:
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+    places = {file: place for place, file in enumerate(_GROUP_OF)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,15 +55,25 @@ def private_cache(tmp_path_factory):
     os.environ["KH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers(private_cache):
+    warm_servers.start()
+    yield
+    warm_servers.close()
+
+
 @pytest.fixture(scope="session")
-def backends(private_cache, tmp_path_factory):
+def backends(fork_servers, tmp_path_factory):
     """One warm backend for each device: starting one costs seconds, and using one milliseconds."""
     made = {}
 
-    def backend_for(device):
-        if device not in made:
-            made[device] = LocalBackend([resolve_device(device)], tmp_path_factory.mktemp("root"))
-        return made[device]
+    def backend_for(device, with_helion=False):
+        # A server that has imported Helion is slower to fork, so the one that all tests share is spared it.
+        apart = with_helion and device == "cpu"
+        if (device, apart) not in made:
+            backend = LocalBackend([resolve_device(device)], tmp_path_factory.mktemp("root"))
+            made[device, apart] = backend if apart else warm_servers.lend_to(backend)
+        return made[device, apart]
 
     yield backend_for
     for backend in made.values():
@@ -54,7 +93,8 @@ def judge(backends):
         is_text = isinstance(entry, str)
         submission = Entry.from_text(textwrap.dedent(entry)) if is_text else Entry.read(entry)
         described = describe(PROBLEMS / problem) if isinstance(problem, str | os.PathLike) else problem
-        return backends(device).run(Evaluate(described, submission, Options(mode=mode, **options)))
+        backend = backends(device, with_helion="helion.language" in submission.source)
+        return backend.run(Evaluate(described, submission, Options(mode=mode, **options)))
 
     return run
 

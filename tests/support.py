@@ -6,10 +6,21 @@ import sys
 import textwrap
 from pathlib import Path
 
+import warm_servers
+
 REPO = Path(__file__).resolve().parent.parent
 PROBLEMS = REPO / "problems"
 ENTRIES = REPO / "tests" / "entries"
-KH = [sys.executable, "-P", "-c", f"import sys; sys.path.insert(0, {str(REPO)!r}); import harness.__main__"]
+_FROM_REPO = f"import sys; sys.path.insert(0, {str(REPO)!r})"
+KH = [sys.executable, "-P", "-c", f"{_FROM_REPO}; import harness.__main__"]
+_BORROWING = f"{_FROM_REPO}; import runpy; runpy.run_path({warm_servers.__file__!r}, run_name='__main__')"
+_COMMANDS_THAT_JUDGE = {"batch", "compile", "eval", "gate", "rejudge", "submit", "verify"}
+# For a short script that imports torch, where collecting garbage takes a third of the time.
+PYTHON_WITHOUT_GC = [
+    sys.executable,
+    "-c",
+    "import gc, runpy, sys; gc.disable(); runpy.run_path(sys.argv[1], run_name='__main__'); gc.freeze()",
+]
 
 DOUBLE_SETTINGS = """\
 schema = 1
@@ -51,7 +62,13 @@ def write_problem(folder, settings=DOUBLE_SETTINGS, inputs=DOUBLE_INPUTS, refere
 
 
 def kh(*arguments, cwd, **options):
-    return subprocess.run([*KH, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options)
+    """A process of its own, on this test process's warm fork servers. `KH` starts its own servers."""
+    command, words = KH, list(map(str, arguments))
+    if _COMMANDS_THAT_JUDGE.intersection(words[:1]):
+        offers = warm_servers.on_offer()
+        command = [sys.executable, "-P", "-c", _BORROWING, json.dumps(offers)]
+        options["pass_fds"] = [fd for _, fd in offers]
+    return subprocess.run([*command, *words], cwd=cwd, capture_output=True, text=True, **options)
 
 
 def json_lines(finished):

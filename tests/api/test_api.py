@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 import psutil
 import pytest
+import warm_servers
 from batch_support import WRONG_ENTRY, living
 from support import DOUBLE_ENTRY, REPO, kh, write_problem
 
@@ -25,6 +26,7 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def evaluator(root):
     with harness.Evaluator(device="cpu", root=root) as made:
+        warm_servers.lend_to(made._backend)
         yield made
 
 

@@ -108,7 +108,8 @@ def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(tmp_pat
 def test_helions_autotuner_tries_configs_in_the_sandbox(backends, tmp_path, device):
     problem = describe(write_problem(tmp_path / "double", DOUBLE_SETTINGS.replace("4096", "256")))
     (case,) = problem.cases_of("benchmark")
-    found = backends(device).run(Tune(problem, Entry.from_text(HELION_ENTRY), Options(), case, 8.0))
+    backend = backends(device, with_helion=True)
+    found = backend.run(Tune(problem, Entry.from_text(HELION_ENTRY), Options(), case, 8.0))
     assert found.configs_tried > 1
     # Which config wins is up to the clock, and it may be the one in use.
     assert found.config is None or "block_sizes" in found.config

@@ -6,9 +6,7 @@ import torch
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, kh, write_problem
 from test_cuda_build import CUDA_ENTRY, LINE_OF_STORE, NVRTC_ENTRY, for_one_architecture
 
-from harness.backends.local import LocalBackend
 from harness.formats.catalog import describe
-from harness.host.devices import Device
 from harness.host.toolkit import find_cuda_home
 from harness.runtime import shapes_only
 from harness.schema.entry import Entry
@@ -69,14 +67,12 @@ def double(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def compiled(private_cache, double):
-    with LocalBackend([Device()], double.parent) as backend:
+def compiled(backends, double):
+    def run(*parts, problem=double, arch="sm_90", **options):
+        submission = Entry.from_text("".join(map(textwrap.dedent, parts)))
+        return backends("cpu").run(Compile(describe(problem), submission, Options(**options), arch))
 
-        def run(*parts, problem=double, arch="sm_90", **options):
-            submission = Entry.from_text("".join(map(textwrap.dedent, parts)))
-            return backend.run(Compile(describe(problem), submission, Options(**options), arch))
-
-        yield run
+    return run
 
 
 def test_each_shape_gets_its_kernels_figures_and_the_entry_sees_a_gpu(compiled):

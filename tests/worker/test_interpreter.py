@@ -3,10 +3,10 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from support import PYTHON_WITHOUT_GC
 
 CHECKS = Path(__file__).with_name("interpreter_checks.py")
 NAMES = [
@@ -19,7 +19,7 @@ NAMES = [
 @pytest.fixture(scope="module")
 def failures():
     environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": str(CHECKS.parents[2])}
-    child = subprocess.run([sys.executable, CHECKS], env=environment, capture_output=True, text=True)
+    child = subprocess.run([*PYTHON_WITHOUT_GC, CHECKS], env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     return json.loads(child.stdout.splitlines()[-1])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import quick_build_entries
+import warm_servers
 from support import DOUBLE_ENTRY, write_problem
 from torch.utils import cpp_extension
 
@@ -18,7 +19,6 @@ from harness.judge.prebuild import prebuild
 from harness.lint.inline_builds import inline_builds
 from harness.lint.parsing import parse
 from harness.lint.program import Program
-from harness.process.spawner import ForkServer
 from harness.schema.entry import Entry
 from harness.schema.options import Options
 from harness.schema.tasks import Evaluate
@@ -66,14 +66,13 @@ def extension(prepared, tmp_path):
 
 @pytest.fixture(scope="module")
 def build_ahead(prepared, double):
-    server = ForkServer(Device().settings())
+    server = warm_servers.borrow(Device().settings(), warm_servers.on_offer())
 
     def run(source, architecture=""):
         prebuild(server, Evaluate(describe(double), Entry.from_text(source), Options()), (), architecture)
         return source
 
-    yield run
-    server.close()
+    return run
 
 
 def build_quickly(extension):
