@@ -21,11 +21,13 @@ class Run:
     wall_s: float
 
 
-def run_eval(problem: str, files: Sequence[Path], *options: str, cache: str | None = None) -> Run:
-    command = [sys.executable, str(REPO / "eval.py"), problem, *map(str, files), "--json", *options]
+def run_eval(
+    problem: str, files: Sequence[Path], *options: str, cache: str | None = None, clone: Path = REPO
+) -> Run:
+    command = [sys.executable, str(clone / "eval.py"), problem, *map(str, files), "--json", *options]
     environment = os.environ | ({"KH_CACHE_DIR": cache} if cache else {})
     started = time.monotonic()
-    finished = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=REPO)
+    finished = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=clone)
     if finished.returncode not in (0, 1):
         sys.exit(finished.stdout[-2000:] + finished.stderr[-2000:])
     results = [decode(Result, json.loads(line)) for line in finished.stdout.splitlines()]

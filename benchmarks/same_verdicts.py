@@ -53,8 +53,8 @@ def main() -> None:
     both = draw(options.leaderboard, half, options.seed), draw_from_runs(options.runs, half, options.seed)
     pairs = [pair for two in zip(*both, strict=True) for pair in two]
     flags = ["--mode", "test", "--seed", str(options.seed)]
-    # A plain build keeps two cores busy, and with fewer it may pass the time limit.
-    plain_flags = ["--plain-build", "--jobs", str(max(1, len(os.sched_getaffinity(0)) * 2 // 3))]
+    # With every core busy, a plain build may pass the usual time limit.
+    plain_flags = ["--plain-build", "--timeout", "600"]
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         out, limit_s = options.out.resolve(), options.limit
         quick = {

@@ -19,7 +19,7 @@ from harness.schema.result import Result
 PROBLEM = "causal_conv1d"
 TRITON_ENTRY = REPO / "submissions/causal_conv1d/maintainers/triton_rows.py"
 HELION_ENTRY = REPO / "submissions/causal_conv1d/maintainers/helion_tiled.py"
-RUNS = 5
+RUNS = 6
 
 
 def mean_and_spread(values: Sequence[float]) -> str:

@@ -1,15 +1,13 @@
 """Compiling a Triton or Helion entry's later shapes on idle cores, while its first ones are checked.
 
-Nothing waits for this, and nothing that goes wrong in it counts: the entry's worker compiles whatever it does
-not find in its cache.
+Nothing that goes wrong in it counts: the entry's worker compiles whatever it does not find in its cache.
 """
 
-import collections
 import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -37,13 +35,14 @@ _SHARE_OF_FREE_GPU_MEMORY = 1 / 3
 # Most Triton entries compile once for all shapes, and are done by then. Helion traces each shape anew.
 _TRITON_HEAD_START_S = 2.0
 _IDLE_SAMPLE_S = 0.1
+_LONGEST_WAIT_S = 10.0
 
 
 @contextlib.contextmanager
 def compiling_ahead(
     context: Context, task: EntryTask[Any], binding: Binding, cases: Sequence[Case]
-) -> Iterator[None]:
-    """Wrap the first calls of `cases`, which are in the order of those calls. No extra worker outlives it."""
+) -> Iterator[Callable[[Case], None]]:
+    """Wrap the first calls of `cases`, in that order, and call what it yields before each of them."""
     imports = set(context.briefing.imports)
     is_helion = "helion" in imports
     # The interpreter compiles no Triton. Each extra worker would build the entry's C++ again.
@@ -54,18 +53,20 @@ def compiling_ahead(
         case.label: case for case in reversed(cases) if not case.raises and case.label != cases[0].label
     }
     if not (can_gain and distinct):
-        yield
+        yield lambda case: None
         return
     # The extra workers use the GPU at moments of their own, so no other entry may be timed meanwhile.
     with context.lock.shared():
         with context.problem_code("building its model"):
             setup = binding.model_setup()
-        calls = [call for case in distinct.values() if (call := _call_for(context, binding, case))]
+        calls = {
+            label: call for label, case in distinct.items() if (call := _call_for(context, binding, case))
+        }
         crew = _Crew(context, task, setup, calls)
         foreman = threading.Thread(target=crew.run, args=(0.0 if is_helion else _TRITON_HEAD_START_S,))
         foreman.start()
         try:
-            yield
+            yield crew.hand_over
         finally:
             crew.dismiss()
             foreman.join()
@@ -117,13 +118,14 @@ class _Crew:
         context: Context,
         task: EntryTask[Any],
         setup: ModelSetup,
-        calls: Sequence[tuple[CompileCall, bytes]],
+        calls: dict[str, tuple[CompileCall, bytes]],
     ) -> None:
         self._context, self._setup = context, setup
         self._task = dataclasses.replace(
             task, options=dataclasses.replace(task.options, memory_gb=_MEMORY_GB)
         )
-        self._calls = collections.deque(calls)
+        self._calls, self._guard = calls, threading.Lock()
+        self._taken: dict[str, threading.Event] = {}
         self._workers: list[_ExtraWorker] = []
         self._dismissed = threading.Event()
         self._most = min(len(calls), psutil.virtual_memory().available // int(_MEMORY_GB * 2**30))
@@ -144,6 +146,14 @@ class _Crew:
                         threads.submit(self._work)
                         hired += 1
 
+    def hand_over(self, case: Case) -> None:
+        """Waits for a shape that is under way, which is sooner than starting it again."""
+        with self._guard:
+            self._calls.pop(case.label, None)
+            compiled = self._taken.pop(case.label, None)
+        if compiled:
+            compiled.wait(_LONGEST_WAIT_S)
+
     def dismiss(self) -> None:
         self._dismissed.set()
         for worker in list(self._workers):
@@ -157,10 +167,16 @@ class _Crew:
             if self._dismissed.is_set():
                 return
             worker.start(self._setup)
-            while call := self._next_call():
-                worker.exchange(call[0], Done, "while compiling ahead", call[1])
+            while self._compile_next(worker):
+                pass
 
-    def _next_call(self) -> tuple[CompileCall, bytes] | None:
-        with contextlib.suppress(IndexError):
-            return self._calls.popleft()
-        return None
+    def _compile_next(self, worker: _ExtraWorker) -> bool:
+        with self._guard:
+            if (label := next(iter(self._calls), None)) is None:
+                return False
+            (call, inputs), self._taken[label] = self._calls.pop(label), (compiled := threading.Event())
+        try:
+            worker.exchange(call, Done, "while compiling ahead", inputs)
+        finally:
+            compiled.set()
+        return True

@@ -83,16 +83,20 @@ class Evaluation:
                 cases += self.key.binding.hidden_cases(derive_seed(self.secret, "hidden"))
         coming = (*cases, *self.cases_to_time) if self._context.on_gpu else cases
         ahead = compiling_ahead(self._context, self.worker.task, self.key.binding, coming)
-        with ahead, self.surveillance.watching():
+        # The lock is taken once, since each time it means waiting for all who time.
+        with ahead as hand_over, self.surveillance.watching(), self._context.lock.shared():
             for case in self._each(cases, "checking"):
+                hand_over(case)
                 self._check_case(case)
             # Compiling now keeps it out of the time for which the GPU is held alone.
-            if self._context.on_gpu:
-                self._call_each_benchmark_once()
+            for case in self._each(self.cases_to_time if self._context.on_gpu else (), "compiling"):
+                hand_over(case)
+                self.loop.call(case)
         # On the CPU, only the trace above shows whether the entry was interpreted, and so is not timed.
         if not self._context.on_gpu and self.cases_to_time:
             with self.surveillance.watching():
-                self._call_each_benchmark_once()
+                for case in self._each(self.cases_to_time, "compiling"):
+                    self.loop.call(case)
         if self._problem.variant.baseline == "compile":
             self._compile_baseline()
 
@@ -115,7 +119,8 @@ class Evaluation:
 
     def look_for_weaknesses(self) -> None:
         tests = [case for case in self._problem.cases_of("test") if not case.raises]
-        trivial = weakness_warnings(self._context, self.key, tests, self.cases_to_time)
+        with self._context.lock.shared():
+            trivial = weakness_warnings(self._context, self.key, tests, self.cases_to_time)
         self._trivial_answers = tuple(trivial)
         self.warnings += trivial.values()
         if self.key.binding.has_proved_inputs or not tests:
@@ -123,8 +128,7 @@ class Evaluation:
         self._context.report(Progress("trying other draws"))
         self._current = case = min(tests, key=self._cost_as_a_sample)
         try:
-            with self._context.lock.shared():
-                try_other_draws(Surveillance(self.loop, Evidence(self._problem.rules)), case)
+            try_other_draws(Surveillance(self.loop, Evidence(self._problem.rules)), case)
         except FailedDraw as failed:
             self._failed_draws, message = (failed.draw,), failed.rejection.message
             if self._options.robust:
@@ -204,21 +208,15 @@ class Evaluation:
         return (0, elements) if elements >= _ENOUGH_ELEMENTS else (1, -elements)
 
     def _check_case(self, case: Case) -> None:
-        with self._context.lock.shared():
-            # The first call compiles. The second finds anything kept from the first.
-            self.loop.call(case)
-            deadline = time.monotonic() + _EXTRA_TRIALS_S
-            for _ in range(1, self._problem.check.trials):
-                self.loop.call(case, blocker_cap_us=BLOCKER_CAP_US // 5)
-                if time.monotonic() > deadline:
-                    break
-            if self._problem.gradient_inputs and not case.raises:
-                self.loop.call(dataclasses.replace(case, direction="backward"))
-
-    def _call_each_benchmark_once(self) -> None:
-        for case in self._each(self.cases_to_time, "compiling"):
-            with self._context.lock.shared():
-                self.loop.call(case)
+        # The first call compiles. The second finds anything kept from the first.
+        self.loop.call(case)
+        deadline = time.monotonic() + _EXTRA_TRIALS_S
+        for _ in range(1, self._problem.check.trials):
+            self.loop.call(case, blocker_cap_us=BLOCKER_CAP_US // 5)
+            if time.monotonic() > deadline:
+                break
+        if self._problem.gradient_inputs and not case.raises:
+            self.loop.call(dataclasses.replace(case, direction="backward"))
 
     def _compile_baseline(self) -> None:
         for done, case in enumerate(self.cases_to_time):

@@ -28,7 +28,15 @@ from harness.process.requests import Confinement, Quota, SpawnRequest
 from harness.process.sandbox import chosen_mechanisms
 from harness.process.scratch import new_directory
 from harness.process.spawner import STARTUP_TIMEOUT_S, Spawner
-from harness.schema.building import PREBUILT_PREFIX, Built, PlanBuild, Planned, PrepareKit, RunBuild
+from harness.schema.building import (
+    PREBUILT_PREFIX,
+    TORCH_HEADER,
+    Built,
+    PlanBuild,
+    Planned,
+    PrepareKit,
+    RunBuild,
+)
 from harness.schema.codec import DecodeError, encode
 from harness.schema.errors import HarnessError
 from harness.schema.messages import Done, Ready
@@ -48,7 +56,7 @@ def start_on_the_kit(spawner: Spawner, task: EntryTask[Any]) -> None:
 
 def _may_need_kit(task: EntryTask[Any]) -> bool:
     source = task.entry.source
-    has_headers = "no_implicit_headers" not in source or "torch/" in source
+    has_headers = "no_implicit_headers" not in source or TORCH_HEADER.search(source) is not None
     return "cpp_extension" in source and has_headers and not task.options.plain_build
 
 

@@ -35,14 +35,14 @@ class FailedDraw(Exception):
 
 def try_other_draws(surveillance: Surveillance, case: Case) -> None:
     """Stops at the first that the entry fails, since its process or its state may then be spoilt."""
-    draw = next(iter(DRAWS))
+    draw, lock = next(iter(DRAWS)), surveillance.loop.context.lock
     try:
-        with surveillance.watching():
+        with surveillance.watching(), lock.shared():
             for draw in DRAWS:
                 _try_draw(surveillance, dataclasses.replace(case, distribution=draw))
         draw = OTHER_WEIGHTS
         if _perturb_weights(surveillance):
-            with surveillance.watching():
+            with surveillance.watching(), lock.shared():
                 _try_draw(surveillance, dataclasses.replace(case, distribution=draw))
     except Rejection as rejection:
         if rejection.verdict is Verdict.RULE_VIOLATION:
@@ -58,7 +58,7 @@ def _perturb_weights(surveillance: Surveillance) -> bool:
     # An entry need not be able to build its model twice.
     reply = loop.worker.exchange(Perturb(groups), Perturb, "while its model was built again")
     if moved := isinstance(reply, Perturb) and set(reply.groups) & set(groups):
-        with loop.context.problem_code("building its model"):
+        with loop.context.lock.shared(), loop.context.problem_code("building its model"):
             binding.perturb_weights(moved)
     return bool(moved)
 

@@ -31,14 +31,7 @@ from harness.schema.tasks import EntryTask
 from harness.schema.text import printable
 
 WORKER_MODULE = "harness.worker.main"
-_WORTH_PRELOADING = (
-    "torch._dynamo",
-    "triton",
-    "triton.language",
-    "helion",
-    "helion.language",
-    "torch.utils.cpp_extension",
-)
+_WORTH_PRELOADING = ("torch._dynamo", "triton", "triton.language", "torch.utils.cpp_extension")
 _VERDICTS = {
     "compile": Verdict.COMPILE_ERROR,
     "runtime": Verdict.RUNTIME_ERROR,
@@ -55,9 +48,13 @@ def preload_libraries(context: Context, module: str = WORKER_MODULE) -> None:
 
 def _libraries(context: Context) -> tuple[str, ...]:
     imports = context.briefing.imports
-    libraries = tuple(name for name in _WORTH_PRELOADING if name in imports)
-    compiles_triton = context.on_gpu and {"triton", "helion", "torch._dynamo"} & set(imports)
-    return (*libraries, "harness.runtime.warm_triton") if compiles_triton else libraries
+    uses_helion = any(name.partition(".")[0] == "helion" for name in imports)
+    compiles_triton = context.on_gpu and (uses_helion or {"triton", "torch._dynamo"} & set(imports))
+    return (
+        *(["harness.runtime.warm_triton"] if compiles_triton else []),
+        *(name for name in _WORTH_PRELOADING if name in imports),
+        *(["harness.runtime.lean_helion"] if uses_helion else []),
+    )
 
 
 class Patience(NamedTuple):
@@ -121,6 +118,7 @@ class WorkerProcess:
         self.load(setup)
 
     def _start_device(self) -> None:
+        """Without the GPU's lock: it spoils a rare sample of another's timing, and moves no median."""
         try:
             self._child.channel.send(StartDevice())
             reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)

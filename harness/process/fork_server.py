@@ -12,6 +12,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 
@@ -77,6 +78,9 @@ def _preload(modules: tuple[str, ...]) -> None:
         # The child meets the same error, and can report it.
         with contextlib.suppress(Exception), gpu_named_by_index():
             importlib.import_module(name)
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread() and not thread.daemon:
+            thread.join()
     # Otherwise each child's first collection copies every page.
     gc.freeze()
     gc.enable()

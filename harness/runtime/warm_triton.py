@@ -6,7 +6,7 @@ importing what its first launch imports. None of it starts CUDA.
 
 import importlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 import triton
 from triton.backends.nvidia import compiler, driver
@@ -30,8 +30,7 @@ def _build_driver() -> None:
         del os.environ["TRITON_CACHE_DIR"]
 
 
-# The three run at once, as the first entry waits for them. The threads end before the server forks again.
-with ThreadPoolExecutor() as _threads:
-    _threads.submit(_hash_libraries)
-    _threads.submit(_build_driver)
-    importlib.import_module("triton.experimental.gluon.nvidia.hopper")
+importlib.import_module("triton.experimental.gluon.nvidia.hopper")
+# They run beside the server's next imports, as the first entry waits for all. It joins them before it forks.
+for _work in (_hash_libraries, _build_driver):
+    threading.Thread(target=_work).start()

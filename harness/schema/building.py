@@ -1,9 +1,11 @@
 """Building an entry's extensions before its worker starts: the messages between a builder and its owner."""
 
+import re
 from dataclasses import dataclass
 
 from harness.schema.result import Build
 
+TORCH_HEADER = re.compile(r"(?:torch|ATen|c10|caffe2|pybind11|THC?)/|Python\.h")
 PREBUILT_PREFIX = "prebuilt-"
 """A worker finds a finished build at the top of the entry's cache, named by this and the build's key."""
 

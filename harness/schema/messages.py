@@ -16,7 +16,7 @@ WEIGHTS_COPIED = "weights-copied"
 
 @dataclass(frozen=True)
 class StartDevice:
-    """Create the CUDA context, which disturbs any timing that is under way."""
+    """Create the CUDA context."""
 
 
 @dataclass(frozen=True)

@@ -117,11 +117,15 @@ class Worker:
                 with skipping(), contextlib.nullcontext() if request.timed else filled_heap(NAN_BYTE):
                     return Returned(writer.write(call()), None, self._send_state(request, writer))
             cuda_driver.sleep_while_waiting(not request.timed)
+            # Without the blocker, a new allocation that this forces on the entry would count against it.
+            is_moved = request.timed and request.blocker_cap_us
+            held = poison.take_first_places(request.output_sizes if is_moved else ())
             poison.poison_gpu_blocks(request.output_sizes)
             with skipping():
                 output = self.timer.run(call, request.blocker_cap_us)
             written, state = writer.write(output), self._send_state(request, writer)
             returned = Returned(written, self.timer.read(), state)
+        del held
         if request.release_memory:
             del output
             torch.cuda.empty_cache()

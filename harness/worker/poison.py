@@ -1,15 +1,27 @@
-"""Filling the memory that the next output will come from with NaNs, so that unwritten elements show."""
+"""Preparing the memory that the next output will come from."""
 
 import ctypes
+import secrets
 from collections.abc import Sequence
 
 import torch
 
 from harness.runtime import cuda_driver
 
+_PLACES, _MOST_BYTES_MOVED = 8, 64 << 20
+
+
+def take_first_places(sizes: Sequence[int]) -> list[torch.Tensor]:
+    """While these are held, the outputs land in another of several places.
+
+    One place in six or so adds up to 0.3 us to the events of every call, and each process has its own.
+    """
+    taken = secrets.randbelow(_PLACES) if sum(sizes) <= _MOST_BYTES_MOVED else 0
+    return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in (*sizes,) * taken]
+
 
 def poison_gpu_blocks(sizes: Sequence[int]) -> None:
-    """Fills blocks with NaNs and frees them. torch's allocator reuses them for the entry's next outputs."""
+    """So that unwritten elements show: torch's allocator reuses these blocks of NaNs for the outputs."""
     blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes if size]
     for block in blocks:
         address, size = ctypes.c_uint64(block.data_ptr()), ctypes.c_size_t(block.numel())

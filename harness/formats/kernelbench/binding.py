@@ -1,5 +1,6 @@
 """Running a KernelBench problem's Model, in step with the entry's ModelNew."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
@@ -29,6 +30,7 @@ _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 # The share of memory that inputs and output may take, as they are held about three times over; and the share
 # that they may take in a wider dtype.
 _LARGEST_SHARE, _WIDER_SHARE = 0.3, 0.1
+_TABLES = (dict, collections.OrderedDict, set)
 
 
 @dataclass
@@ -203,7 +205,10 @@ def _copy_of(model: torch.nn.Module, shared: Collection[torch.Tensor]) -> torch.
     sparse = {
         id(it): converted(it, private=True) for it in models.state_of(model).values() if not is_dense(it)
     }
-    return copy.deepcopy(model, lazy | sparse | {id(weight): weight for weight in shared})
+    # A module has a dozen empty tables of hooks, and copying those the general way is most of the cost.
+    tables = (it for module in model.modules() for it in vars(module).values())
+    empty: dict[int, Any] = {id(it): type(it)() for it in tables if type(it) in _TABLES and not it}
+    return copy.deepcopy(model, empty | lazy | sparse | {id(weight): weight for weight in shared})
 
 
 def _differ(before: torch.Tensor, after: torch.Tensor) -> bool:

@@ -3,6 +3,7 @@
 It has the same device and libraries as that one, so it makes the very cache keys that will be looked up.
 """
 
+import os
 import random
 from typing import Any
 
@@ -24,6 +25,8 @@ class AheadWorker(main.Worker):
         self.handlers[CompileCall] = self._compile
 
     def _start_device(self, parcel: Parcel[StartDevice]) -> Done:
+        # It launches nothing, and a context with one work queue is made in a third of the time.
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
         torch.cuda.set_per_process_memory_fraction(min(AHEAD_GPU_BYTES / torch.cuda.mem_get_info()[1], 1.0))
         return Done()
 

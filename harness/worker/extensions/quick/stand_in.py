@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from harness.schema.building import TORCH_HEADER
 from harness.worker.extensions import torch_extensions
 from harness.worker.extensions.extension import COMPILER_VARIABLES, NO_CMAKE, Extension
 from harness.worker.extensions.quick import cpp_text, operators
@@ -18,7 +19,6 @@ from harness.worker.extensions.quick.cpp_text import INCLUDE, Mentions
 from harness.worker.extensions.quick.declared import GLOBAL, MACROS
 from harness.worker.extensions.quick.kit import GENERATED_HEADERS, HALF_HEADERS, STAND_IN_HEADERS, Kit, Survey
 
-_TORCH_HEADER = re.compile(r"(?:torch|ATen|c10|caffe2|pybind11|THC?)/|Python\.h")
 _FIRST_HEADERS = ("torch/types.h", "torch/extension.h", "torch/torch.h")
 # Flags that cannot change what torch's headers declare, nor make them fail.
 _HARMLESS_FLAG = re.compile(
@@ -80,7 +80,7 @@ def fit(extension: Extension, kit: Kit) -> Fit:
 
 def uses_torch_headers(extension: Extension) -> bool:
     includes = (name for text in extension.texts().values() for name in INCLUDE.findall(text))
-    return any(_TORCH_HEADER.match(name[1:]) for name in includes)
+    return any(TORCH_HEADER.match(name[1:]) for name in includes)
 
 
 def _macros_of_flags(flags: Sequence[str], kit: Kit) -> list[str]:
@@ -130,7 +130,7 @@ def _torch_headers(text: str, survey: Survey, kit: Kit, extension: Extension) ->
         is_local = any(Path(folder, header).exists() for folder in folders)
         if is_local or not re.fullmatch(r'<[\w./+-]+>|"[\w./+-]+"', include[1]) or ".." in header:
             raise NotCovered(f"it includes {include[1]}, whose names are not known")
-        if not _TORCH_HEADER.match(header):
+        if not TORCH_HEADER.match(header):
             continue
         is_covered = (STAND_IN_HEADERS / header).exists() or header in (*survey.repeats, *HALF_HEADERS)
         if not (is_covered if headers else header in _FIRST_HEADERS):
