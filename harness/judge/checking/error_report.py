@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy
 import torch
 
 _EXAMPLES, _MOST_SPANS = 6, 3
@@ -82,7 +83,7 @@ def examples(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor) -> 
         flat += (part.nonzero().flatten()[: _EXAMPLES - len(flat)] + number * _CHUNK).tolist()
         if len(flat) == _EXAMPLES:
             break
-    indices = [tuple(map(int, torch.unravel_index(torch.tensor(at), wrong.shape))) for at in flat]
+    indices = [tuple(map(int, numpy.unravel_index(at, tuple(wrong.shape)))) for at in flat]
     rows = [("index", "got", "expected")]
     rows += [(str(list(index)), _number(got[index]), _number(expected[index])) for index in indices]
     width = max(len(row[0]) for row in rows)
