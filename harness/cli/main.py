@@ -1,7 +1,7 @@
 """The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
 
 import contextlib
-import importlib
+import importlib.util
 import itertools
 import signal
 import sys
@@ -30,16 +30,22 @@ COMMANDS = {
     "gate": "gate",
     "batch": "batch",
     "init": "init",
+    "serve": "serve",
+    "token": "token",
+    "login": "login",
+    "mcp": "mcp",
     "completion": "completion",
 }
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [
+            name for name, module in COMMANDS.items() if importlib.util.find_spec(f"harness.cli.{module}")
+        ]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"harness.cli.{COMMANDS[cmd_name]}").command
         return command
