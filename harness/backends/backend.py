@@ -2,8 +2,11 @@
 
 import abc
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self, TypeVar
 
+from harness.formats import catalog
+from harness.schema.problem import AS_WRITTEN, Problem, Variant
 from harness.schema.tasks import OnProgress, Task, ignore_progress
 
 T = TypeVar("T")
@@ -19,6 +22,10 @@ class DeviceDescription:
 
 class Backend(abc.ABC):
     """Keeps its processes warm until it is closed. Any number of threads may share one."""
+
+    def find_problem(self, name_or_path: str, root: Path, variant: Variant = AS_WRITTEN) -> Problem:
+        """What that name means to this backend. A server has problems of its own."""
+        return catalog.find_problem(name_or_path, root, variant)
 
     @abc.abstractmethod
     def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:

@@ -4,20 +4,15 @@ from pathlib import Path
 
 import click
 
+from harness.actions.browse import board_report, recorded_name
 from harness.board.boards import Leaderboard, read_leaderboard
-from harness.board.ranking import headline_rows
 from harness.board.render import figures
-from harness.board.render.json_view import board_json
 from harness.board.render.markdown import as_markdown
-from harness.board.render.tables import board_table, shape_table, standings_table
-from harness.board.standings import overall_standings
 from harness.cli import terminal
 from harness.cli.board_view import show_table
 from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option
-from harness.formats.catalog import find_problem
 from harness.schema.errors import UsageError
-from harness.store.workspace import Store
 
 
 @click.command("leaderboard")
@@ -48,36 +43,22 @@ def command(
         raise UsageError("Choose one of --markdown and --json.")
     if not root.is_dir():
         raise UsageError(f"There is no workspace '{root}'.")
-    only = None if problem_name is None else _recorded_name(problem_name, root)
+    only = None if problem_name is None else recorded_name(problem_name, root)
     leaderboard = read_leaderboard(root, only)
-    for warning in leaderboard.warnings:
+    report = board_report(leaderboard, only=only, everything=everything, by_shape=by_shape, as_json=as_json)
+    for warning in report.warnings:
         terminal.warn(warning)
     if site:
         _write_site(leaderboard, site, to_stderr=markdown or as_json)
-    shown = [(board, board.rows if everything else headline_rows(board.rows)) for board in leaderboard.boards]
-    standings = overall_standings(leaderboard) if only is None else []
-    competition = leaderboard.competition
     if as_json:
-        boards = [board_json(board, rows, by_shape=by_shape) for board, rows in shown]
-        terminal.print_json({"competition": competition, "boards": boards, "standings": standings})
-    elif markdown or not site:
-        tables = [(shape_table if by_shape else board_table)(board, rows) for board, rows in shown]
-        tables += map(standings_table, standings)
-        lines = [f"Deadline: {figures.moment(competition.deadline)}"] if competition.deadline else []
-        lines += [] if shown else ["Nothing is recorded yet. kh submit records an entry."]
-        if markdown:
-            click.echo(as_markdown(competition.name, lines, tables))
-            return
-        for table in tables:
+        terminal.print_json(report.json)
+    elif markdown:
+        click.echo(as_markdown(report.title, report.lines, report.tables))
+    elif not site:
+        for table in report.tables:
             show_table(table)
-        for line in lines:
+        for line in report.lines:
             terminal.say(line)
-
-
-def _recorded_name(problem_name: str, root: Path) -> str:
-    """A problem that was loaded by path can be named as its board is."""
-    known = problem_name in Store(root).problem_names()
-    return problem_name if known else find_problem(problem_name, root).name
 
 
 def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> None:

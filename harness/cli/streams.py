@@ -2,13 +2,14 @@
 
 import io
 import os
-import signal
 import sys
 from typing import Any, TextIO
 
 from harness.schema.errors import HarnessError
 
 _STDOUT = 1
+# 128 + SIGPIPE, a signal that Windows has no name for.
+_BROKEN_PIPE = 141
 
 
 def guard_streams() -> None:
@@ -25,7 +26,7 @@ class _Guard(io.FileIO):
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
             if isinstance(error, BrokenPipeError):
                 # Left to click or rich, this would be status 1, which blames the entry.
-                sys.exit(128 + signal.SIGPIPE)
+                sys.exit(_BROKEN_PIPE)
             if self.fileno() == _STDOUT:
                 raise HarnessError(f"Cannot write to standard output: {error.strerror}.") from None
             return len(data)

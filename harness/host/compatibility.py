@@ -18,13 +18,17 @@ from harness.schema.errors import UnsupportedError
 SUPPORTED = {"numpy": ("2.0", None), "torch": ("2.11", "2.15"), "triton": ("3.6", "3.9")}
 HELION = "1.5.0"
 _IMPORT_TIMEOUT_S = 300
+# Collecting garbage, during the imports and at the exit, would take nearly as long as the imports do.
 _IMPORT_EACH = """
+import gc, os
+gc.disable()
 for name in ("numpy", "torch", "triton", "helion"):
     print("\\ntrying", name, flush=True)
     try:
         __import__(name)
     except Exception as error:
         print("\\nfailed", name, " ".join(f"{type(error).__name__}: {error}".split())[:300], flush=True)
+os._exit(0)
 """
 
 
