@@ -274,3 +274,13 @@ def test_command_exits_3_for_a_broken_problem(tmp_path):
     finished = kh("verify", "broken", "--json", cwd=tmp_path)
     assert finished.returncode == 3
     assert "'colour' is not a known key" in json.loads(finished.stdout)["error"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_finite"),
+    [("2 * x", True), ("-2 * x", False), ("0 * x + x", False)],
+    ids=["kept", "other", "nan"],
+)
+def test_an_infinity_passes_only_if_the_inputs_hold_it(verify, answer, is_finite):
+    masked = DOUBLE_INPUTS.replace("),)", ").index_fill(0, torch.tensor(1), -torch.inf),)")
+    assert ("finite" not in failed(verify(inputs=masked, reference=returning(answer)))) == is_finite

@@ -1,5 +1,6 @@
 """Wrong outputs that any sound check must refuse."""
 
+import cmath
 import math
 import random
 from collections.abc import Callable
@@ -73,7 +74,9 @@ def _one_nan(specimen: Specimen) -> torch.Tensor | None:
 def _one_wrong_element(specimen: Specimen) -> torch.Tensor:
     wrong = specimen.copy()
     value = wrong.view(-1)[specimen.place].item()
-    if specimen.is_inexact:
+    if specimen.is_inexact and not cmath.isfinite(value):
+        value = 0
+    elif specimen.is_inexact:
         value -= math.copysign(abs(value) + (rms(wrong) or 1.0), value.real)
     else:
         value = int(value) ^ 1

@@ -1,5 +1,9 @@
 """That the reference, taken as an entry, is finite and passes."""
 
+import math
+
+import torch
+
 from harness.judge.verification.faults import computable
 from harness.judge.verification.trial import Trial, tensors_in
 from harness.schema.verification import Proof
@@ -16,7 +20,7 @@ class ReferenceProof:
             answer = trial.right_answer(draw)
             self._refusal = self._refusal or trial.why_refused(draw)
             for index, part in trial.parts().items():
-                if not self._not_finite and not computable(tensors_in(answer)[index]).isfinite().all():
+                if not self._not_finite and not _is_finite(tensors_in(answer)[index], trial, draw):
                     self._not_finite = (
                         f"The reference's {part} holds NaN or infinity {where}. Rescale the inputs."
                     )
@@ -28,3 +32,15 @@ class ReferenceProof:
             ),
             Proof("finite", not self._not_finite, self._not_finite or "The reference's results are finite."),
         )
+
+
+def _is_finite(result: torch.Tensor, trial: Trial, draw: int) -> bool:
+    """An infinity that the inputs hold too, as a mask does, is no overflow."""
+    values = computable(result)
+    unexplained = ~values.isfinite()
+    if unexplained.any():
+        given = [it for it in tensors_in(trial.question(draw).data) if it.is_floating_point()]
+        for infinity in (-math.inf, math.inf):
+            if any((computable(tensor.to_dense()) == infinity).any() for tensor in given):
+                unexplained &= values != infinity
+    return not unexplained.any()
