@@ -3,29 +3,29 @@
 The files are decoded once, so that the text that is checked is the text that runs.
 """
 
+import contextlib
 import hashlib
 import importlib.util
 import json
+import os
 import re
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from harness.schema import limits
+from harness.schema import entry_files, limits
+from harness.schema.entry_point import MAIN_CUDA_FILE as MAIN_CUDA_FILE
+from harness.schema.entry_point import MAIN_FILE as MAIN_FILE
+from harness.schema.entry_point import SETTINGS_FILE, read_settings
+from harness.schema.entry_point import EntryPoint as EntryPoint
 from harness.schema.errors import UsageError
 from harness.schema.problem import Problem
-from harness.schema.text import decode_text
+from harness.schema.text import decode_text, printable
 
-MAIN_FILE = "submission.py"
-"""The name of the file that holds the entry point, whatever the user called it."""
+LONE_FILES = {".py": MAIN_FILE, ".cu": MAIN_CUDA_FILE}
+"""By its suffix, what an entry of one file is called when it runs."""
+_WHERE_TO_START = f"Put it in {MAIN_FILE} or {MAIN_CUDA_FILE} at the top, or name it in {SETTINGS_FILE}."
 _CODING_COMMENT = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
-
-
-@dataclass(frozen=True)
-class EntryPoint:
-    name: str
-    convention: Literal["data", "arguments", "model"]
-    """Called as `name(data)`, as `name(*data)`, or built once as a model that is then called with `*data`."""
 
 
 @dataclass(frozen=True)
@@ -33,79 +33,162 @@ class Entry:
     path: str
     """As the user gave it; for messages only."""
     files: dict[str, str]
+    """All that the entry is: `from_files` makes the same entry of them again."""
     entry_point: EntryPoint | None = None
-    """None leaves it to the usual names."""
+    """What its SETTINGS_FILE says. None leaves it to the usual names."""
     defect: str | None = None
-    """Why the file is not source text at all."""
+    """Why a lone file is not source text at all."""
+
+    @property
+    def main_file(self) -> str:
+        if self.entry_point:
+            return self.entry_point.file
+        return MAIN_CUDA_FILE if MAIN_CUDA_FILE in self.files and MAIN_FILE not in self.files else MAIN_FILE
 
     @property
     def source(self) -> str:
-        return self.files.get(MAIN_FILE, "")
+        return self.files.get(self.main_file, "")
+
+    @property
+    def is_folder(self) -> bool:
+        return len(self.files) > 1
+
+    @property
+    def is_plain_cuda(self) -> bool:
+        """Its entry point is a C function."""
+        return self.main_file.endswith(".cu")
+
+    @property
+    def default_name(self) -> str:
+        return Path(os.path.abspath(self.path)).name if os.path.isdir(self.path) else Path(self.path).stem
 
     @property
     def sha256(self) -> str:
-        """A lone file has the hash of its text, which is what records hold."""
-        if self.entry_point is None and self.files.keys() <= {MAIN_FILE}:
-            return hashlib.sha256(self.source.encode()).hexdigest()
-        whole = json.dumps([self.files, self.entry_point and astuple(self.entry_point)], sort_keys=True)
-        # No source text holds a NUL, so no lone file can have this hash.
-        return hashlib.sha256(b"\0" + whole.encode()).hexdigest()
+        return hash_of(self.files)
 
     def entry_points(self, problem: Problem) -> tuple[EntryPoint, ...]:
         """The first of these that the main file defines is called."""
         if self.entry_point:
             return (self.entry_point,)
+        if self.is_plain_cuda:
+            names = ("custom_kernel", problem.plain_name)
+            return tuple(EntryPoint(name, "destination", MAIN_CUDA_FILE) for name in names)
         usual = (EntryPoint("custom_kernel", "data"), EntryPoint("ModelNew", "model"))
-        return *usual[:: -1 if problem.format == "kernelbench" else 1], EntryPoint(
-            problem.plain_name, "arguments"
-        )
+        names = ("run", problem.plain_name) if problem.format == "sol" else (problem.plain_name,)
+        by_name = (EntryPoint(name, "arguments") for name in names)
+        return *usual[:: -1 if problem.format == "kernelbench" else 1], *by_name
 
     @classmethod
     def read(cls, path: str | Path) -> "Entry":
+        """A Python file, a .cu file or a folder."""
         try:
+            if os.path.isdir(path):
+                return cls._read_folder(path)
             with open(path, "rb") as file:
-                return cls.from_bytes(file.read(limits.SOURCE_BYTES + 1), str(path))
+                raw = file.read(limits.SOURCE_BYTES + 1)
         except FileNotFoundError:
             raise UsageError(f"There is no file '{path}'.") from None
-        except IsADirectoryError:
-            raise UsageError(f"'{path}' is a folder; an entry is one Python file.") from None
         except (OSError, ValueError) as error:
-            raise UsageError(f"Cannot read '{path}': {getattr(error, 'strerror', error)}.") from None
+            unreadable = printable(str(getattr(error, "filename", None) or path))
+            raise UsageError(f"Cannot read '{unreadable}': {getattr(error, 'strerror', error)}.") from None
+        return cls.from_bytes(raw, str(path), LONE_FILES.get(Path(path).suffix, MAIN_FILE))
 
     @classmethod
-    def from_bytes(cls, raw: bytes, path: str = MAIN_FILE) -> "Entry":
+    def _read_folder(cls, path: str | Path) -> "Entry":
+        # Checked first, so that naming the wrong folder is not answered with a complaint about its size.
+        if not any(os.path.lexists(Path(path, name)) for name in (*LONE_FILES.values(), SETTINGS_FILE)):
+            raise UsageError(f"'{path}' is a folder with no entry point. {_WHERE_TO_START}")
+        try:
+            return cls.from_files(entry_files.read_folder(Path(path)), str(path))
+        except UsageError as error:
+            raise UsageError(f"The folder '{path}' cannot be an entry. {error}") from None
+
+    @classmethod
+    def from_files(
+        cls, files: Mapping[str, str | bytes], path: str = "submission", entry_point: EntryPoint | None = None
+    ) -> "Entry":
+        """Names are relative paths with slashes. Raises UsageError for what a folder may not hold."""
+        if entry_point:
+            files = {**files, SETTINGS_FILE: entry_point.settings}
+        names = entry_files.checked_names(files)
+        if len(names) == 1 and (name := names[0]) in LONE_FILES.values():
+            lone = files[name]
+            return (
+                cls.from_text(lone, path, name) if isinstance(lone, str) else cls.from_bytes(lone, path, name)
+            )
+        entry_files.require_small({name: _size_in_bytes(files[name]) for name in names})
+        texts = {name: _text_of(name, files[name]) for name in names}
+        # Decoding may have made them larger, and the stored text must be read back.
+        entry_files.require_small({name: _size_in_bytes(text) for name, text in texts.items()})
+        entry = cls(path, texts, read_settings(texts))
+        if entry.main_file not in texts:
+            raise UsageError(f"The entry's files hold no entry point. {_WHERE_TO_START}")
+        return entry
+
+    @classmethod
+    def from_bytes(cls, raw: bytes, path: str = MAIN_FILE, name: str = MAIN_FILE) -> "Entry":
         if len(raw) > limits.SOURCE_BYTES:
             return cls(
                 path, {}, defect=f"The file is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB."
             )
         try:
-            return cls.from_text(_decode_python(raw), path)
+            return cls.from_text(_decoded(name, raw), path, name)
         except (UnicodeError, LookupError):
-            return cls(path, {}, defect="The file is binary, or not UTF-8. Save it as UTF-8 Python source.")
+            defect = f"The file is binary, or not UTF-8. Save it as UTF-8 {_language_of(name)} source."
+            return cls(path, {}, defect=defect)
 
     @classmethod
-    def from_text(cls, source: str, path: str = MAIN_FILE) -> "Entry":
+    def from_text(cls, source: str, path: str = MAIN_FILE, name: str = MAIN_FILE) -> "Entry":
+        """`name` is one of LONE_FILES."""
         try:
             raw = source.encode()
         except UnicodeError:
             return cls(path, {}, defect="The source is not valid Unicode text.")
-        source = decode_text(raw)
         if len(raw) > limits.SOURCE_BYTES:
             defect = f"The source is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB."
         elif "\0" in source:
-            defect = "The file is binary, not Python source."
-        elif not source.strip():
+            defect = f"The file is binary, not {_language_of(name)} source."
+        elif not (source := _normalised(name, source)).strip():
             defect = "The file is empty."
         else:
-            # The text is stored as UTF-8, and another declared codec would make it read as other code.
-            return cls(path, {MAIN_FILE: _CODING_COMMENT.sub(r"\1utf-8", source, count=1)})
+            return cls(path, {name: source})
         return cls(path, {}, defect=defect)
 
 
-def _decode_python(raw: bytes) -> str:
-    try:
-        # The space keeps a final carriage return, which would be dropped and so change the hash.
-        return importlib.util.decode_source(raw + b" ")[:-1]
-    except SyntaxError:
+def hash_of(files: Mapping[str, str]) -> str:
+    """A lone Python file has the hash of its text, which is what older records hold."""
+    if files.keys() <= {MAIN_FILE}:
+        return hashlib.sha256(files.get(MAIN_FILE, "").encode()).hexdigest()
+    # No source text holds a NUL, so no lone file can have this hash.
+    return hashlib.sha256(b"\0" + json.dumps(dict(files), sort_keys=True).encode()).hexdigest()
+
+
+def _language_of(name: str) -> str:
+    return "Python" if name == MAIN_FILE else "CUDA"
+
+
+def _size_in_bytes(contents: str | bytes) -> int:
+    return len(contents.encode(errors="replace") if isinstance(contents, str) else contents)
+
+
+def _text_of(name: str, contents: str | bytes) -> str:
+    with contextlib.suppress(UnicodeError, LookupError):
+        text = _normalised(name, contents if isinstance(contents, str) else _decoded(name, contents))
+        if "\0" not in text:
+            return text
+    raise UsageError(f"'{name}' is binary, or not UTF-8. An entry holds only text files.")
+
+
+def _normalised(name: str, text: str) -> str:
+    text = decode_text(text.encode())
+    # The text is stored as UTF-8, and another declared codec would make it read as other code.
+    return _CODING_COMMENT.sub(r"\1utf-8", text, count=1) if name.endswith(".py") else text
+
+
+def _decoded(name: str, raw: bytes) -> str:
+    if name.endswith(".py"):
         # Python refuses UTF-16 and a misspelt coding comment, but stored entries may have either.
-        return decode_text(raw)
+        with contextlib.suppress(SyntaxError):
+            # The space keeps a final carriage return, which would be dropped and so change the hash.
+            return importlib.util.decode_source(raw + b" ")[:-1]
+    return decode_text(raw)

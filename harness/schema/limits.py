@@ -1,6 +1,8 @@
 """Bounds on what an entry may hand us. All stand well above real use."""
 
 SOURCE_BYTES = 2 << 20
+"""All of an entry's files together."""
+ENTRY_FILES = 256
 MESSAGE_BYTES = 64 << 20
 LOG_BYTES = 64 << 10
 TEXT_CHARS = 8000

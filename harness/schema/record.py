@@ -1,7 +1,8 @@
 """A leaderboard record: a result, who sent it, and the source that was judged (docs/records.md)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from harness.schema.entry import MAIN_FILE
 from harness.schema.problem import AS_WRITTEN, Variant
 from harness.schema.result import Result
 
@@ -17,3 +18,11 @@ class Record(Result):
     variant: Variant = AS_WRITTEN
     source: str
     """Kept here too, so that a later entry of the same name loses nothing."""
+    source_name: str = MAIN_FILE
+    """The entry's name for the file that `source` is, which holds the entry point."""
+    other_files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Every file of the entry by name, with the entry point's first."""
+        return {self.source_name: self.source} | self.other_files

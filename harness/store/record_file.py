@@ -1,12 +1,12 @@
 """One record as a file: its text, and the checks that keep a damaged one off the board."""
 
-import hashlib
 import json
 import math
 import re
 from pathlib import Path
 
 from harness.schema.codec import decode, encode
+from harness.schema.entry import hash_of
 from harness.schema.errors import UsageError
 from harness.schema.record import Record
 from harness.schema.result import SCHEMA, Timing
@@ -57,7 +57,7 @@ def _check_identity(record: Record) -> None:
         raise ValueError(str(error).rstrip(".")) from None
     if not record.environment.device.strip():
         raise ValueError("it names no device")
-    if hashlib.sha256(record.source.encode()).hexdigest() != record.source_sha256:
+    if record.source_name in record.other_files or hash_of(record.files) != record.source_sha256:
         raise ValueError("its source does not match source_sha256")
     for key, value in (("created_at", record.created_at), ("submitted_at", record.submitted_at)):
         try:

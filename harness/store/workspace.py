@@ -106,8 +106,12 @@ class Store:
         submitted_at: str | None = None,
         origin: str | None = None,
         variant: Variant = AS_WRITTEN,
+        unique: str | None = None,
     ) -> Path:
-        """Writes a file with a unique name, so that concurrent writers and pull requests never conflict."""
+        """Writes a file with a unique name, so that concurrent writers and pull requests never conflict.
+
+        Saving a result again with the same `unique` writes the same file.
+        """
         stored = self.source_path(result.problem, author, name).relative_to(self.root).as_posix()
         record = Record(
             **{**vars(result), "submission": stored, "log": ""},
@@ -117,10 +121,12 @@ class Store:
             origin=origin,
             variant=variant,
             source=entry.source,
+            source_name=entry.main_file,
+            other_files={file: text for file, text in entry.files.items() if file != entry.main_file},
         )
         moment = re.sub(r"[-:]|\.\d+", "", record.created_at)
         folder = self.root / "leaderboard" / path_part(record.problem) / slug(record.environment.device)
-        path = folder / f"{slug(author)}.{slug(name)}.{moment}.{secrets.token_hex(4)}.json"
+        path = folder / f"{slug(author)}.{slug(name)}.{moment}.{slug(unique or secrets.token_hex(4))}.json"
         write_atomically(path, record_bytes(record))
         return path
 
