@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 
 from harness.schema.errors import UsageError
-from harness.schema.problem import Case, Language, Problem
+from harness.schema.problem import Case, Problem
 from harness.schema.text import printable
 from harness.starters.new_files import write_new_file
 from harness.starters.rendering import render
 
+STARTERS: tuple[str, ...] = ("helion", "triton", "cuda", "torch")
 _MOST_STATEMENT_LINES = 70
 _EXAMPLE_SECTION = re.compile(r"^## Example.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 # The templates use these names, so an input with one of them is renamed to avoid shadowing it.
@@ -21,15 +22,15 @@ _TAKEN = {
 }
 
 
-def default_path(problem: Problem, language: Language) -> Path:
+def default_path(problem: Problem, language: str) -> Path:
     return Path(f"{_one_word(problem.name)}_{language}.py")
 
 
-def write_entry(problem: Problem, language: Language, path: Path) -> None:
+def write_entry(problem: Problem, language: str, path: Path) -> None:
     write_new_file(path, starter_source(problem, language))
 
 
-def starter_source(problem: Problem, language: Language) -> str:
+def starter_source(problem: Problem, language: str) -> str:
     if language not in problem.rules.languages:
         raise UsageError(
             f"{problem.name} allows only {', '.join(problem.rules.languages)}. Choose one with --lang."

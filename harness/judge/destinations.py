@@ -1,0 +1,29 @@
+"""Telling an entry that writes into given outputs what those are."""
+
+from typing import Any
+
+import torch
+
+from harness.runtime.tensor_trees import is_dense
+from harness.schema.destinations import Destinations
+from harness.schema.errors import UnsupportedError
+from harness.schema.tasks import EntryTask
+
+
+def takes_destinations(task: EntryTask[Any]) -> bool:
+    return task.entry.entry_points(task.problem)[0].convention == "destination"
+
+
+def destinations_for(task: EntryTask[Any], output: Any) -> Destinations | None:
+    """`output` is like the reference's, or None where that raises. Other entries are told nothing of it."""
+    if not takes_destinations(task):
+        return None
+    is_tuple = isinstance(output, tuple | list)
+    tensors = output if is_tuple else [] if output is None else [output]
+    if not all(isinstance(tensor, torch.Tensor) and is_dense(tensor) for tensor in tensors):
+        raise UnsupportedError(
+            "The entry writes into outputs that it is given, but this problem's answer is not a tensor or a "
+            "tuple of tensors. Write a Python entry that returns it."
+        )
+    layouts = tuple((str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for tensor in tensors)
+    return Destinations(layouts, is_tuple, task.problem.format == "sol")
