@@ -8,10 +8,15 @@ from pathlib import Path
 
 from harness.formats import needs
 from harness.formats.settings_table import read_text
+from harness.formats.tolerance import with_tolerance
+from harness.schema import limits
 from harness.schema.errors import ProblemError
-from harness.schema.problem import Case, Check, Limits, Needs, Problem, Rules, Tolerance, Variant
+from harness.schema.problem import AS_WRITTEN, Case, Check, Limits, Needs, Problem, Rules, Tolerance, Variant
+from harness.schema.text import decode_text
 
 MODULE = "kernelbench_problem"
+TEXT_ORIGIN = "problem_source"
+"""What a problem that was given as text is called in messages."""
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 _MODEL_CLASS = re.compile(rb"^(?:\xef\xbb\xbf)?class Model\b", re.MULTILINE)
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
@@ -29,15 +34,32 @@ def recognises(path: Path) -> bool:
 
 
 def describe(path: Path) -> Problem:
-    source = read_text(path)
-    tree = needs.parse(path, source)
-    defined = needs.bound_names(tree)
-    if missing := [name for name in _REQUIRED if name not in defined]:
-        raise ProblemError(f"{path} must define {' and '.join(missing)} to be a KernelBench problem.")
     level = path.resolve().parent.name
     name = (
         f"kernelbench-{level}-{path.stem}" if re.fullmatch(r"level\d+", level) else f"kernelbench-{path.stem}"
     )
+    return _described(read_text(path), name, path)
+
+
+def from_text(text: str, variant: Variant = AS_WRITTEN) -> Problem:
+    """The problem whose file would hold `text`, named after its hash. Raises ProblemError."""
+    try:
+        raw = text.encode()
+    except UnicodeError:
+        raise ProblemError(f"{TEXT_ORIGIN} is not valid Unicode text.") from None
+    if len(raw) > limits.SOURCE_BYTES:
+        raise ProblemError(f"{TEXT_ORIGIN} is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB.")
+    source = decode_text(raw)
+    name = f"kernelbench-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+    problem = dataclasses.replace(_described(source, name, Path(TEXT_ORIGIN)), title=name)
+    return with_tolerance(posed(problem, dataclasses.replace(variant, tolerance=None)), variant.tolerance)
+
+
+def _described(source: str, name: str, path: Path) -> Problem:
+    tree = needs.parse(path, source)
+    defined = needs.bound_names(tree)
+    if missing := [required for required in _REQUIRED if required not in defined]:
+        raise ProblemError(f"{path} must define {' and '.join(missing)} to be a KernelBench problem.")
     downloads = needs.mentions(tree, "from_pretrained")
     return Problem(
         name=name,

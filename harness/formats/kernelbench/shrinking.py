@@ -1,0 +1,138 @@
+"""Making a KernelBench problem small enough for the interpreter, by halving the numbers outside its classes.
+
+Each step is tried on tensors that have shapes but no values, and is kept only if the model still runs.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from harness.formats.kernelbench import MODULE
+from harness.runtime.torch_internals import tree_leaves
+from harness.schema.problem import Problem
+
+_SMALL_ELEMENTS = 1 << 16
+# A number below twice this is more often a kernel's width, a stride or an axis than a size.
+_LEAST_SIZE = 4
+_FILE = f"{MODULE}.py"
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    inputs: str
+    arguments: str
+    largest: int
+    total: int
+    """The elements of every tensor that was made: inputs, weights and activations."""
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    problem: Problem
+    change: str | None
+    """In words. None if the problem is as it was."""
+
+
+def shrunk(problem: Problem) -> Shrunk:
+    source, change = _shrink(problem.files[_FILE])
+    return Shrunk(dataclasses.replace(problem, files={_FILE: source}), change)
+
+
+@functools.lru_cache(maxsize=64)
+def _shrink(source: str) -> tuple[str, str | None]:
+    # A model that reads a value cannot run without any, so then only its inputs and weights are measured.
+    runs = _measure(source, forward=True) is not None
+    if not (full := _measure(source, forward=runs)):
+        return source, None
+    literals, small = list(_literals(ast.parse(source))), full
+    # Equal numbers stay equal, as the sides of a square must.
+    values = {number: number for _, number in literals}
+    untried = set(values)
+    while untried and small.largest > _SMALL_ELEMENTS:
+        number = max(untried, key=lambda it: (values[it], it))
+        for smaller in _halves(values[number], taken=set(values.values())):
+            sizes = _measure(_rewritten(source, literals, values | {number: smaller}), forward=runs)
+            if sizes and sizes.total < small.total:
+                values[number], small = smaller, sizes
+                break
+        else:
+            untried.remove(number)
+    if small is full:
+        return source, None
+    change = f"inputs {small.inputs} in place of {full.inputs}"
+    if small.arguments != full.arguments:
+        change += f", and Model({small.arguments}) in place of Model({full.arguments})"
+    return _rewritten(source, literals, values), change
+
+
+def _halves(size: int, taken: set[int]) -> list[int]:
+    """Unequal sizes stay unequal, or an entry that mixes two of them up would pass."""
+    halves = (size >> shift for shift in range(1, size.bit_length()))
+    return [half for half in halves if half >= _LEAST_SIZE and half not in taken][:2]
+
+
+def _literals(node: ast.AST) -> Iterator[tuple[ast.Constant, int]]:
+    """An entry copies the numbers that are written in Model, so those must stay."""
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        yield node, node.value
+    elif not isinstance(node, ast.ClassDef | ast.JoinedStr) and (
+        not isinstance(node, ast.FunctionDef) or node.name in ("get_inputs", "get_init_inputs")
+    ):
+        for child in ast.iter_child_nodes(node):
+            yield from _literals(child)
+
+
+def _rewritten(source: str, literals: list[tuple[ast.Constant, int]], values: dict[int, int]) -> str:
+    lines = source.encode().split(b"\n")
+    for node, number in sorted(literals, key=lambda it: -it[0].col_offset):
+        line = lines[node.lineno - 1]
+        lines[node.lineno - 1] = line[: node.col_offset] + b"%d" % values[number] + line[node.end_col_offset :]
+    return b"\n".join(lines).decode()
+
+
+def _measure(source: str, *, forward: bool) -> _Sizes | None:
+    """None if the problem fails at these sizes."""
+    names: dict[str, Any] = {"__name__": MODULE}
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), torch.device("meta"), _WithoutValues() as made:
+            exec(source, names)
+            inputs, arguments = names["get_inputs"](), names["get_init_inputs"]()
+            model = names["Model"](*arguments)
+            if forward:
+                model(*inputs)
+        return _Sizes(_in_words(inputs), _in_words(arguments), max(made.elements), sum(made.elements))
+    return None
+
+
+def _in_words(values: Any) -> str:
+    return ", ".join(str(list(it.shape)) if isinstance(it, torch.Tensor) else repr(it)[:40] for it in values)
+
+
+class _WithoutValues(TorchFunctionMode):
+    """Keeps every tensor on the meta device, wherever the problem sends it, and notes its size."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.elements = [0]
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("cuda", "cpu", "pin_memory"):
+            return args[0]
+        if name in ("to", "_parse_to"):
+            args = tuple("meta" if isinstance(it, str | torch.device) else it for it in args)
+        kwargs = {key: "meta" if key == "device" else value for key, value in (kwargs or {}).items()}
+        made = func(*args, **kwargs)
+        tensors = (it for it in tree_leaves(made) if isinstance(it, torch.Tensor))
+        self.elements += [it.numel() for it in tensors if not torch.nn.parameter.is_lazy(it)]
+        return made
