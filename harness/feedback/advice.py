@@ -12,7 +12,7 @@ MOST_CHARS = 3000
 _EXPLANATION_CHARS, _OUTPUT_CHARS, _LINE_CHARS, _MESSAGE_CHARS = 1500, 300, 240, 700
 _MOST_FINDINGS, _MOST_SHAPES, _MOST_KERNELS = 4, 8, 4
 # The folders of an absolute path. A division or a comment in quoted code has no second slash after a name.
-_FOLDERS = re.compile(r"(?:(?<![\w)\]/*])|(?<=-[IL]))(?:/[\w.+@%~=-]+)+/(?=[\w.+@%~-])")
+_FOLDERS = re.compile(r"(?:(?<![\w)\]/*])|(?<=-[IL]))/[A-Za-z.][\w.-]+(?:/[\w.+@%~=-]+)*/(?=[\w.+@%~-])")
 _ABOUT_THE_MACHINE = ("sandbox-partial", "gpu-shared")
 _NEXT_STEPS = {
     Verdict.WRONG_ANSWER: "Correct the computation, and send the whole file again.",

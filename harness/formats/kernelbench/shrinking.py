@@ -48,29 +48,38 @@ def shrunk(problem: Problem) -> Shrunk:
 
 @functools.lru_cache(maxsize=64)
 def _shrink(source: str) -> tuple[str, str | None]:
-    # A model that reads a value cannot run without any, so then only its inputs and weights are measured.
-    runs = _measure(source, forward=True) is not None
-    if not (full := _measure(source, forward=runs)):
+    if not (full := _measure(source, forward=False)):
         return source, None
-    literals, small = list(_literals(ast.parse(source))), full
+    # Running the model is slow at full size, so the first try goes by the inputs and the weights alone.
+    guess = _halved(source, forward=False) or source
+    # A model that reads a value cannot run without any, and then the guess has to do.
+    small = _halved(guess, forward=True) or _halved(source, forward=True) or guess
+    if small == source or not (sizes := _measure(small, forward=False)):
+        return source, None
+    change = f"inputs {sizes.inputs} in place of {full.inputs}"
+    if sizes.arguments != full.arguments:
+        change += f", and Model({sizes.arguments}) in place of Model({full.arguments})"
+    return small, change
+
+
+def _halved(source: str, *, forward: bool) -> str | None:
+    """The largest number goes first. None if the problem fails as it is."""
+    if not (best := _measure(source, forward=forward)):
+        return None
+    literals = list(_literals(ast.parse(source)))
     # Equal numbers stay equal, as the sides of a square must.
     values = {number: number for _, number in literals}
     untried = set(values)
-    while untried and small.largest > _SMALL_ELEMENTS:
+    while untried and best.largest > _SMALL_ELEMENTS:
         number = max(untried, key=lambda it: (values[it], it))
         for smaller in _halves(values[number], taken=set(values.values())):
-            sizes = _measure(_rewritten(source, literals, values | {number: smaller}), forward=runs)
-            if sizes and sizes.total < small.total:
-                values[number], small = smaller, sizes
+            sizes = _measure(_rewritten(source, literals, values | {number: smaller}), forward=forward)
+            if sizes and sizes.total < best.total:
+                values[number], best = smaller, sizes
                 break
         else:
             untried.remove(number)
-    if small is full:
-        return source, None
-    change = f"inputs {small.inputs} in place of {full.inputs}"
-    if small.arguments != full.arguments:
-        change += f", and Model({small.arguments}) in place of Model({full.arguments})"
-    return _rewritten(source, literals, values), change
+    return _rewritten(source, literals, values)
 
 
 def _halves(size: int, taken: set[int]) -> list[int]:
@@ -93,8 +102,9 @@ def _literals(node: ast.AST) -> Iterator[tuple[ast.Constant, int]]:
 def _rewritten(source: str, literals: list[tuple[ast.Constant, int]], values: dict[int, int]) -> str:
     lines = source.encode().split(b"\n")
     for node, number in sorted(literals, key=lambda it: -it[0].col_offset):
-        line = lines[node.lineno - 1]
-        lines[node.lineno - 1] = line[: node.col_offset] + b"%d" % values[number] + line[node.end_col_offset :]
+        if values[number] != number:
+            line, digits = lines[node.lineno - 1], b"%d" % values[number]
+            lines[node.lineno - 1] = line[: node.col_offset] + digits + line[node.end_col_offset :]
     return b"\n".join(lines).decode()
 
 
