@@ -1,19 +1,35 @@
-"""Choosing a backend from what the user asked for."""
+"""Choosing a backend from what the user asked for. Each is imported only if it is chosen."""
 
 from pathlib import Path
 
 from harness.backends.backend import Backend
-from harness.backends.local import LocalBackend, devices_for
 from harness.host.devices import resolve_device
-from harness.schema.errors import UnsupportedError
+from harness.host.local_judging import require_judging, require_linux
+from harness.schema.errors import UnsupportedError, UsageError
 
 
 def open_backend(
-    device: str, root: Path, scheduler: str | None = None, *, every_gpu: bool = False
+    device: str,
+    root: Path,
+    scheduler: str | None = None,
+    *,
+    every_gpu: bool = False,
+    server: str | None = None,
+    token: str | None = None,
 ) -> Backend:
-    """On a cluster, each machine resolves `device` for itself."""
+    """On a cluster, each machine resolves `device` for itself. A server chooses its own."""
+    if server is not None:
+        if scheduler is not None:
+            raise UsageError("Choose one of --scheduler and a server (--server or KH_SERVER).")
+        from harness.backends.server.backend import ServerBackend
+
+        return ServerBackend(server, token)
     if scheduler is None:
+        require_judging()
+        from harness.backends.local import LocalBackend, devices_for
+
         return LocalBackend(devices_for(device) if every_gpu else [resolve_device(device)], root)
+    require_linux("--scheduler")
     try:
         from harness.backends.cluster.backend import ClusterBackend
     except ModuleNotFoundError as error:

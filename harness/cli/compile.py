@@ -7,11 +7,17 @@ from rich.table import Table
 
 from harness.actions.judging import compile_entry
 from harness.backends.opening import open_backend
-from harness.cli import terminal
+from harness.cli import place, terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, positive_number, root_option, scheduler_option, variant_options
+from harness.cli.options import (
+    json_option,
+    positive_number,
+    root_option,
+    scheduler_option,
+    server_option,
+    variant_options,
+)
 from harness.cli.result_view import show_findings, show_verdict
-from harness.formats.catalog import find_problem
 from harness.schema.codec import encode
 from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
 from harness.schema.entry import Entry
@@ -32,6 +38,7 @@ from harness.schema.problem import Variant
     "--memory-gb", metavar="GB", help="The most memory that the entry and its compilers may use."
 )
 @scheduler_option
+@server_option
 @variant_options
 @root_option
 @json_option
@@ -44,16 +51,18 @@ def command(
     timeout_s: float | None,
     memory_gb: float | None,
     scheduler: str | None,
+    server: str | None,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
-    problem, entry = find_problem(problem_name, root, variant), Entry.read(file)
+    remote = place.connect(server, scheduler=scheduler)
+    problem, entry = place.find_problem(remote, problem_name, root, variant), Entry.read(file)
     options = Options(
         timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs, plain_build=plain_build
     )
-    with open_backend("cpu", root, scheduler) as backend, terminal.progress() as on_progress:
+    with remote or open_backend("cpu", root, scheduler) as backend, terminal.progress() as on_progress:
         report = compile_entry(backend, problem, entry, options, arch, on_progress)
     if as_json:
         fields = {name: value for name, value in encode(report).items() if name != "failure"}

@@ -9,7 +9,7 @@ import click
 from harness.actions.judging import compare, evaluate
 from harness.actions.tune import tune as tune_entry
 from harness.backends.opening import open_backend
-from harness.cli import gpumode_form, judging, terminal, tune
+from harness.cli import gpumode_form, judging, place, terminal, tune
 from harness.cli.comparison_view import show_comparison
 from harness.cli.completion import problem_names
 from harness.cli.options import (
@@ -18,10 +18,10 @@ from harness.cli.options import (
     judging_options,
     root_option,
     scheduler_option,
+    server_option,
     variant_options,
 )
 from harness.cli.profile_view import show_profile, write_chrome_trace
-from harness.formats.catalog import find_problem
 from harness.schema.entry import Entry
 from harness.schema.errors import UsageError
 from harness.schema.options import Mode, Options
@@ -57,6 +57,7 @@ from harness.store.workspace import Store
 @tune.out_option
 @device_option
 @scheduler_option
+@server_option
 @judging_options
 @variant_options
 @root_option
@@ -72,21 +73,26 @@ def command(
     out: Path | None,
     device: str,
     scheduler: str | None,
+    server: str | None,
     options: Options,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared."""
-    problem_name, files, mode = gpumode_form.translate(problem_name, files, mode, root)
+    place.refuse_with(server, {"--autotune": autotune})
+    remote = place.connect(server, device, scheduler)
+    problem_name, files, mode = gpumode_form.translate(
+        problem_name, files, mode, root, on_server=bool(remote)
+    )
     if autotune and len(files) != 1:
         raise UsageError("--autotune takes one file.")
     if not autotune and (budget_s or out):
         raise UsageError("--budget and --out go with --autotune.")
     with judging.errors_as_results(problem_name, files, as_json):
-        problem = find_problem(problem_name, root, variant)
+        problem = place.find_problem(remote, problem_name, root, variant)
         entries = [Entry.read(path) for path in files or _stored_files(problem, root)]
-        backend = open_backend(device, root, scheduler)
+        backend = remote or open_backend(device, root, scheduler)
     with backend:
         if autotune:
             with terminal.progress() as on_progress:

@@ -8,10 +8,11 @@ import click
 
 from harness.actions.judging import about
 from harness.backends.opening import open_backend
-from harness.cli import terminal
-from harness.cli.options import device_option, json_option
-from harness.host import compatibility, requirements
+from harness.cli import place, terminal
+from harness.cli.options import device_option, json_option, server_option
+from harness.host import compatibility
 from harness.host.devices import resolve_device
+from harness.host.local_judging import require_judging
 from harness.schema.codec import encode
 from harness.schema.errors import HarnessError
 from harness.schema.result import DeviceSurvey, Environment
@@ -20,9 +21,29 @@ from harness.schema.tasks import Survey
 
 @click.command("gpu")
 @device_option
+@server_option
 @json_option
-def command(device: str, as_json: bool) -> int:
+def command(device: str, server: str | None, as_json: bool) -> int:
     """Show this GPU's specifications and measured ceilings, and check the libraries and the machine."""
+    if remote := place.connect(server, device):
+        survey, conflicts = remote.run(Survey(measure_ceilings=True)), list[compatibility.Conflict]()
+    else:
+        survey, conflicts = _check_this_machine(device)
+    if as_json:
+        terminal.print_json(encode(survey) | {"conflicts": conflicts})
+    else:
+        _show(survey)
+    for conflict in conflicts:
+        tell = terminal.complain if conflict.severity == "error" else terminal.warn
+        tell(f"{conflict.message} Remedy: {conflict.remedy}")
+    return 3 if _any_error(conflicts) else 0
+
+
+def _check_this_machine(device: str) -> tuple[DeviceSurvey, list[compatibility.Conflict]]:
+    require_judging()
+    # Imported here, as only Linux can.
+    from harness.host import requirements
+
     hardware = resolve_device(device)
     settings, versions = hardware.settings(), compatibility.installed_versions()
     conflicts = list(compatibility.version_conflicts(versions, compatibility.triton_wanted_by_torch()))
@@ -42,15 +63,7 @@ def command(device: str, as_json: bool) -> int:
     environment = dataclasses.replace(
         survey.environment, versions=versions | survey.environment.versions, protections_off=protections_off
     )
-    survey = dataclasses.replace(survey, environment=environment)
-    if as_json:
-        terminal.print_json(encode(survey) | {"conflicts": conflicts})
-    else:
-        _show(survey)
-    for conflict in conflicts:
-        tell = terminal.complain if conflict.severity == "error" else terminal.warn
-        tell(f"{conflict.message} Remedy: {conflict.remedy}")
-    return 3 if _any_error(conflicts) else 0
+    return dataclasses.replace(survey, environment=environment), conflicts
 
 
 def _any_error(conflicts: list[compatibility.Conflict]) -> bool:

@@ -14,7 +14,7 @@ _MODES: dict[str, Mode] = {"test": "test", "benchmark": "benchmark", "both": "be
 
 
 def translate(
-    problem_name: str, files: tuple[str, ...], mode: Mode, root: Path
+    problem_name: str, files: tuple[str, ...], mode: Mode, root: Path, *, on_server: bool = False
 ) -> tuple[str, tuple[str, ...], Mode]:
     """`test|benchmark|both DIR`, or a lone entry whose header names its problem. The rest is unchanged."""
     if problem_name in _MODES and len(files) == 1 and os.path.isdir(files[0]):
@@ -23,7 +23,7 @@ def translate(
         return problem_name, files, mode
     if (name := header_problem(Entry.read(problem_name).source)) is None:
         return problem_name, files, mode
-    return _problem_named(name, Path(problem_name), root), (problem_name,), mode
+    return name if on_server else _problem_named(name, Path(problem_name), root), (problem_name,), mode
 
 
 def _problem_named(name: str, entry: Path, root: Path) -> str:

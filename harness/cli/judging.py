@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from harness.backends.evaluation import unjudged
+from harness.backends.server.errors import Unreachable
 from harness.cli import terminal
 from harness.cli.result_view import show_result
 from harness.schema.codec import encode
@@ -23,10 +24,10 @@ def report(result: Result, as_json: bool, **further_keys: object) -> None:
 
 @contextlib.contextmanager
 def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) -> Iterator[None]:
-    """With --json, a broken problem or a missing GPU still gives a result for each entry."""
+    """With --json, a broken problem, a missing GPU or a silent server still gives a result for each entry."""
     try:
         yield
-    except (ProblemError, UnsupportedError) as error:
+    except (ProblemError, UnsupportedError, Unreachable) as error:
         if not as_json:
             raise
         terminal.complain(str(error))

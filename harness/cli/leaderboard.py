@@ -8,10 +8,10 @@ from harness.actions.browse import board_report, recorded_name
 from harness.board.boards import Leaderboard, read_leaderboard
 from harness.board.render import figures
 from harness.board.render.markdown import as_markdown
-from harness.cli import terminal
+from harness.cli import place, terminal
 from harness.cli.board_view import show_table
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option
+from harness.cli.options import json_option, root_option, server_option
 from harness.schema.errors import UsageError
 
 
@@ -27,6 +27,7 @@ from harness.schema.errors import UsageError
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a static site. Other files in DIR are left alone.",
 )
+@server_option
 @root_option
 @json_option
 def command(
@@ -35,23 +36,34 @@ def command(
     by_shape: bool,
     markdown: bool,
     site: Path | None,
+    server: str | None,
     root: Path,
     as_json: bool,
 ) -> None:
     """Show a board for each problem and device, and, with no PROBLEM, the overall standings."""
     if markdown and as_json:
         raise UsageError("Choose one of --markdown and --json.")
-    if not root.is_dir():
+    place.refuse_with(server, {"--html": site})
+    if remote := place.connect(server):
+        from harness.actions.remote import server_boards
+
+        report = server_boards(
+            remote, only=problem_name, everything=everything, by_shape=by_shape, as_json=as_json
+        )
+    elif not root.is_dir():
         raise UsageError(f"There is no workspace '{root}'.")
-    only = None if problem_name is None else recorded_name(problem_name, root)
-    leaderboard = read_leaderboard(root, only)
-    report = board_report(leaderboard, only=only, everything=everything, by_shape=by_shape, as_json=as_json)
+    else:
+        only = None if problem_name is None else recorded_name(problem_name, root)
+        leaderboard = read_leaderboard(root, only)
+        report = board_report(
+            leaderboard, only=only, everything=everything, by_shape=by_shape, as_json=as_json
+        )
     for warning in report.warnings:
         terminal.warn(warning)
     if site:
         _write_site(leaderboard, site, to_stderr=markdown or as_json)
     if as_json:
-        terminal.print_json(report.json)
+        terminal.print_json(report.json or {})
     elif markdown:
         click.echo(as_markdown(report.title, report.lines, report.tables))
     elif not site:

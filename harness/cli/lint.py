@@ -4,11 +4,10 @@ from pathlib import Path
 
 import click
 
-from harness.cli import terminal
+from harness.cli import place, terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option
+from harness.cli.options import json_option, root_option, server_option
 from harness.cli.result_view import show_findings
-from harness.formats.catalog import find_problem
 from harness.lint.report import lint
 from harness.schema.entry import Entry
 
@@ -16,11 +15,12 @@ from harness.schema.entry import Entry
 @click.command("lint")
 @click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("file", type=click.Path(readable=False))
+@server_option
 @root_option
 @json_option
-def command(problem_name: str, file: str, root: Path, as_json: bool) -> int:
+def command(problem_name: str, file: str, server: str | None, root: Path, as_json: bool) -> int:
     """Check an entry against the rules, without running it."""
-    problem = find_problem(problem_name, root)
+    problem = place.find_problem(place.connect(server), problem_name, root)
     report = lint(problem, Entry.read(file))
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:

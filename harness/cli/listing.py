@@ -6,17 +6,24 @@ from pathlib import Path
 import click
 
 from harness.actions.browse import ProblemRow, list_problems
-from harness.cli import terminal
-from harness.cli.options import json_option, root_option
+from harness.cli import place, terminal
+from harness.cli.options import json_option, root_option, server_option
 
 
 @click.command("list")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True, path_type=Path))
+@server_option
 @root_option
 @json_option
-def command(folder: Path | None, root: Path, as_json: bool) -> None:
+def command(folder: Path | None, server: str | None, root: Path, as_json: bool) -> None:
     """List the problems, or those under DIR, such as a clone of GPU MODE's or KernelBench's."""
-    listed = list_problems(root, folder)
+    place.refuse_with(server, {"DIR": folder})
+    if remote := place.connect(server):
+        from harness.actions.remote import server_problems
+
+        listed = server_problems(remote)
+    else:
+        listed = list_problems(root, folder)
     for broken in listed.broken:
         terminal.warn(broken.error)
     if as_json:

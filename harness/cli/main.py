@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import itertools
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import NoReturn
 import click
 
 from harness.cli.streams import guard_streams
+from harness.host.local_judging import can_judge, is_linux, require_linux
 from harness.schema.errors import HarnessError, UsageError
 
 # Each is a module of harness.cli with a `command`, imported only when it is needed.
@@ -36,6 +38,8 @@ COMMANDS = {
     "mcp": "mcp",
     "completion": "completion",
 }
+# Their modules import what only Linux has. The rest work on any system, judging on a server.
+_NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token"}
 
 
 class _LazyGroup(click.Group):
@@ -47,8 +51,19 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
+        if cmd_name in _NEED_LINUX and not is_linux():
+            return _needing_linux(cmd_name)
         command: click.Command = importlib.import_module(f"harness.cli.{COMMANDS[cmd_name]}").command
         return command
+
+
+def _needing_linux(name: str) -> click.Command:
+    return click.Command(
+        name,
+        callback=lambda: require_linux(f"kh {name}"),
+        help="Needs Linux.",
+        context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+    )
 
 
 @click.group(
@@ -89,12 +104,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _start_torch_early(arguments: list[str]) -> None:
     """Only a guess from the raw words. A wrong one costs a process that is never used."""
     words = [part for word in arguments for part in word.split("=", 1)]
-    if words[:1] in (["eval"], ["submit"], ["verify"], ["batch"]) and not {"--scheduler", "-h", "--help"} & {
-        *words
-    }:
+    if words[:1] not in (["eval"], ["submit"], ["verify"], ["batch"]) or {"-h", "--help"} & {*words}:
+        return
+    given = dict(itertools.pairwise(words))
+    if not (given.get("--scheduler") or given.get("--server", os.environ.get("KH_SERVER"))) and can_judge():
         from harness.backends import early_server
 
-        early_server.start(dict(itertools.pairwise(words)).get("--device", "auto"))
+        early_server.start(given.get("--device", "auto"))
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> NoReturn:

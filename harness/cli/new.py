@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from harness.cli import terminal
+from harness.cli import place, terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import root_option
-from harness.formats.catalog import bundled_folder, find_problem
+from harness.cli.options import root_option, server_option
+from harness.formats.catalog import bundled_folder
 from harness.schema.problem import LANGUAGES, Language
 from harness.starters.entry import default_path, write_entry
 from harness.starters.problem import write_problem
@@ -19,9 +19,15 @@ from harness.starters.problem import write_problem
 @click.option("--lang", "language", type=click.Choice(LANGUAGES), help="The entry's language.")
 @click.option("--out", type=click.Path(path_type=Path), help="The entry's file.  [default: PROBLEM_LANG.py]")
 @click.option("--problem", "new_name", metavar="NAME", help="Start a problem instead, in problems/NAME.")
+@server_option
 @root_option
 def command(
-    problem_name: str | None, language: Language | None, out: Path | None, new_name: str | None, root: Path
+    problem_name: str | None,
+    language: Language | None,
+    out: Path | None,
+    new_name: str | None,
+    server: str | None,
+    root: Path,
 ) -> None:
     """Write a starter entry for a problem, or a new problem. Nothing is ever overwritten."""
     if new_name is not None:
@@ -33,15 +39,19 @@ def command(
     elif language is None:
         raise click.UsageError(f"Choose a language: --lang {'|'.join(LANGUAGES)}.")
     else:
-        _new_entry(problem_name, language, out, root)
+        _new_entry(problem_name, language, out, server, root)
 
 
-def _new_entry(problem_name: str, language: Language, out: Path | None, root: Path) -> None:
-    problem = find_problem(problem_name, root)
+def _new_entry(
+    problem_name: str, language: Language, out: Path | None, server: str | None, root: Path
+) -> None:
+    problem = place.find_problem(place.connect(server), problem_name, root)
     path = out or default_path(problem, language)
     write_entry(problem, language, path)
     terminal.say(f"Wrote {path}. Fill it in, then check it:")
-    _suggest(root, "eval", problem_name, str(path), "--mode", "test")
+    _suggest(
+        root, "eval", problem_name, str(path), "--mode", "test", *(["--server", server] if server else [])
+    )
 
 
 def _new_problem(name: str, root: Path) -> None:

@@ -35,6 +35,14 @@ device_option = click.option("--device", default="auto", show_default=True, help
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Judge on the Dask cluster at tcp://HOST:PORT or tls://HOST:PORT."
 )
+server_option = click.option(
+    "--server",
+    metavar="URL",
+    envvar="KH_SERVER",
+    is_eager=True,
+    callback=lambda context, parameter, value: value or None,
+    help="Use this `kh serve`, with KH_TOKEN or the token of `kh login`.  [default: KH_SERVER]",
+)
 
 _JUDGING_OPTIONS = {
     "timeout_s": positive_number(

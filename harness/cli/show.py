@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 from rich.markdown import Markdown
 
-from harness.cli import terminal
+from harness.cli import place, terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option, variant_options
+from harness.cli.options import json_option, root_option, server_option, variant_options
 from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device
@@ -19,12 +19,17 @@ from harness.schema.text import printable
 @click.command("show")
 @click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @variant_options
+@server_option
 @root_option
 @json_option
-def command(problem_name: str, variant: Variant, root: Path, as_json: bool) -> None:
+def command(problem_name: str, variant: Variant, server: str | None, root: Path, as_json: bool) -> None:
     """Show a problem's statement, shapes and rules."""
-    problem = find_problem(problem_name, root, variant)
-    unsupported = why_unsupported(problem, resolve_device("auto"))
+    if remote := place.connect(server):
+        view = remote.problems.find(problem_name, root, variant)
+        problem, unsupported = view.problem, view.unsupported
+    else:
+        problem = find_problem(problem_name, root, variant)
+        unsupported = why_unsupported(problem, resolve_device("auto"))
     if as_json:
         shown = (
             "name",

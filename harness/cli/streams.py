@@ -1,5 +1,6 @@
 """Standard output and standard error, when they cannot be written, as on a full disk."""
 
+import codecs
 import io
 import os
 import sys
@@ -36,5 +37,10 @@ def _guarded(stream: TextIO) -> TextIO:
     # One that is closed is None, and one that a host program has replaced is not ours to guard.
     if not stream or stream not in (sys.__stdout__, sys.__stderr__):
         return stream
+    if os.name == "nt" and stream.isatty():
+        # Windows' console is not a file, and takes Unicode only through Python's own class for it.
+        return stream
+    # A character that the encoding lacks, as in a pipe on Windows, must not end the command.
+    errors = stream.errors if codecs.lookup(stream.encoding).name == "utf-8" else "backslashreplace"
     raw = _Guard(stream.fileno(), "w", closefd=False)
-    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, stream.errors, line_buffering=True)
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, errors, line_buffering=True)

@@ -1,12 +1,13 @@
 """kh submit"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from harness.actions.submit import submit
 from harness.backends.opening import open_backend
-from harness.cli import judging, terminal
+from harness.cli import judging, place, terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import (
     device_option,
@@ -14,24 +15,39 @@ from harness.cli.options import (
     judging_options,
     root_option,
     scheduler_option,
+    server_option,
     variant_options,
 )
-from harness.formats.catalog import find_problem
 from harness.schema.entry import Entry
 from harness.schema.options import Options
 from harness.schema.problem import Variant
 
 
+class _RequiredHere(click.Option):
+    """It may be left out with a server."""
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        try:
+            return super().process_value(ctx, value)
+        except click.MissingParameter:
+            if not ctx.params.get("server"):
+                raise
+            return None
+
+
 @click.command("submit")
 @click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
 @click.argument("file", type=click.Path(readable=False))
-@click.option("--author", required=True, help="Whose entry it is.")
+@click.option(
+    "--author", cls=_RequiredHere, required=True, help="Whose entry it is. On a server, the token says."
+)
 @click.option("--name", help="The entry's name.  [default: the file's]")
 @click.option(
     "--record/--no-record", default=True, help="--no-record stores the source alone, for a pull request."
 )
 @device_option
 @scheduler_option
+@server_option
 @judging_options
 @variant_options
 @root_option
@@ -39,24 +55,42 @@ from harness.schema.problem import Variant
 def command(
     problem_name: str,
     file: str,
-    author: str,
+    author: str | None,
     name: str | None,
     record: bool,
     device: str,
     scheduler: str | None,
+    server: str | None,
     options: Options,
     variant: Variant,
     root: Path,
     as_json: bool,
 ) -> int:
     """Judge an entry with hidden cases. If it passes, store its source and record its time."""
+    place.refuse_with(server, {"--no-record": not record})
+    remote = place.connect(server, device, scheduler)
     with judging.errors_as_results(problem_name, [file], as_json):
-        problem, entry = find_problem(problem_name, root, variant), Entry.read(file)
-        backend = open_backend(device, root, scheduler)
+        problem, entry = place.find_problem(remote, problem_name, root, variant), Entry.read(file)
+        backend = remote or open_backend(device, root, scheduler)
     with backend, terminal.progress() as on_progress:
-        submitted = submit(
-            backend, root, problem, entry, options, on_progress, author=author, name=name, record=record
-        )
+        if remote:
+            from harness.actions.remote import submit_to_server
+
+            submitted = submit_to_server(
+                remote, problem, entry, options, on_progress, author=author, name=name
+            )
+        else:
+            submitted = submit(
+                backend,
+                root,
+                problem,
+                entry,
+                options,
+                on_progress,
+                author=author or "",
+                name=name,
+                record=record,
+            )
     judging.report(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
     for note in submitted.notes:
         terminal.say(note, console=terminal.err if as_json else terminal.out)

@@ -8,16 +8,18 @@ from pathlib import Path
 from harness.schema.errors import HarnessError
 
 
-def write_atomically(path: Path, contents: str | bytes) -> None:
+def write_atomically(path: Path, contents: str | bytes, *, private: bool = False) -> None:
+    """A private file is never, even for a moment, readable by another user."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o600 if private else 0o666
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(partial, "xb") as file:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(contents.encode() if isinstance(contents, str) else contents)
                 file.flush()
                 os.fsync(file.fileno())
-            if path.exists():
+            if path.exists() and not private:
                 shutil.copymode(path, partial)
             os.replace(partial, path)
         finally:

@@ -83,7 +83,7 @@ def test_version_conflicts(changed, expected):
 def test_the_checked_versions_are_the_declared_ones():
     declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     checked = [f"{name}>={low}{f',<{high}' if high else ''}" for name, (low, high) in SUPPORTED.items()]
-    assert {*checked, f"helion=={HELION}"} <= set(declared)
+    assert {*checked, f"helion=={HELION}"} <= {it.partition(";")[0] for it in declared}
 
 
 def test_gpu_names_a_library_that_cannot_be_imported(tmp_path):

@@ -1,0 +1,1 @@
+"""Tasks on a `kh serve` elsewhere. It needs neither torch nor Linux."""

@@ -1,0 +1,108 @@
+"""Requests to one server. Each is safe to repeat, so it is sent again until it is answered."""
+
+import json
+import random
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import httpx2
+
+from harness.backends.server.address import server_address
+from harness.backends.server.answers import Answer, transport_failure
+from harness.backends.server.errors import Unreachable
+from harness.backends.server.tokens import checked_token, token_for
+from harness.schema.codec import encode
+from harness.schema.errors import HarnessError
+from harness.schema.tasks import OnProgress, Progress, ignore_progress
+from harness.schema.wire import PREFIX
+
+T = TypeVar("T")
+PATIENCE_S = 60.0
+"""For a server that was answering: long enough for it to restart, or for a laptop to change networks."""
+SHORT_PATIENCE_S = 2.0
+"""For one that was not. Its address is probably wrong, or we have already waited for it once."""
+_CONNECT_S, _ANSWER_S = 5.0, 15.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 3.0
+_PAUSE_WORTH_A_WARNING_S = 1.0
+
+
+class Connection:
+    """Any number of threads may share one."""
+
+    def __init__(self, address: str, token: str | None = None) -> None:
+        self.address = server_address(address)
+        self.token = checked_token(token) if (token := token or token_for(self.address)) else None
+        self._answering = False
+        self._closed = threading.Event()
+        encrypted = self.address.startswith("https:")
+        self._client = httpx2.Client(
+            base_url=self.address + PREFIX,
+            headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
+            follow_redirects=False,
+            # A proxy named in the environment could read the token of a plain request.
+            trust_env=encrypted,
+            # Every thread that waits for a job holds a connection.
+            limits=httpx2.Limits(max_connections=None),
+        )
+
+    def ask(
+        self,
+        kind: type[T],
+        route: str,
+        *,
+        query: Mapping[str, Any] | None = None,
+        post: object = None,
+        held_s: float = 0.0,
+        brief: bool = False,
+        on_progress: OnProgress = ignore_progress,
+    ) -> T:
+        """GET the route, or POST `post` to it. `held_s` is how long the server may hold its answer back."""
+        answer_s = SHORT_PATIENCE_S if brief else _ANSWER_S + held_s
+        request = self._client.build_request(
+            "GET" if post is None else "POST",
+            route,
+            params={name: value for name, value in (query or {}).items() if value is not None},
+            content=None if post is None else json.dumps(encode(post)),
+            headers={} if post is None else {"Content-Type": "application/json"},
+            timeout=httpx2.Timeout(answer_s, connect=min(answer_s, _CONNECT_S)),
+        )
+        patience_s = PATIENCE_S if self._answering and not brief else SHORT_PATIENCE_S
+        give_up_at, pause_s, warned = None, _FIRST_PAUSE_S, False
+        while True:
+            try:
+                return self._exchange(request).unwrap(kind)
+            except Unreachable as trouble:
+                give_up_at = give_up_at or time.monotonic() + patience_s
+                # Chance keeps a hall full of clients from coming back at the same moment.
+                wait_s = max(trouble.retry_after_s, pause_s * random.uniform(0.5, 1))
+                if time.monotonic() + wait_s > give_up_at:
+                    # One that says when to come back is still there.
+                    self._answering = bool(trouble.retry_after_s)
+                    raise
+                if wait_s >= _PAUSE_WORTH_A_WARNING_S and not warned:
+                    on_progress(Progress(f"{trouble} Trying again.", kind="warning"))
+                    warned = True
+            self._closed.wait(wait_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._client.close()
+
+    def _exchange(self, request: httpx2.Request) -> Answer:
+        try:
+            response = self._client.send(request, stream=True)
+            try:
+                answer = Answer.read(self.address, response)
+            finally:
+                response.close()
+        except (httpx2.RequestError, RuntimeError) as error:
+            if self._closed.is_set():
+                raise HarnessError(f"The connection to {self.address} has been closed.") from None
+            if isinstance(error, RuntimeError):
+                raise
+            raise transport_failure(self.address, error) from None
+        self._answering = self._answering or answer.status < 500
+        return answer

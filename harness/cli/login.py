@@ -1,0 +1,55 @@
+"""kh login"""
+
+import shlex
+import sys
+
+import click
+
+from harness.actions.remote import log_in
+from harness.backends.server.address import can_be_overheard, server_address
+from harness.backends.server.tokens import forget_token
+from harness.cli import terminal
+from harness.cli.options import json_option
+from harness.schema.codec import encode
+from harness.schema.errors import UsageError
+
+
+@click.command("login")
+@click.argument("url")
+@click.option("--forget", is_flag=True, help="Delete the token that is kept for this server.")
+@json_option
+def command(url: str, forget: bool, as_json: bool) -> None:
+    """Keep your token for a server. It is asked for, or read from a pipe."""
+    address = server_address(url)
+    if forget:
+        _forget(address, as_json)
+        return
+    if can_be_overheard(address):
+        terminal.warn(f"{address} is not encrypted, so others on the network can read your token.")
+    identity, path = log_in(address, _read_token(address))
+    if as_json:
+        terminal.print_json({"server": address, "kept_in": str(path)} | encode(identity))
+        return
+    team = f", of {identity.team}" if identity.team != identity.name else ""
+    terminal.say(f"Logged in to {identity.competition} as {identity.name}{team}. The token is in {path}")
+    terminal.say("A command goes to the server only with --server, or with KH_SERVER set:")
+    terminal.say("  ", shlex.join(["kh", "list", "--server", address]))
+
+
+def _read_token(address: str) -> str:
+    """Never from an argument, which other users and the shell's history would see."""
+    if sys.stdin and sys.stdin.isatty():
+        return str(click.prompt(f"Your token for {address}", hide_input=True, err=True))
+    if not (token := sys.stdin and sys.stdin.buffer.readline(4096).decode("utf-8-sig", "replace").strip()):
+        raise UsageError(f"No token came on standard input. Get one from {address} or from its organiser.")
+    return token
+
+
+def _forget(address: str, as_json: bool) -> None:
+    forgotten = forget_token(address)
+    if as_json:
+        terminal.print_json({"server": address, "forgotten": forgotten})
+    elif forgotten:
+        terminal.say(f"Forgot the token for {address}. It stays valid until it is revoked there.")
+    else:
+        terminal.say(f"No token is kept for {address}.")
