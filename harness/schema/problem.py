@@ -69,6 +69,8 @@ class Rules:
     languages: tuple[Language, ...] = LANGUAGES
     max_escape_hatch_percent: float = 100.0
     inputs_writable: bool = False
+    zeroed_outputs: bool = False
+    """The outputs that an entry is passed hold zeros, not NaNs."""
 
 
 @dataclass(frozen=True)
