@@ -51,7 +51,7 @@ def submit_to_server(
     """The token says who the author is. If `author` is given too, the two must agree."""
     if author is not None and checked_name(author, "author") != (team := _identity(server).team):
         raise UsageError(f"This token submits as '{team}', not as '{author}'. Leave out --author.")
-    name = checked_name(Path(entry.path).stem if name is None else name, "entry's name")
+    name = checked_name(entry.default_name if name is None else name, "entry's name")
     task = Evaluate(problem, entry, dataclasses.replace(options, mode="leaderboard"))
     request = server.request("submit", task, name=name)
     unanswered, on_progress = (

@@ -18,9 +18,9 @@ from harness.cli.options import (
     variant_options,
 )
 from harness.cli.result_view import show_findings, show_verdict
+from harness.formats.entries import read_entry
 from harness.schema.codec import encode
 from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH, CompileReport
-from harness.schema.entry import Entry
 from harness.schema.options import Options
 from harness.schema.problem import Variant
 
@@ -56,9 +56,12 @@ def command(
     root: Path,
     as_json: bool,
 ) -> int:
-    """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them."""
+    """Compile an entry's kernels for every shape. It needs no GPU, and runs none of them.
+
+    FILE is a Python file, a .cu file or a folder.
+    """
     remote = place.connect(server, scheduler=scheduler)
-    problem, entry = place.find_problem(remote, problem_name, root, variant), Entry.read(file)
+    problem, entry = place.find_problem(remote, problem_name, root, variant), read_entry(file)
     options = Options(
         timeout_s=timeout_s, memory_gb=memory_gb, strict_configs=strict_configs, plain_build=plain_build
     )

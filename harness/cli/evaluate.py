@@ -22,7 +22,7 @@ from harness.cli.options import (
     variant_options,
 )
 from harness.cli.profile_view import show_profile, write_chrome_trace
-from harness.schema.entry import Entry
+from harness.formats.entries import read_entry
 from harness.schema.errors import UsageError
 from harness.schema.options import Mode, Options
 from harness.schema.problem import Problem, Variant
@@ -52,6 +52,12 @@ from harness.store.workspace import Store
 @click.option(
     "--allow-unsupported", is_flag=True, help="An entry that cannot run here does not set the exit status."
 )
+@click.option(
+    "--feedback",
+    "as_feedback",
+    is_flag=True,
+    help="Print the short text for a model, in place of the report.",
+)
 @click.option("--autotune", is_flag=True, help="The same as `kh tune`.")
 @tune.budget_option
 @tune.out_option
@@ -68,6 +74,7 @@ def command(
     mode: Mode,
     trace_dir: Path,
     allow_unsupported: bool,
+    as_feedback: bool,
     autotune: bool,
     budget_s: float | None,
     out: Path | None,
@@ -79,7 +86,10 @@ def command(
     root: Path,
     as_json: bool,
 ) -> int:
-    """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared."""
+    """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared.
+
+    FILE is a Python file, a .cu file or a folder.
+    """
     place.refuse_with(server, {"--autotune": autotune})
     remote = place.connect(server, device, scheduler)
     problem_name, files, mode = gpumode_form.translate(
@@ -89,9 +99,9 @@ def command(
         raise UsageError("--autotune takes one file.")
     if not autotune and (budget_s or out):
         raise UsageError("--budget and --out go with --autotune.")
-    with judging.errors_as_results(problem_name, files, as_json):
+    with judging.errors_as_results(problem_name, files, as_json, as_feedback):
         problem = place.find_problem(remote, problem_name, root, variant)
-        entries = [Entry.read(path) for path in files or _stored_files(problem, root)]
+        entries = [read_entry(path) for path in files or _stored_files(problem, root)]
         backend = remote or open_backend(device, root, scheduler)
     with backend:
         if autotune:
@@ -107,10 +117,12 @@ def command(
                 results.append(evaluate(backend, problem, entry, options, on_progress))
                 both_timed = len(files) == len(results) == 2 and all(result.score_us for result in results)
                 comparison = compare(backend, problem, entries, options, on_progress) if both_timed else None
-            judging.report(results[-1], as_json, **({"comparison": comparison} if comparison else {}))
+            judging.report(
+                results[-1], as_json, as_feedback, **({"comparison": comparison} if comparison else {})
+            )
             if mode == "profile" and results[-1].accepted:
-                _report_profile(results, trace_dir, as_json)
-            if comparison and not as_json:
+                _report_profile(results, trace_dir, quietly=as_json or as_feedback)
+            if comparison and not (as_json or as_feedback):
                 show_comparison(comparison)
     counted = (it for it in results if not (allow_unsupported and it.verdict is Verdict.UNSUPPORTED))
     return max((result.verdict.exit_status for result in counted), default=0)
@@ -125,11 +137,11 @@ def _stored_files(problem: Problem, root: Path) -> list[str]:
     return [str(entry.path) for entry in entries]
 
 
-def _report_profile(results: Sequence[Result], folder: Path, as_json: bool) -> None:
+def _report_profile(results: Sequence[Result], folder: Path, *, quietly: bool) -> None:
     *earlier, name = (slug(Path(result.submission).stem) for result in results)
     # Entries in different folders are often all called submission.py.
     path = folder / f"{name}{f'-{earlier.count(name) + 1}' if name in earlier else ''}.trace.json"
-    if not as_json:
+    if not quietly:
         show_profile(results[-1])
     write_chrome_trace(results[-1], path)
-    terminal.say(f"Wrote {path}, a Chrome trace.", console=terminal.err if as_json else terminal.out)
+    terminal.say(f"Wrote {path}, a Chrome trace.", console=terminal.err if quietly else terminal.out)

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from harness.formats import catalog, gpumode
+from harness.formats.entries import read_entry
 from harness.lint.header import header_problem
-from harness.schema.entry import Entry
 from harness.schema.errors import UsageError
 from harness.schema.options import Mode
 
@@ -21,7 +21,7 @@ def translate(
         return files[0], (os.path.join(files[0], "submission.py"),), _MODES[problem_name]
     if files or not os.path.isfile(problem_name):
         return problem_name, files, mode
-    if (name := header_problem(Entry.read(problem_name).source)) is None:
+    if (name := header_problem(read_entry(problem_name).source)) is None:
         return problem_name, files, mode
     return name if on_server else _problem_named(name, Path(problem_name), root), (problem_name,), mode
 

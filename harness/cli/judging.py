@@ -9,21 +9,28 @@ from harness.backends.evaluation import unjudged
 from harness.backends.server.errors import Unreachable
 from harness.cli import terminal
 from harness.cli.result_view import show_result
+from harness.feedback.advice import feedback
 from harness.schema.codec import encode
 from harness.schema.errors import ProblemError, UnsupportedError
 from harness.schema.options import Options
 from harness.schema.result import Result
 
 
-def report(result: Result, as_json: bool, **further_keys: object) -> None:
+def report(result: Result, as_json: bool, as_feedback: bool = False, /, **further_keys: object) -> None:
     if as_json:
-        terminal.print_json(encode(result) | further_keys)
+        terminal.print_json(
+            encode(result) | further_keys | ({"feedback": feedback(result)} if as_feedback else {})
+        )
+    elif as_feedback:
+        terminal.print_plain(f"{feedback(result)}\n")
     else:
         show_result(result)
 
 
 @contextlib.contextmanager
-def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) -> Iterator[None]:
+def errors_as_results(
+    problem_name: str, files: Sequence[str], as_json: bool, as_feedback: bool = False
+) -> Iterator[None]:
     """With --json, a broken problem, a missing GPU or a silent server still gives a result for each entry."""
     try:
         yield
@@ -32,5 +39,5 @@ def errors_as_results(problem_name: str, files: Sequence[str], as_json: bool) ->
             raise
         terminal.complain(str(error))
         for file in files or [""]:
-            report(unjudged(error, problem_name, file, Options()), as_json=True)
+            report(unjudged(error, problem_name, file, Options()), as_json, as_feedback)
         raise click.exceptions.Exit(3) from None

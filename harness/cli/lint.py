@@ -8,8 +8,8 @@ from harness.cli import place, terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import json_option, root_option, server_option
 from harness.cli.result_view import show_findings
+from harness.formats.entries import read_entry
 from harness.lint.report import lint
-from harness.schema.entry import Entry
 
 
 @click.command("lint")
@@ -19,9 +19,12 @@ from harness.schema.entry import Entry
 @root_option
 @json_option
 def command(problem_name: str, file: str, server: str | None, root: Path, as_json: bool) -> int:
-    """Check an entry against the rules, without running it."""
+    """Check an entry against the rules, without running it.
+
+    FILE is a Python file, a .cu file or a folder.
+    """
     problem = place.find_problem(place.connect(server), problem_name, root)
-    report = lint(problem, Entry.read(file))
+    report = lint(problem, read_entry(file))
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:
         terminal.print_json(

@@ -9,21 +9,24 @@ from harness.cli import place, terminal
 from harness.cli.completion import problem_names
 from harness.cli.options import root_option, server_option
 from harness.formats.catalog import bundled_folder
-from harness.schema.problem import LANGUAGES, Language
-from harness.starters.entry import default_path, write_entry
+from harness.starters.entry import STARTERS, default_path, write_entry
 from harness.starters.problem import write_problem
 
 
 @click.command("new")
 @click.argument("problem_name", metavar="[PROBLEM]", required=False, shell_complete=problem_names)
-@click.option("--lang", "language", type=click.Choice(LANGUAGES), help="The entry's language.")
-@click.option("--out", type=click.Path(path_type=Path), help="The entry's file.  [default: PROBLEM_LANG.py]")
+@click.option("--lang", "language", type=click.Choice(STARTERS), help="The entry's language.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The entry's file.  [default: PROBLEM_LANG.py, or PROBLEM.cu]",
+)
 @click.option("--problem", "new_name", metavar="NAME", help="Start a problem instead, in problems/NAME.")
 @server_option
 @root_option
 def command(
     problem_name: str | None,
-    language: Language | None,
+    language: str | None,
     out: Path | None,
     new_name: str | None,
     server: str | None,
@@ -37,14 +40,12 @@ def command(
     elif problem_name is None:
         raise click.UsageError("Name a problem and --lang to start an entry, or use --problem NAME.")
     elif language is None:
-        raise click.UsageError(f"Choose a language: --lang {'|'.join(LANGUAGES)}.")
+        raise click.UsageError(f"Choose a language: --lang {'|'.join(STARTERS)}.")
     else:
         _new_entry(problem_name, language, out, server, root)
 
 
-def _new_entry(
-    problem_name: str, language: Language, out: Path | None, server: str | None, root: Path
-) -> None:
+def _new_entry(problem_name: str, language: str, out: Path | None, server: str | None, root: Path) -> None:
     problem = place.find_problem(place.connect(server), problem_name, root)
     path = out or default_path(problem, language)
     write_entry(problem, language, path)

@@ -18,7 +18,7 @@ from harness.cli.options import (
     server_option,
     variant_options,
 )
-from harness.schema.entry import Entry
+from harness.formats.entries import read_entry
 from harness.schema.options import Options
 from harness.schema.problem import Variant
 
@@ -41,7 +41,7 @@ class _RequiredHere(click.Option):
 @click.option(
     "--author", cls=_RequiredHere, required=True, help="Whose entry it is. On a server, the token says."
 )
-@click.option("--name", help="The entry's name.  [default: the file's]")
+@click.option("--name", help="The entry's name.  [default: the file's or the folder's]")
 @click.option(
     "--record/--no-record", default=True, help="--no-record stores the source alone, for a pull request."
 )
@@ -66,11 +66,14 @@ def command(
     root: Path,
     as_json: bool,
 ) -> int:
-    """Judge an entry with hidden cases. If it passes, store its source and record its time."""
+    """Judge an entry with hidden cases. If it passes, store its source and record its time.
+
+    FILE is a Python file, a .cu file or a folder.
+    """
     place.refuse_with(server, {"--no-record": not record})
     remote = place.connect(server, device, scheduler)
     with judging.errors_as_results(problem_name, [file], as_json):
-        problem, entry = place.find_problem(remote, problem_name, root, variant), Entry.read(file)
+        problem, entry = place.find_problem(remote, problem_name, root, variant), read_entry(file)
         backend = remote or open_backend(device, root, scheduler)
     with backend, terminal.progress() as on_progress:
         if remote:

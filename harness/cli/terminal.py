@@ -44,6 +44,11 @@ def warn(message: str) -> None:
     say(text("warning: ", "yellow"), message, console=err)
 
 
+def print_plain(value: str) -> None:
+    """Text for a program or a model: its tabs and spaces stay as they are."""
+    click.echo(printable(value))
+
+
 def print_json(value: Any) -> None:
     click.echo(json.dumps({"schema": SCHEMA} | encode(value), allow_nan=False))
 

@@ -5,6 +5,7 @@ import dataclasses
 import secrets
 import threading
 
+from harness.backends.cancellation import stoppable
 from harness.backends.server.connection import Connection
 from harness.backends.server.errors import Unreachable
 from harness.schema.errors import HarnessError
@@ -31,12 +32,12 @@ class Jobs:
         with self._lock:
             self._followed.add(job)
         try:
-            return self._poll(status, on_progress)
+            with stoppable(lambda: self._cancel([job])):
+                return self._poll(status, on_progress)
         except Unreachable:
             raise
         except BaseException:
-            with contextlib.suppress(HarnessError):
-                self._cancel(job)
+            self._cancel([job])
             raise
         finally:
             with self._lock:
@@ -46,10 +47,7 @@ class Jobs:
         """This also ends the polls of other threads."""
         with self._lock:
             followed = sorted(self._followed, reverse=True)
-        # If one cannot be cancelled, waiting for each of the rest would gain nothing.
-        with contextlib.suppress(HarnessError):
-            for job in followed:
-                self._cancel(job)
+        self._cancel(followed)
 
     def _poll(self, status: JobStatus, on_progress: OnProgress) -> JobStatus:
         route, told = f"/jobs/{status.id}", 0
@@ -65,8 +63,11 @@ class Jobs:
                 JobStatus, route, query=query, held_s=LONGEST_WAIT_S, on_progress=on_progress
             )
 
-    def _cancel(self, job: int) -> None:
-        self._connection.ask(JobStatus, f"/jobs/{job}/cancel", post={}, brief=True)
+    def _cancel(self, jobs: list[int]) -> None:
+        # If one cannot be cancelled, waiting for each of the rest would gain nothing.
+        with contextlib.suppress(HarnessError):
+            for job in jobs:
+                self._connection.ask(JobStatus, f"/jobs/{job}/cancel", post={}, brief=True)
 
 
 def new_key() -> str:
