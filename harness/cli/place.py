@@ -26,7 +26,8 @@ def connect(server: str | None, device: str = "auto", scheduler: str | None = No
         terminal.warn("--device is ignored: a server chooses its own.")
     from harness.backends.server.backend import ServerBackend
 
-    return click.get_current_context().with_resource(ServerBackend(server))
+    remote = ServerBackend(server, on_progress=lambda step: terminal.warn(step.text))
+    return click.get_current_context().with_resource(remote)
 
 
 def find_problem(

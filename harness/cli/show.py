@@ -1,5 +1,7 @@
 """kh show"""
 
+import html
+import re
 from pathlib import Path
 
 import click
@@ -47,9 +49,7 @@ def command(problem_name: str, variant: Variant, server: str | None, root: Path,
             {key: encode(getattr(problem, key)) for key in shown} | {"unsupported": unsupported}
         )
         return
-    terminal.out.print(
-        Markdown(printable(problem.statement or f"# {problem.title}"), hyperlinks=False), width=100
-    )
+    terminal.out.print(_markdown(problem.statement or f"# {problem.title}"), width=100)
     table = terminal.table("case", "shape", "")
     for case in problem.cases:
         table.add_row(
@@ -62,6 +62,14 @@ def command(problem_name: str, variant: Variant, server: str | None, root: Path,
         terminal.say(terminal.text(f"{heading}: ", "bold"), value)
     if unsupported:
         terminal.say(terminal.text("Unsupported here: ", "bold"), f"it {unsupported}.")
+
+
+def _markdown(source: str) -> Markdown:
+    # A reference such as &#x202e; becomes its character only as the Markdown is read.
+    source = re.sub(
+        r"&#\w{1,8};", lambda it: it[0] if printable(html.unescape(it[0])) else "?", printable(source)
+    )
+    return Markdown(source, hyperlinks=False)
 
 
 def _facts(problem: Problem) -> dict[str, str]:

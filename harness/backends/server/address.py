@@ -10,7 +10,8 @@ from harness.schema.errors import UsageError
 def server_address(text: str) -> str:
     """The scheme, the host, the port and any path that a proxy puts the server under."""
     try:
-        url = httpx2.URL(text.strip())
+        # Twice, since a default port is dropped only once the scheme is in lower case.
+        url = httpx2.URL(str(httpx2.URL(text.strip())))
         valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16
     except (httpx2.InvalidURL, UnicodeError):
         valid = False

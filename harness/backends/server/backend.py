@@ -32,9 +32,11 @@ T = TypeVar("T")
 class ServerBackend(Backend):
     """A request that the server refuses raises UsageError. Any other failure to judge is a verdict."""
 
-    def __init__(self, address: str, token: str | None = None) -> None:
+    def __init__(
+        self, address: str, token: str | None = None, on_progress: OnProgress = ignore_progress
+    ) -> None:
         """This sends nothing. With no token, it takes KH_TOKEN or the one from `kh login`."""
-        self.connection = Connection(address, token)
+        self.connection = Connection(address, token, on_progress)
         self.jobs, self.problems = Jobs(self.connection), Problems(self.connection)
 
     def find_problem(self, name_or_path: str, root: Path, variant: Variant = AS_WRITTEN) -> Problem:

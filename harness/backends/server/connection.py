@@ -15,7 +15,7 @@ from harness.backends.server.errors import Unreachable
 from harness.backends.server.tokens import checked_token, token_for
 from harness.schema.codec import encode
 from harness.schema.errors import HarnessError
-from harness.schema.tasks import OnProgress, Progress, ignore_progress
+from harness.schema.tasks import OnProgress, Progress
 from harness.schema.wire import PREFIX
 
 T = TypeVar("T")
@@ -31,10 +31,11 @@ _PAUSE_WORTH_A_WARNING_S = 1.0
 class Connection:
     """Any number of threads may share one."""
 
-    def __init__(self, address: str, token: str | None = None) -> None:
+    def __init__(self, address: str, token: str | None, on_progress: OnProgress) -> None:
+        """`on_progress` is told of a long wait, unless the request has a listener of its own."""
         self.address = server_address(address)
         self.token = checked_token(token) if (token := token or token_for(self.address)) else None
-        self._answering = False
+        self._on_progress, self._answering = on_progress, False
         self._closed = threading.Event()
         encrypted = self.address.startswith("https:")
         self._client = httpx2.Client(
@@ -56,7 +57,7 @@ class Connection:
         post: object = None,
         held_s: float = 0.0,
         brief: bool = False,
-        on_progress: OnProgress = ignore_progress,
+        on_progress: OnProgress | None = None,
     ) -> T:
         """GET the route, or POST `post` to it. `held_s` is how long the server may hold its answer back."""
         answer_s = SHORT_PATIENCE_S if brief else _ANSWER_S + held_s
@@ -82,7 +83,7 @@ class Connection:
                     self._answering = bool(trouble.retry_after_s)
                     raise
                 if wait_s >= _PAUSE_WORTH_A_WARNING_S and not warned:
-                    on_progress(Progress(f"{trouble} Trying again.", kind="warning"))
+                    (on_progress or self._on_progress)(Progress(f"{trouble} Trying again.", kind="warning"))
                     warned = True
             self._closed.wait(wait_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
