@@ -6,6 +6,7 @@ import threading
 from typing import Any, NamedTuple, cast
 
 from harness.backends import early_server
+from harness.backends.cancellation import stoppable
 from harness.process import disk
 from harness.process.channel import ChannelClosed
 from harness.process.requests import HARNESS_FAILED, Exit, SpawnRequest
@@ -54,11 +55,12 @@ class JudgePool:
     ) -> Reply:
         reply = Reply()
         try:
-            on_progress(Progress("starting"))
-            judge.channel.send(Briefing(imports, self._private_paths))
-            judge.channel.send(task)
-            while isinstance(message := judge.channel.receive_parcel(Progress, Reply).message, Progress):
-                on_progress(message)
+            with stoppable(judge.ask_to_stop):
+                on_progress(Progress("starting"))
+                judge.channel.send(Briefing(imports, self._private_paths))
+                judge.channel.send(task)
+                while isinstance(message := judge.channel.receive_parcel(Progress, Reply).message, Progress):
+                    on_progress(message)
             reply = cast(Reply, message)
             return reply
         except ChannelClosed:
