@@ -29,7 +29,7 @@ NASTY = "[red]x[/red]\x1b]0;title\x07\x1b[2J\x9b\r\u202e"
 
 @pytest.fixture
 def mock():
-    """`mock({route: answer})`. An answer is a value, or (status, value, headers), or a list to give in turn."""
+    """`mock({route: answer})`. An answer is a value, or (status, value, headers), or a list of them."""
     with contextlib.ExitStack() as stack:
 
         def start(routes):
