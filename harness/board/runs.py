@@ -11,7 +11,7 @@ from harness.schema.entry import Entry
 from harness.schema.errors import UsageError
 from harness.schema.options import STRICTER_RULES
 from harness.schema.problem import AS_WRITTEN, Variant
-from harness.schema.statistics import spread_between_runs
+from harness.schema.score import Scoring
 from harness.schema.text import printable
 from harness.schema.timestamps import read_timestamp
 from harness.store.record_file import read_record
@@ -101,6 +101,8 @@ def _summarise(problem: str, path: str) -> list[Any] | str:
         return f"it is a record of '{record.problem:.80}', in the folder of another problem"
     timed = record.accepted
     low_us, high_us = record.interval_us if timed and record.interval_us else (0.0, 0.0)
+    cases = [case for case in record.cases if timed and case.timing]
+    scoring = Scoring(tuple(case.weight for case in cases), record.mean)
     run = Run(
         path=path,
         created_at=read_timestamp(record.created_at),
@@ -120,7 +122,7 @@ def _summarise(problem: str, path: str) -> list[Any] | str:
         score_us=record.score_us or 0.0,
         low_us=low_us,
         high_us=high_us,
-        spread=spread_between_runs([it.timing.median_us for it in record.cases if timed and it.timing]),
+        spread=scoring.spread_between_runs([case.timing.median_us for case in cases if case.timing]),
         kernel_us=record.kernel_us if timed else None,
         baseline_us=record.baseline_us if timed else None,
         floor_us=record.floor_us if timed else None,

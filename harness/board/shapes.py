@@ -8,7 +8,8 @@ from harness.board.runs import Run
 from harness.schema.errors import HarnessError
 from harness.schema.record import Record
 from harness.schema.result import Timing
-from harness.schema.statistics import pooled_score, spread_between_runs
+from harness.schema.score import Scoring
+from harness.schema.statistics import pooled_score
 from harness.store.record_file import read_record
 
 
@@ -39,7 +40,7 @@ def shape_times(row: Row) -> list[ShapeTime]:
 
 
 def _pooled(label: str, runs: list[Timing]) -> ShapeTime:
-    spread = spread_between_runs([min(run.median_us for run in runs)])
+    spread = Scoring((1.0,)).spread_between_runs([min(run.median_us for run in runs)])
     time_us, low_us, high_us = pooled_score([(run.median_us, *run.interval_us) for run in runs], spread)
     return ShapeTime(
         label,

@@ -26,6 +26,8 @@ class Work:
     bytes_moved: int
     flops: int
     dtype: torch.dtype
+    bytes_written: int | None = None
+    """The part of `bytes_moved` that is written, if the problem says."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,12 @@ class Binding(abc.ABC):
         """The call whose time an entry's speed-up is measured against."""
         return functools.partial(self._baseline_function(), data)
 
+    def own_baseline(self) -> Callable[[Any], Any] | None:
+        """A faster way to the reference's answer, if the problem names one."""
+        return None
+
     def plain_reference(self) -> Callable[[Any], Any]:
-        """The reference without any of the judge's bookkeeping, for timing."""
+        """The baseline or else the reference, without any of the judge's bookkeeping, for timing."""
         return self.reference
 
     def _make_baseline_function(self) -> Callable[[Any], Any]:

@@ -58,6 +58,12 @@ class SettingsTable:
     def text(self, key: str, default: Any = REQUIRED) -> str:
         return str(self.get(key, (str,), "a quoted string", default))
 
+    def choice(self, key: str, among: tuple[str, ...]) -> str:
+        """The first is the default."""
+        if (value := self.text(key, among[0])) not in among:
+            self.fail(key, f"is '{value:.60}'.{did_you_mean(value, among)} Choose from {', '.join(among)}.")
+        return value
+
     def flag(self, key: str, default: bool) -> bool:
         return bool(self.get(key, (bool,), "true or false", default))
 

@@ -16,6 +16,7 @@ from harness.judge.checking.checker import Outline, Question, answer_of, output_
 from harness.judge.checking.elements import Mismatch
 from harness.judge.checking.near_miss import with_rounding_hint
 from harness.judge.context import Context
+from harness.judge.destinations import destinations_for
 from harness.judge.outputs import OutputReader
 from harness.judge.rejection import Rejection, violation
 from harness.judge.shared_inputs import SharedInputs
@@ -113,7 +114,9 @@ class CallLoop:
         self.calls[case.kind, case.label] += 1
         number = self.calls[case.kind, case.label]
         where = f"on {case.kind} case {case.label}" + (f", call {number}" if number > 1 else "")
-        where += f", with {case.distribution}" if case.distribution else ""
+        where += (
+            f", with {case.distribution}" if case.distribution and "distribution" not in case.shape else ""
+        )
         with self.context.problem_code(f"sending the inputs of {case.label}"):
             packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
             work = self.key.binding.work(question.data) if timed else None
@@ -134,6 +137,7 @@ class CallLoop:
             state=outline.written_state,
             inputs_kept=outline.inputs_kept,
             skip_own_kernels=skip_own_kernels,
+            destinations=destinations_for(self.worker.task, output_of(outline.template)),
         )
         reply = self._exchange(request, record, where, packed.blob, self._patience(outline, timed=timed))
         self._slowest_s = max(self._slowest_s, record.wall_us / 1e6)

@@ -86,7 +86,8 @@ def _call_for(context: Context, binding: Binding, case: Case) -> tuple[CompileCa
             inputs = shapes_only.pack(data) if fits else None
         if case.kind != "hidden":
             context.memo[key] = inputs
-    graded = () if case.kind == "benchmark" else binding.problem.gradient_inputs
+    is_forward_only = (case.kind, case.direction) == ("benchmark", "forward")
+    graded = () if is_forward_only else binding.problem.gradient_inputs
     return None if inputs is None else (CompileCall(graded), inputs)
 
 

@@ -21,7 +21,7 @@ from harness.judge.rejection import Rejection, violation
 from harness.judge.robustness import FailedDraw, try_other_draws
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
 from harness.judge.timing.gpu_neighbours import find_neighbours
-from harness.judge.timing.yardsticks import with_yardsticks
+from harness.judge.timing.yardsticks import baseline_call, with_yardsticks
 from harness.judge.worker_process import WorkerProcess, preload_libraries
 from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
@@ -119,8 +119,9 @@ class Evaluation:
 
     def look_for_weaknesses(self) -> None:
         tests = [case for case in self._problem.cases_of("test") if not case.raises]
+        timed = [dataclasses.replace(case, direction="forward") for case in self.cases_to_time]
         with self._context.lock.shared():
-            trivial = weakness_warnings(self._context, self.key, tests, self.cases_to_time)
+            trivial = weakness_warnings(self._context, self.key, tests, timed)
         self._trivial_answers = tuple(trivial)
         self.warnings += trivial.values()
         if self.key.binding.has_proved_inputs or not tests:
@@ -166,6 +167,7 @@ class Evaluation:
                 passed=not (failed and case == self._current),
                 calls=self.loop.calls[case.kind, case.label],
                 timing=None if failed else self._timings.get(case.id),
+                weight=case.weight,
             )
             for case in self._started
         )
@@ -222,9 +224,9 @@ class Evaluation:
         for done, case in enumerate(self.cases_to_time):
             self._context.report(Progress("compiling the reference", done, len(self.cases_to_time)))
             with self._context.lock.shared():
-                data = self.key.question(case, 0).data
+                question = self.key.question(case, 0)
                 with self._context.problem_code(f"compiling {case.label}"), torch.no_grad():
-                    self.key.binding.baseline(data)()
+                    baseline_call(self.key.binding, question)()
 
     def _note_neighbours(self) -> None:
         neighbours = find_neighbours(self._context.hardware.gpu_uuid, self.worker.keeper_pid)

@@ -62,7 +62,7 @@ def _candidates() -> Iterator[str]:
     yield from _SYSTEM
     yield from (f"/etc/{name}" for name in (*_SETTINGS, *_ACCOUNTS))
     yield from (sys.prefix, sys.base_prefix, str(_PACKAGE), *sys.path)
-    for variable in ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "CPATH", "LIBRARY_PATH"):
+    for variable in ("CUDA_HOME", "CUDA_PATH", "CUTLASS_DIR", "LD_LIBRARY_PATH", "CPATH", "LIBRARY_PATH"):
         yield from os.environ.get(variable, "").split(os.pathsep)
     for settings in glob.glob("/etc/ld.so.conf.d/*.conf"):
         yield from (line.strip() for line in Path(settings).read_text().splitlines() if line.startswith("/"))

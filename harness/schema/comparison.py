@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.schema.statistics import OVERHEAD_SPREAD_US, geometric_interval, median_interval
+from harness.schema.score import Scoring
+from harness.schema.statistics import OVERHEAD_SPREAD_US, median_interval
 
 # Two processes that run the same kernel differ by this share, however many samples each takes.
 _PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
@@ -56,12 +57,20 @@ def paired_ratio(
     return _ratio(label, *medians, statistics.median(ratios), (low / spread, high * spread))
 
 
-def overall_ratio(shapes: Sequence[Ratio]) -> Ratio:
-    columns = zip(*((shape.first_us, shape.second_us, shape.ratio) for shape in shapes), strict=True)
-    first_us, second_us, ratio = map(statistics.geometric_mean, columns)
-    return _ratio(
-        "geometric mean", first_us, second_us, ratio, geometric_interval([it.interval for it in shapes])
+def overall_ratio(shapes: Sequence[Ratio], scoring: Scoring | None = None) -> Ratio:
+    """The ratio of the two scores."""
+    scoring = scoring or Scoring((1.0,) * len(shapes))
+    first_us, second_us = (
+        scoring.score(it.first_us for it in shapes),
+        scoring.score(it.second_us for it in shapes),
     )
+    of_ratios = Scoring(scoring.shares([it.first_us for it in shapes]), scoring.mean)
+    ratio, interval = (
+        of_ratios.score(it.ratio for it in shapes),
+        of_ratios.interval([it.interval for it in shapes]),
+    )
+    assert first_us and second_us and ratio and interval
+    return _ratio(scoring.name, first_us, second_us, ratio, interval)
 
 
 def _ratio(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from harness.schema.destinations import Destinations
 from harness.schema.messages import Raised
 from harness.schema.problem import CaseKind
 from harness.schema.result import Finding, Verdict
@@ -61,6 +62,7 @@ class CompileCall:
     """Call the entry, compiling kernels in place of launching them. The blob holds the inputs."""
 
     gradient_inputs: tuple[int, ...] = ()
+    destinations: Destinations | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from harness.schema.destinations import Destinations
 from harness.schema.entry import EntryPoint
 from harness.schema.errors import Cause
 from harness.schema.problem import Language
@@ -84,6 +85,7 @@ class Call:
     inputs_kept: int = 0
     """How many views of its inputs Model holds on to. The next call's inputs would overwrite the entry's."""
     skip_own_kernels: bool = False
+    destinations: Destinations | None = None
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,17 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Language = Literal["helion", "triton", "cuda", "torch"]
-LANGUAGES: tuple[Language, ...] = ("helion", "triton", "cuda", "torch")
+Language = Literal["helion", "triton", "gluon", "tilelang", "cute", "cuda", "torch"]
+LANGUAGES: tuple[Language, ...] = ("helion", "triton", "gluon", "tilelang", "cute", "cuda", "torch")
 CaseKind = Literal["test", "hidden", "benchmark"]
+Mean = Literal["geometric", "arithmetic"]
+DISTRIBUTIONS = {
+    "both-signs": "inputs of both signs",
+    "negative": "negative inputs",
+    "small": "small inputs",
+    "large": "large inputs",
+}
+"""The draws that the judge can make of any problem's inputs, as a setting and a message name them."""
 MOST_TOLERANCE = 1e6
 TOLERANCE_MARK = "-tol-"
 
@@ -35,6 +43,8 @@ class Case:
     """A backward case grades the gradients as well as the output."""
     tolerance: Tolerance | None = None
     """In place of the problem's."""
+    weight: float = 1.0
+    """A benchmark's share of the score, beside the others' weights."""
 
     @property
     def label(self) -> str:
@@ -88,6 +98,8 @@ class Variant:
     baseline: Literal["eager", "compile"] = "eager"
     tolerance: float | None = None
     """Both rtol and atol, in place of the problem's."""
+    shrink: bool = False
+    """A KernelBench problem at a size that the interpreter can check. It is not timed."""
 
     def __post_init__(self) -> None:
         if self.tolerance is not None:
@@ -106,6 +118,7 @@ class Variant:
         words = ["--precision", self.precision] if self.precision else []
         words += {None: [], True: ["--tf32"], False: ["--no-tf32"]}[self.tf32]
         words += [] if self.tolerance is None else ["--tolerance", str(self.tolerance)]
+        words += ["--shrink"] if self.shrink else []
         return words + (["--baseline", self.baseline] if self.baseline != "eager" else [])
 
 
@@ -147,6 +160,11 @@ class Problem:
     needs: Needs = Needs()
     own_checker: str | None = None
     """The name of the problem's function that marks answers, if no tolerance does."""
+    mean: Mean = "geometric"
+    """How the benchmarks' times make the score."""
+    backward_of: tuple[str, ...] = ()
+    """If any, the last input is the gradient of the reference's output, and the answer is these inputs'."""
+    format_version: int = 1
 
     @property
     def plain_name(self) -> str:

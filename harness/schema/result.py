@@ -8,7 +8,7 @@ from typing import Any, Literal
 from harness.schema.codec import encode
 from harness.schema.errors import HarnessError, ProblemError, UnsupportedError
 from harness.schema.options import Mode
-from harness.schema.problem import CaseKind, Language
+from harness.schema.problem import CaseKind, Language, Mean
 from harness.schema.timestamps import now
 
 SCHEMA = 1
@@ -49,6 +49,8 @@ class Finding:
     message: str
     line: int | None = None
     remedy: str = ""
+    file: str | None = None
+    """Its path in the entry's folder. None for a lone file."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class Timing:
     includes_host_time: bool = False
     kernels: tuple[KernelTime, ...] = ()
     profile: Profile | None = None
+    bound: Literal["memory", "arithmetic"] | None = None
+    """Which of the two sets the floor."""
+    sustained_us: float | None = None
+    """A call's time in a run of many, by the judge's own clock. Only a time that may rank has one."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,7 @@ class CaseResult:
     passed: bool
     calls: int
     timing: Timing | None = None
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -175,6 +182,7 @@ class Result:
     trivial_answers: tuple[str, ...] = ()
     passing_tolerance: float | None = None
     build: Build | None = None
+    mean: Mean = "geometric"
 
     def __post_init__(self) -> None:
         if self.score_us is not None and not self.accepted:
@@ -186,8 +194,15 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        """Over the reference."""
+        """Over the baseline."""
         return self.baseline_us / self.score_us if self.baseline_us and self.score_us else None
+
+    def feedback(self) -> str:
+        """What to tell the model that wrote the entry (docs/agents.md)."""
+        # The words live far above the types, and are loaded only when they are asked for.
+        from harness.feedback.advice import feedback
+
+        return feedback(self)
 
     def to_json(self) -> str:
         return json.dumps(encode(self), allow_nan=False)

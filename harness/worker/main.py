@@ -35,7 +35,7 @@ from harness.schema.messages import (
     StartTrace,
     StopTrace,
 )
-from harness.worker import poison
+from harness.worker import destinations, poison
 from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.extensions import cuda_build
 from harness.worker.failures import describe_failure
@@ -79,9 +79,7 @@ class Worker:
             on_gpu=self.on_gpu, strict_configs=parcel.message.strict_configs
         )
         cuda_build.configure(plain_build=parcel.message.plain_build)
-        self._own_kernels = OwnKernels(
-            "\n".join(parcel.message.files.values()), (Path.cwd(), extensions_cache().parent)
-        )
+        self._own_kernels = OwnKernels(parcel.message.files, (Path.cwd(), extensions_cache().parent))
         self.entry = load_entry(
             parcel.message, pickle.loads(parcel.blob), self.device, self.observations.warn
         )
@@ -114,13 +112,18 @@ class Worker:
         skipping = self._own_kernels.switched_off if request.skip_own_kernels else contextlib.nullcontext
         with torch.no_grad():
             if self.timer is None:
+                if request.destinations:
+                    destinations.prepare(request.destinations, self.device)
                 with skipping(), contextlib.nullcontext() if request.timed else filled_heap(NAN_BYTE):
                     return Returned(writer.write(call()), None, self._send_state(request, writer))
             cuda_driver.sleep_while_waiting(not request.timed)
             # Without the blocker, a new allocation that this forces on the entry would count against it.
             is_moved = request.timed and request.blocker_cap_us
             held = poison.take_first_places(request.output_sizes if is_moved else ())
-            poison.poison_gpu_blocks(request.output_sizes)
+            if request.destinations:
+                destinations.prepare(request.destinations, self.device)
+            else:
+                poison.poison_gpu_blocks(request.output_sizes)
             with skipping():
                 output = self.timer.run(call, request.blocker_cap_us)
             written, state = writer.write(output), self._send_state(request, writer)

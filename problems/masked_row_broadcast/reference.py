@@ -8,9 +8,13 @@ def reference(x: torch.Tensor) -> torch.Tensor:
     return torch.where(_mask(x.device), x[:1], x)
 
 
-def bytes_moved(x: torch.Tensor) -> int:
-    # Below row 0, only the unmasked columns are needed.
-    return (len(MASK) + (len(x) - 1) * MASK.count(0)) * x.itemsize + x.nbytes
+def bytes_read(x: torch.Tensor) -> int:
+    # Memory is read in 32-byte sectors, and each holds a column that is needed.
+    return x.nbytes
+
+
+def bytes_written(x: torch.Tensor) -> int:
+    return x.nbytes
 
 
 @functools.cache

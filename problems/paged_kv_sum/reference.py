@@ -18,12 +18,15 @@ def reference(pool: Tensor, table: Tensor, lens: Tensor, start: int) -> Tensor:
     return F.pad(sums, (0, 0, 0, missing_rows)) if missing_rows else sums
 
 
-def bytes_moved(pool: Tensor, table: Tensor, lens: Tensor, start: int) -> int:
+def bytes_read(pool: Tensor, table: Tensor, lens: Tensor, start: int) -> int:
     _, page_len, features = pool.shape
     summed = _summed_positions(pool, table, lens, start)
     table_entries = int(summed.unflatten(1, (table.shape[1], page_len)).any(2).sum())
-    read = int(summed.sum()) * features * pool.itemsize + table_entries * table.itemsize + lens.nbytes
-    return read + len(lens) * features * torch.float32.itemsize
+    return int(summed.sum()) * features * pool.itemsize + table_entries * table.itemsize + lens.nbytes
+
+
+def bytes_written(pool: Tensor, table: Tensor, lens: Tensor, start: int) -> int:
+    return len(lens) * pool.shape[2] * torch.float32.itemsize
 
 
 def _summed_positions(pool: Tensor, table: Tensor, lens: Tensor, start: int) -> Tensor:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from harness.formats.native import problem_toml
@@ -13,6 +14,7 @@ from harness.schema.problem import Problem
 from harness.schema.text import did_you_mean
 
 SETTINGS_FILE = "problem.toml"
+GRADIENT_INPUT = "grad_output"
 _CODE_FILES = ("task.py", "inputs.py", "reference.py")
 
 
@@ -22,19 +24,23 @@ def recognises(path: Path) -> bool:
 
 def describe(folder: Path) -> Problem:
     settings = SettingsTable.read(folder / SETTINGS_FILE)
-    problem_toml.check_top_level(settings)
+    version = problem_toml.read_version(settings)
     inputs = problem_toml.read_inputs(settings)
-    cases = problem_toml.read_cases(settings)
     files = {name: read_text(folder / name) for name in _CODE_FILES}
     trees = {name: parse(folder / name, source) for name, source in files.items()}
     _check_inputs(
         settings, inputs, _find_function(folder / "reference.py", trees["reference.py"], "reference")
     )
-    _check_shapes(settings, _find_function(folder / "inputs.py", trees["inputs.py"], "generate"))
+    generate = _find_function(folder / "inputs.py", trees["inputs.py"], "generate")
+    reader = problem_toml.CaseReader(version, takes_distribution(files["inputs.py"]))
+    cases = problem_toml.read_cases(settings, reader)
+    _check_shapes(settings, generate, reader.own_keys)
     has_check = _has_check_function(trees["reference.py"])
+    check = problem_toml.read_check(settings, inputs, has_function=has_check)
+    mean, timed = problem_toml.read_score(settings, check)
     name = folder.resolve().name
     readme = folder / "README.md"
-    return Problem(
+    problem = Problem(
         name=name,
         format="native",
         title=settings.text("title", name),
@@ -45,12 +51,41 @@ def describe(folder: Path) -> Problem:
         cases=cases,
         inputs=inputs,
         output_axes=settings.names("output_axes", ()),
-        check=problem_toml.read_check(settings, inputs, has_function=has_check),
+        check=check,
         rules=problem_toml.read_rules(settings),
         limits=problem_toml.read_limits(settings),
         sha256=_fingerprint(settings, files),
         own_checker="check" if has_check else None,
+        mean=mean,
+        format_version=version,
     )
+    return _posed_for(timed, problem)
+
+
+def _posed_for(timed: str, problem: Problem) -> Problem:
+    if timed == "both":
+        cases = (replace(it, direction="backward") if it.kind == "benchmark" else it for it in problem.cases)
+        return replace(problem, cases=tuple(cases))
+    if timed == "backward":
+        # The entry runs no forward pass, so there is no untimed part to move work into.
+        return replace(
+            problem,
+            inputs=(*problem.inputs, GRADIENT_INPUT),
+            output_axes=(),
+            check=replace(problem.check, gradients=()),
+            backward_of=problem.check.gradients,
+        )
+    return problem
+
+
+def takes_distribution(inputs_source: str) -> bool:
+    return _may_take(_find_function(Path("inputs.py"), ast.parse(inputs_source), "generate"), "distribution")
+
+
+def _may_take(function: ast.FunctionDef | None, name: str) -> bool:
+    if function is None or function.args.kwarg:
+        return True
+    return name in (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
 
 
 def _has_check_function(tree: ast.Module) -> bool:
@@ -104,7 +139,9 @@ def _check_inputs(
         )
 
 
-def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> None:
+def _check_shapes(
+    settings: SettingsTable, generate: ast.FunctionDef | None, own_keys: tuple[str, ...]
+) -> None:
     if generate is None:
         return
     arguments = generate.args
@@ -115,6 +152,8 @@ def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> 
     taken = [*positional, *keywords]
     required = positional[: len(positional) - len(arguments.defaults)]
     required += [name for name, default in keywords.items() if default is None]
+    if clashing := [name for name in taken if name in own_keys and name != "raises"]:
+        raise ProblemError(f"generate() in inputs.py takes {clashing[0]}, a case's own setting. Rename it.")
     for key in problem_toml.CASE_LISTS:
         for index, shape in enumerate(settings.values[key]):
             if first in shape:
@@ -124,7 +163,7 @@ def _check_shapes(settings: SettingsTable, generate: ast.FunctionDef | None) -> 
                     f"as in generate(rng, {first}).",
                 )
             for name in shape:
-                if name not in (*taken, "raises") and arguments.kwarg is None:
+                if name not in (*taken, *own_keys) and arguments.kwarg is None:
                     remedy = f"{did_you_mean(name, taken)} It takes {', '.join(taken)}."
                     settings.fail(
                         f"{key}[{index}].{name}", f"is not taken by generate() in inputs.py.{remedy}"

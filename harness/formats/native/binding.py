@@ -19,8 +19,10 @@ from harness.formats.binding import (
     as_truth,
     is_floating,
 )
-from harness.formats.native.problem_toml import case_from_table
-from harness.runtime.tensor_trees import tensors_in
+from harness.formats.native import takes_distribution
+from harness.formats.native.problem_toml import CaseReader
+from harness.runtime.gradients import with_gradients
+from harness.runtime.tensor_trees import converted, tensors_in
 from harness.schema.errors import ProblemError
 from harness.schema.operators import FAMILIES
 from harness.schema.problem import Case, Problem
@@ -43,33 +45,56 @@ class NativeBinding(Binding):
         # The worker cannot import these two, so a class or function among the inputs is sent whole.
         for module in (self._inputs, self._reference):
             cloudpickle.register_pickle_by_value(module)
+        self._cases = CaseReader(problem.format_version, takes_distribution(problem.files["inputs.py"]))
 
     def generate(self, case: Case, seed: int) -> Any:
         # A generator that forgets to pass `rng` must still draw values that no entry can predict.
         on_gpu = self.device.type == "cuda"
         for generator in (torch.default_generator, *(torch.cuda.default_generators if on_gpu else ())):
             generator.manual_seed(seed + 1)
-        data = self._inputs.generate(torch.Generator(self.device).manual_seed(seed), **case.shape)
-        if not isinstance(data, tuple) or len(data) != len(self.problem.inputs):
-            raise TypeError(
-                f"generate() in inputs.py must return a tuple of ({', '.join(self.problem.inputs)})"
-            )
-        for name in () if case.raises else self.problem.check.gradients:
+        rng = torch.Generator(self.device).manual_seed(seed)
+        shape = {key: value for key, value in case.shape.items() if key not in self._cases.own_keys}
+        data = self._inputs.generate(rng, **shape)
+        names = self.problem.inputs[:-1] if self.problem.backward_of else self.problem.inputs
+        if not isinstance(data, tuple) or len(data) != len(names):
+            raise TypeError(f"generate() in inputs.py must return a tuple of ({', '.join(names)})")
+        for name in () if case.raises else (*self.problem.check.gradients, *self.problem.backward_of):
             if not is_floating(data[self.problem.inputs.index(name)]):
                 raise ProblemError(
                     f"problem.toml: 'check.gradients' holds '{name}', which is not a floating tensor "
                     f"on {case.label}. Remove it."
                 )
+        if self.problem.backward_of:
+            return *data, None if case.raises else self._gradient_of_output(data, rng)
         return data
 
+    def _gradient_of_output(self, data: Any, rng: torch.Generator) -> torch.Tensor:
+        if not is_floating(output := self._reference.reference(*converted(data, private=True))):
+            raise ProblemError("check.gradients needs a reference that returns one tensor.")
+        return torch.randn(output.shape, generator=rng, device=rng.device, dtype=output.dtype)
+
     def reference(self, data: Any) -> Any:
-        output = self._reference.reference(*data)
+        output = self._answer(data)
         if output is None:
             raise ProblemError("reference() in reference.py returned None. Is a `return` missing?")
         return output
 
+    def _answer(self, data: Any) -> Any:
+        if not self.problem.backward_of:
+            return self._reference.reference(*data)
+        graded = tuple(map(self.problem.inputs.index, self.problem.backward_of))
+        return with_gradients(lambda it: self._reference.reference(*it), data[:-1], graded, data[-1])[1:]
+
+    def own_baseline(self) -> Callable[[Any], Any] | None:
+        baseline = self._added_in_version_2("baseline")
+        return (lambda data: baseline(*data)) if baseline else None
+
     def plain_reference(self) -> Callable[[Any], Any]:
-        return lambda data: self._reference.reference(*data)
+        return self.own_baseline() or self._answer
+
+    def _added_in_version_2(self, name: str) -> Any:
+        """In an older folder, a function of that name is only a helper."""
+        return getattr(self._reference, name, None) if self.problem.format_version >= 2 else None
 
     def standard(self) -> Standard:
         if self.problem.own_checker:
@@ -101,10 +126,15 @@ class NativeBinding(Binding):
 
     def work(self, data: Any) -> Work | None:
         counters = [getattr(self._reference, name, None) for name in ("bytes_moved", "flops")]
-        if not any(counters):
+        apart = [self._added_in_version_2(name) for name in ("bytes_read", "bytes_written")]
+        if any(apart) and (counters[0] or not all(apart)):
+            raise ProblemError(
+                "reference.py must define bytes_read() and bytes_written(), or else bytes_moved()."
+            )
+        if not any((*counters, *apart)):
             return None
-        bytes_moved, flops = (int(count(*data)) if count else 0 for count in counters)
-        return Work(bytes_moved, flops, _arithmetic_dtype(data))
+        moved, flops, read, written = (int(count(*data)) if count else 0 for count in (*counters, *apart))
+        return Work(moved + read + written, flops, _arithmetic_dtype(data), written if any(apart) else None)
 
     def hidden_cases(self, seed: int) -> tuple[Case, ...]:
         if not hasattr(self._inputs, "hidden_shapes"):
@@ -118,7 +148,7 @@ class NativeBinding(Binding):
             raise ProblemError(
                 "hidden_shapes() in inputs.py must return a list of dicts of numbers, strings and lists."
             )
-        return tuple(case_from_table("hidden", shape) for shape in shapes)
+        return tuple(self._cases.read_hidden(shape) for shape in shapes)
 
 
 def _arithmetic_dtype(data: Any) -> torch.dtype:

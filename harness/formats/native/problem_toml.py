@@ -1,22 +1,50 @@
 """The keys of problem.toml."""
 
 import json
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
 
 from harness.formats.settings_table import SettingsTable
-from harness.schema.problem import LANGUAGES, Case, CaseKind, Check, Limits, Rules, Tolerance
+from harness.schema.problem import (
+    DISTRIBUTIONS,
+    LANGUAGES,
+    Case,
+    CaseKind,
+    Check,
+    Limits,
+    Mean,
+    Rules,
+    Tolerance,
+)
 
-SCHEMA = 1
+SCHEMA = 2
+"""Version 2 adds [score], a case's own settings, and more functions that reference.py may define."""
 CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
 _TOLERANCE_TERMS = ("rtol", "atol", "rms")
 _TOLERANCE_DTYPES = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128")
 
 
-def check_top_level(settings: SettingsTable) -> None:
-    schema = settings.get("schema", (int,), f"the number {SCHEMA}")
-    if schema != SCHEMA:
-        settings.fail("schema", f"is {schema}, and this version reads {SCHEMA}. Upgrade kernel-harness.")
-    settings.allow_only("schema", "title", "inputs", "output_axes", *CASE_LISTS, "check", "rules", "limits")
+def read_version(settings: SettingsTable) -> int:
+    schema: int = settings.get("schema", (int,), f"the number {SCHEMA}")
+    if not 1 <= schema <= SCHEMA:
+        settings.fail("schema", f"is {schema}, and this version reads 1 to {SCHEMA}. Upgrade kernel-harness.")
+    if schema == 1 and "score" in settings.values:
+        settings.fail("score", "needs a later version of this file. Set schema = 2.")
+    settings.allow_only(
+        "schema", "title", "inputs", "output_axes", *CASE_LISTS, "check", "score", "rules", "limits"
+    )
+    return schema
+
+
+def read_score(settings: SettingsTable, check: Check) -> tuple[Mean, str]:
+    """The kind of mean, and which passes are timed."""
+    table = settings.table("score").allow_only("mean", "timed")
+    mean: Any = table.choice("mean", get_args(Mean))
+    timed = table.choice("timed", ("forward", "backward", "both"))
+    if timed != "forward" and not check.gradients:
+        table.fail("timed", f"is '{timed}', but no gradient is graded. List the inputs in check.gradients.")
+    return mean, timed
 
 
 def read_inputs(settings: SettingsTable) -> tuple[str, ...]:
@@ -32,11 +60,42 @@ def _distinct(table: SettingsTable, key: str, names: tuple[str, ...]) -> tuple[s
     return names
 
 
-def case_from_table(kind: CaseKind, table: dict[str, Any]) -> Case:
-    return Case(kind, {key: value for key, value in table.items() if key != "raises"}, table.get("raises"))
+@dataclass(frozen=True)
+class CaseReader:
+    version: int
+    has_own_distributions: bool
+    """Whether generate() takes a `distribution`."""
+
+    @property
+    def own_keys(self) -> tuple[str, ...]:
+        """Those of a case that generate() is not passed."""
+        if self.version == 1:
+            return ("raises",)
+        return ("raises", "weight", "tolerance", *([] if self.has_own_distributions else ["distribution"]))
+
+    def read(self, kind: CaseKind, table: SettingsTable) -> Case:
+        # A distribution stays in the shape, since it tells two cases of one size apart.
+        apart = set(self.own_keys) - {"distribution"}
+        shape = {key: value for key, value in table.values.items() if key not in apart}
+        case, given = Case(kind, shape, table.values.get("raises")), table.values.keys() & self.own_keys
+        if "weight" in given:
+            if kind != "benchmark":
+                table.fail("weight", "is for a benchmark, since a test is not timed. Remove it.")
+            case = replace(case, weight=table.number("weight", 1.0, low=1e-9, high=1e9))
+        if "tolerance" in given:
+            tolerance = table.table("tolerance").allow_only(*_TOLERANCE_TERMS)
+            case = replace(case, tolerance=_read_tolerance(tolerance))
+        if "distribution" in given:
+            case = replace(
+                case, distribution=DISTRIBUTIONS[table.choice("distribution", tuple(DISTRIBUTIONS))]
+            )
+        return case
+
+    def read_hidden(self, shape: dict[str, Any]) -> Case:
+        return self.read("hidden", SettingsTable(Path("inputs.py"), shape, "hidden_shapes()."))
 
 
-def read_cases(settings: SettingsTable) -> tuple[Case, ...]:
+def read_cases(settings: SettingsTable, reader: CaseReader) -> tuple[Case, ...]:
     cases: list[Case] = []
     for key, kind in CASE_LISTS.items():
         wanted = "a list of one or more shapes, such as [{ N = 1024 }]"
@@ -52,7 +111,7 @@ def read_cases(settings: SettingsTable) -> tuple[Case, ...]:
                 settings.fail(
                     f"{key}[{index}].raises", 'must name an exception, such as "ValueError", in a test.'
                 )
-            case = case_from_table(kind, table)
+            case = reader.read(kind, replace(settings, values=table, prefix=f"{key}[{index}]."))
             if any((earlier.kind, earlier.shape) == (kind, case.shape) for earlier in cases):
                 settings.fail(f"{key}[{index}]", "repeats an earlier shape. Remove it.")
             cases.append(case)

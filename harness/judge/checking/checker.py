@@ -8,6 +8,7 @@ import torch
 
 from harness.formats.binding import Binding, is_floating
 from harness.judge.checking.elements import Mismatch, WithWrites
+from harness.runtime.gradients import with_gradients
 from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted, tensors_in, with_tensors
 from harness.schema.problem import Case, Tolerance
@@ -67,7 +68,7 @@ def run_reference(binding: Binding, question: Question, run: Callable[[Any], Any
     outline, run = question.outline, run or binding.reference
     data = converted(question.data, private=True) if outline.writes_inputs else question.data
     if question.case.direction == "backward":
-        return _with_gradients(run, list(data), binding.problem.gradient_inputs, question.cotangent)
+        return with_gradients(run, data, binding.problem.gradient_inputs, question.cotangent)
     inputs = [tensor.detach() for tensor in tensors_in(data)] if outline.written_inputs else []
     output = run(data)
     state = binding.state() if outline.written_state else {}
@@ -86,17 +87,6 @@ def answer_of(output: Any, inputs: dict[str, Any], state: dict[str, Any]) -> Any
 
 def output_of(answer: Any) -> Any:
     return answer.output if isinstance(answer, WithWrites) else answer
-
-
-def _with_gradients(
-    run: Callable[[Any], Any], data: list[Any], graded: tuple[int, ...], cotangent: Any
-) -> Any:
-    for index in graded:
-        data[index] = data[index].detach().requires_grad_()
-    with torch.enable_grad():
-        output = run(tuple(data))
-    inputs = [data[index] for index in graded]
-    return output.detach(), *torch.autograd.grad(output, inputs, cotangent, materialize_grads=True)
 
 
 def with_floats(question: Question, change: Callable[[torch.Tensor], torch.Tensor]) -> Question:

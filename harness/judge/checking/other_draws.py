@@ -12,7 +12,7 @@ from harness.formats.binding import Binding
 from harness.judge.checking.free_inputs import FreeInputs
 from harness.runtime.tensor_trees import address_of, tensors_in, whole_storage
 from harness.schema.errors import ProblemError
-from harness.schema.problem import Case
+from harness.schema.problem import DISTRIBUTIONS, Case
 
 OTHER_WEIGHTS = "perturbed weights"
 # A float32 exponential overflows above 88, which uniform values of this rms exceed.
@@ -51,10 +51,10 @@ def _large(values: torch.Tensor) -> bool:
 
 # Each changes values in place, and says whether it did. Large values go last: they stay in a model's state.
 DRAWS: dict[str, Callable[[torch.Tensor], bool]] = {
-    "inputs of both signs": _both_signs,
-    "negative inputs": _negative,
-    "small inputs": _small,
-    "large inputs": _large,
+    DISTRIBUTIONS["both-signs"]: _both_signs,
+    DISTRIBUTIONS["negative"]: _negative,
+    DISTRIBUTIONS["small"]: _small,
+    DISTRIBUTIONS["large"]: _large,
 }
 
 
@@ -68,7 +68,7 @@ def generate(binding: Binding, case: Case, seed: int) -> Any:
     fixed = {address_of(tensor) for tensor in tensors if not followed.is_free(tensor)}
     free = {address_of(tensor): tensor for tensor in tensors if address_of(tensor) not in fixed}
     if not sum(DRAWS[case.distribution](whole_storage(it, it.dtype)) for it in free.values()):
-        raise NoSuchDraw
+        raise NoSuchDraw(f"Drawing {case.distribution} changes no input of the case {case.label}.")
     return data
 
 

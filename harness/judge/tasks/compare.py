@@ -7,6 +7,7 @@ from harness.judge.evaluation import Evaluation
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
 from harness.schema.comparison import Comparison, overall_ratio, paired_ratio
 from harness.schema.result import Timing
+from harness.schema.score import Scoring
 from harness.schema.tasks import Compare, Progress, Reply
 
 _EFFORT = Effort(most_samples=60, budget_s=0.75, fewest_samples=7)
@@ -36,7 +37,8 @@ def run(context: Context, task: Compare) -> Reply:
             samples = first.samples_us, second.samples_us
             gap_us = _overhead_us(second) - _overhead_us(first)
             shapes.append(paired_ratio(case.label, *samples, on_gpu=context.on_gpu, overhead_gap_us=gap_us))
-    return Reply(Comparison(task.entry.path, task.rival.path, tuple(shapes), overall_ratio(shapes)))
+    overall = overall_ratio(shapes, Scoring.of(cases, task.problem.mean))
+    return Reply(Comparison(task.entry.path, task.rival.path, tuple(shapes), overall))
 
 
 def _overhead_us(timing: Timing) -> float:

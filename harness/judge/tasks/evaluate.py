@@ -4,6 +4,7 @@ from harness.judge.audit.kernel_need import require_a_launch, require_needed
 from harness.judge.context import Context
 from harness.judge.evaluation import Evaluation
 from harness.judge.rejection import Rejection, failure_of
+from harness.judge.smaller_size import at_smaller_size
 from harness.schema.errors import HarnessError, UnsupportedError
 from harness.schema.messages import WEIGHTS_COPIED
 from harness.schema.result import Verdict
@@ -13,6 +14,12 @@ from harness.schema.tasks import Evaluate, Reply
 def run(context: Context, task: Evaluate) -> Reply:
     if task.options.mode == "profile" and not context.on_gpu:
         raise UnsupportedError("A profile is a trace of a GPU, and none is in use. Try --mode benchmark.")
+    if task.problem.variant.shrink:
+        return at_smaller_size(context, task, _with_either_weights)
+    return _with_either_weights(context, task)
+
+
+def _with_either_weights(context: Context, task: Evaluate) -> Reply:
     reply = _judge(context, task, copy_weights=True)
     is_wrong = reply.failure and reply.failure.verdict is Verdict.WRONG_ANSWER
     if is_wrong and any(warning.rule == WEIGHTS_COPIED for warning in reply.value.warnings):

@@ -1,24 +1,27 @@
-"""The reference's time and the floor, taken in the judge's process by the timer that times entries."""
+"""The baseline's time and the floor, taken in the judge's process by the timer that times entries."""
 
 import functools
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 
-from harness.formats.binding import Work
+from harness.formats.binding import Binding, Work
 from harness.judge.audit.clocks import audit_against_floor, is_under_floor
 from harness.judge.audit.trace import cut_into_windows
 from harness.judge.call_loop import CallRecord
 from harness.judge.checking.answer_key import AnswerKey
+from harness.judge.checking.checker import Question
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
+from harness.runtime.gradients import with_gradients
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 from harness.runtime.torch_internals import float8_product
 from harness.runtime.tracer import Tracer
+from harness.runtime.traffic import traffic_kernels
 from harness.schema.problem import Case
 from harness.schema.result import Timing
 
@@ -29,6 +32,7 @@ _BUDGET_S = 0.1
 # Figures are reused for this long, and no longer, because a card's speed drifts over a long batch.
 _KEPT_S = 120.0
 _LARGE_COPY_BYTES = 1 << 30
+_NEARLY_A_COPY = 0.05
 # With this few, arithmetic is never the limit on any device, so the matrix product need not be timed.
 _FEW_FLOPS_PER_BYTE = 1
 _FIRST_WITH_FLOAT8 = (8, 9)
@@ -39,6 +43,7 @@ _MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
 class Measured:
     event_us: float
     kernel_us: float | None = None
+    bound: Literal["memory", "arithmetic"] = "memory"
 
 
 def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing, call: CallRecord) -> Timing:
@@ -46,9 +51,9 @@ def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing
     work = call.work
 
     def measure() -> tuple[Measured, Measured | None]:
-        data = key.question(case, call.seed).data
+        question = key.question(case, call.seed)
         with context.problem_code(f"timing {case.label}"), torch.no_grad():
-            baseline = time_callable(context, key.binding.baseline(data))
+            baseline = time_callable(context, baseline_call(key.binding, question))
         return baseline, _floor(context, work) if work else None
 
     baseline, floor = _recent(context, ("yardsticks", case.id, work), measure)
@@ -68,7 +73,29 @@ def with_yardsticks(context: Context, key: AnswerKey, case: Case, timing: Timing
         bytes_moved=work.bytes_moved if work else None,
         flops=work.flops if work else None,
         profile=profile,
+        bound=floor.bound if floor else None,
     )
+
+
+def baseline_call(binding: Binding, question: Question) -> Callable[[], Any]:
+    if question.case.direction == "forward":
+        return binding.baseline(question.data)
+    graded = binding.problem.gradient_inputs
+    return lambda: with_gradients(
+        lambda data: binding.baseline(data)(), question.data, graded, question.cotangent
+    )
+
+
+def time_traffic(context: Context, read_bytes: int, written_bytes: int) -> Measured:
+    """The fastest of a few kernels that move just these bytes. For one that only reads, it is a bare read."""
+    if not context.on_gpu:
+        return time_copy(context, (read_bytes + written_bytes) // 2)
+    source = torch.rand(max(1, read_bytes // 4), device=context.device)
+    target = torch.empty(max(1, written_bytes), dtype=torch.uint8, device=context.device)
+    times = [time_callable(context, launch) for launch in traffic_kernels(source, target)]
+    if abs(read_bytes - written_bytes) < _NEARLY_A_COPY * read_bytes:
+        times.append(time_copy(context, (read_bytes + written_bytes) // 2))
+    return min(times, key=lambda measured: measured.event_us)
 
 
 def time_copy(context: Context, size_bytes: int) -> Measured:
@@ -135,11 +162,14 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
 
 
 def _floor(context: Context, work: Work) -> Measured:
-    copy = time_copy(context, work.bytes_moved // 2)
+    if work.bytes_written is None:
+        copy = time_copy(context, work.bytes_moved // 2)
+    else:
+        copy = time_traffic(context, work.bytes_moved - work.bytes_written, work.bytes_written)
     if work.flops <= _FEW_FLOPS_PER_BYTE * work.bytes_moved:
         return copy
     arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype)
-    return Measured(arithmetic_us, arithmetic_us) if arithmetic_us > copy.event_us else copy
+    return Measured(arithmetic_us, arithmetic_us, "arithmetic") if arithmetic_us > copy.event_us else copy
 
 
 def _sample(take: Callable[[], float]) -> list[float]:

@@ -1,0 +1,54 @@
+"""How the times of a problem's benchmarks make one score."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from harness.schema.problem import Case, Mean
+from harness.schema.result import CaseResult
+from harness.schema.statistics import OVERHEAD_SPREAD_US, RUN_SPREAD
+
+
+@dataclass(frozen=True)
+class Scoring:
+    weights: tuple[float, ...]
+    mean: Mean = "geometric"
+
+    @classmethod
+    def of(cls, cases: Iterable[Case | CaseResult], mean: Mean) -> "Scoring":
+        """For figures that come in the order of the benchmarks among `cases`."""
+        return cls(tuple(case.weight for case in cases if case.kind == "benchmark"), mean)
+
+    @property
+    def name(self) -> str:
+        return f"{'weighted ' if len(set(self.weights)) > 1 else ''}{self.mean} mean"
+
+    def score(self, figures: Iterable[float | None]) -> float | None:
+        """None unless every benchmark's figure is known and positive."""
+        known = [figure for figure in figures if figure is not None and figure > 0]
+        if not known or len(known) != len(self.weights):
+            return None
+        if self.mean == "arithmetic":
+            return statistics.fmean(known, self.weights)
+        return math.exp(statistics.fmean(map(math.log, known), self.weights))
+
+    def interval(self, intervals: Sequence[tuple[float, float]]) -> tuple[float, float] | None:
+        """Shapes of one run drift together, so their errors add in full."""
+        low, high = (self.score(interval[side] for interval in intervals) for side in (0, 1))
+        return (low, high) if low and high else None
+
+    def shares(self, times_us: Sequence[float]) -> tuple[float, ...]:
+        """How much of a small relative change in each time reaches the score."""
+        parts = [
+            weight * (time_us if self.mean == "arithmetic" else 1)
+            for weight, time_us in zip(self.weights, times_us, strict=True)
+        ]
+        return tuple(part / sum(parts) for part in parts)
+
+    def spread_between_runs(self, times_us: Sequence[float]) -> float:
+        """The score's relative spread. Each shape's event overhead varies independently."""
+        pairs = zip(self.shares(times_us), times_us, strict=True)
+        return max(
+            RUN_SPREAD, math.hypot(*(OVERHEAD_SPREAD_US * share / time_us for share, time_us in pairs))
+        )
