@@ -12,7 +12,7 @@ from harness.schema.score import Scoring
 
 SETTINGS = DOUBLE_SETTINGS.replace("schema = 1", "schema = 2")
 SQUARE = "def reference(x):\n    return x * x\n"
-GRADED = SETTINGS + 'gradients = ["x"]\n[score]\ntimed = "{}"\n'
+GRADED = SETTINGS + 'gradients = ["x"]\n[score]\ntimed = '
 SQUARE_ENTRY = """
 import time, torch
 calls = []
@@ -54,7 +54,7 @@ def test_a_comparison_is_of_the_two_scores():
 
 
 def test_with_both_passes_timed_every_timed_gradient_is_checked(judge, tmp_path, device):
-    problem = write_problem(tmp_path / "p", GRADED.format("both"), reference=SQUARE)
+    problem = write_problem(tmp_path / "p", GRADED + '"both"', reference=SQUARE)
     result = judge(SQUARE_ENTRY.format(factor="2"), problem, device, "benchmark")
     assert result.accepted and result.baseline_us, result.message
     assert result.log.split().count("4096") == result.cases[-1].calls
@@ -65,7 +65,7 @@ def test_with_both_passes_timed_every_timed_gradient_is_checked(judge, tmp_path,
 
 
 def test_a_backward_pass_alone_is_a_function_of_the_outputs_gradient(judge, tmp_path, device):
-    problem = write_problem(tmp_path / "p", GRADED.format("backward"), reference=SQUARE)
+    problem = write_problem(tmp_path / "p", GRADED + '"backward"', reference=SQUARE)
     assert describe(problem).inputs == ("x", "grad_output")
     entry = "def custom_kernel(data):\n    x, grad = data\n    return ({},)\n"
     result = judge(entry.format("2 * x * grad"), problem, device, "benchmark")
