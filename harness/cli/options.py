@@ -92,6 +92,11 @@ _VARIANT_OPTIONS = {
         metavar="X",
         help="Use rtol = atol = X in place of the problem's tolerance. It has a board of its own.",
     ),
+    "shrink": click.option(
+        "--shrink",
+        is_flag=True,
+        help="Check a KernelBench problem at a size that needs no GPU. It is not timed.",
+    ),
 }
 
 

@@ -11,6 +11,7 @@ from harness.cli.terminal import say, text
 from harness.feedback.result import explanation, finding_in_words, last_output, ratio
 from harness.schema.compilation import CompileReport
 from harness.schema.result import Finding, Result, Timing
+from harness.schema.score import Scoring
 
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
@@ -41,12 +42,16 @@ def show_findings(findings: Iterable[Finding], already_said: str = "") -> None:
 
 def _timing_table(result: Result) -> Table:
     table = terminal.table(
-        "shape", ">time us", ">95% interval", ">kernel us", ">reference", ">floor", ">speed-up", ">/ floor"
+        "shape", ">time us", ">95% interval", ">kernel us", ">baseline", ">floor", ">speed-up", ">/ floor"
     )
+    scoring = Scoring.of(result.cases, result.mean)
+    weighted = len(set(scoring.weights)) > 1
     rows: list[tuple[str, float | None, Timing | Result]] = [
-        (case.label, case.timing.median_us, case.timing) for case in result.cases if case.timing
+        (case.label + (f" (weight {case.weight:g})" if weighted else ""), case.timing.median_us, case.timing)
+        for case in result.cases
+        if case.timing
     ]
-    rows.append(("score (geometric mean)", result.score_us, result))
+    rows.append((f"score ({scoring.name})", result.score_us, result))
     for label, time_us, figures in rows:
         table.add_row(
             text(label),

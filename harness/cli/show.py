@@ -14,8 +14,14 @@ from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device
 from harness.schema.codec import encode
-from harness.schema.problem import Problem, Variant
+from harness.schema.problem import Case, Problem, Variant
+from harness.schema.score import Scoring
 from harness.schema.text import printable
+
+_JSON_KEYS = (
+    *("name", "format", "title", "statement", "sha256", "inputs", "cases"),
+    *("check", "rules", "limits", "mean", "backward_of"),
+)
 
 
 @click.command("show")
@@ -33,30 +39,14 @@ def command(problem_name: str, variant: Variant, server: str | None, root: Path,
         problem = find_problem(problem_name, root, variant)
         unsupported = why_unsupported(problem, resolve_device("auto"))
     if as_json:
-        shown = (
-            "name",
-            "format",
-            "title",
-            "statement",
-            "sha256",
-            "inputs",
-            "cases",
-            "check",
-            "rules",
-            "limits",
-        )
         terminal.print_json(
-            {key: encode(getattr(problem, key)) for key in shown} | {"unsupported": unsupported}
+            {key: encode(getattr(problem, key)) for key in _JSON_KEYS} | {"unsupported": unsupported}
         )
         return
     terminal.out.print(_markdown(problem.statement or f"# {problem.title}"), width=100)
     table = terminal.table("case", "shape", "")
     for case in problem.cases:
-        table.add_row(
-            case.kind,
-            terminal.text(case.label),
-            terminal.text(f"raises {case.raises}" if case.raises else ""),
-        )
+        table.add_row(case.kind, terminal.text(case.label), terminal.text(_remarks(case)))
     terminal.out.print(table)
     for heading, value in _facts(problem).items():
         terminal.say(terminal.text(f"{heading}: ", "bold"), value)
@@ -72,12 +62,30 @@ def _markdown(source: str) -> Markdown:
     return Markdown(source, hyperlinks=False)
 
 
+def _remarks(case: Case) -> str:
+    remarks = (
+        case.raises and f"raises {case.raises}",
+        f"tolerance {case.tolerance}" if case.tolerance else None,
+        f"weight {case.weight:g}" if case.weight != 1 else None,
+    )
+    return "; ".join(filter(None, remarks))
+
+
+def _what_is_timed(problem: Problem) -> str:
+    if problem.backward_of:
+        return f"the backward pass alone: the answer is the gradients of {', '.join(problem.backward_of)}"
+    both = any(case.direction == "backward" for case in problem.cases_of("benchmark"))
+    return "the forward and backward passes together" if both else ""
+
+
 def _facts(problem: Problem) -> dict[str, str]:
     tolerances = problem.check.tolerances.items()
     facts = {
         "Tolerance": "; ".join(f"{dtype}: {value}".removeprefix("default: ") for dtype, value in tolerances),
         "Checker": f"the problem's {problem.own_checker}" if problem.own_checker else "",
         "Gradients": ", ".join(problem.check.gradients),
+        "Timed": _what_is_timed(problem),
+        "Score": f"the {Scoring.of(problem.cases, problem.mean).name} of the benchmarks' times",
         "Languages": ", ".join(problem.rules.languages),
         "Banned": ", ".join(problem.rules.banned),
         "Limits": f"{problem.limits.timeout_s:g} s a phase, {problem.limits.memory_gb:g} GB of host memory",

@@ -1,0 +1,31 @@
+"""What `kh show` and a result say of weights, means and timed gradients."""
+
+from support import write_problem
+
+from harness.cli.result_view import show_result
+from harness.schema.result import CaseResult, Result, Timing, Verdict
+
+SETTINGS = """\
+schema = 2
+inputs = ["x"]
+tests = [{ N = 7, tolerance = { atol = 0.5 } }]
+benchmarks = [{ N = 64, weight = 3 }, { N = 128 }]
+score = { mean = "arithmetic", timed = "%s" }
+check = { tolerance = { rtol = 1e-5 }, gradients = ["x"] }
+"""
+
+
+def test_show_says_how_a_problem_is_scored(kh_here, tmp_path):
+    for timed, words in {"both": "passes together", "backward": "the gradients of x"}.items():
+        shown = kh_here("show", write_problem(tmp_path / timed, SETTINGS % timed)).stdout
+        expected = (words, "weight 3", "tolerance atol=0.5", "weighted arithmetic mean")
+        assert all(it in shown for it in expected), shown
+
+
+def test_a_result_names_its_mean_and_weights(capsys):
+    timing = Timing((2.0,), 2.0, (1.0, 3.0))
+    cases = tuple(CaseResult("benchmark", f"N={it}", {}, True, 1, timing, weight=it) for it in (1, 3))
+    fields = {"problem": "p", "submission": "k.py", "verdict": Verdict.ACCEPTED, "message": ""}
+    show_result(Result(**fields, score_us=2.0, cases=cases, mean="arithmetic"))
+    shown = capsys.readouterr().out
+    assert "N=3 (weight 3)" in shown and "score (weighted arithmetic mean)" in shown
