@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.formats import gpumode, kernelbench, native
+from harness.formats import gpumode, kernelbench, native, sol
 from harness.formats.tolerance import split_tolerance, with_tolerance
 from harness.schema.errors import ProblemError, UsageError
 from harness.schema.problem import AS_WRITTEN, Problem, Variant
 from harness.schema.text import did_you_mean
 
 # Each module has recognises(path) and describe(path).
-FORMATS = (native, gpumode, kernelbench)
+FORMATS = (native, gpumode, kernelbench, sol)
 _PACKAGE = Path(__file__).resolve().parent.parent
 _SEARCH_DEPTH = 5
 
@@ -46,7 +46,7 @@ def paths_under(path: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
 
 
 def outside_paths(root: Path) -> Iterator[Path]:
-    """The GPU MODE and KernelBench problems that lie, or are linked, in the workspace."""
+    """The problems of outside formats that lie, or are linked, in the workspace."""
     return (path for path in paths_under(root / "problems") if not native.recognises(path))
 
 
@@ -57,7 +57,13 @@ def describe(path: Path) -> Problem:
             return problem
     if path.is_dir():
         raise UsageError(
-            f"'{path}' is not a problem: it has no {native.SETTINGS_FILE} or {gpumode.SETTINGS_FILE}."
+            f"'{path}' is not a problem: it has no {native.SETTINGS_FILE} or {gpumode.SETTINGS_FILE}, "
+            f"and no {sol.SETTINGS_FILE}."
+        )
+    if path.suffix == ".json":
+        raise UsageError(
+            f"'{path}' is not a problem: a definition is called {sol.SETTINGS_FILE}, or lies in a trace "
+            "set's definitions/ folder. Name the problem first, then the entry."
         )
     raise UsageError(
         f"'{path}' is not a problem: a KernelBench one is a .py file with a class Model. "

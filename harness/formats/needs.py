@@ -11,8 +11,10 @@ from harness.host.devices import Device, nvml
 from harness.schema.errors import ProblemError
 from harness.schema.problem import Problem
 
+_BLACKWELL = 10
 
-def parse(path: Path, source: str) -> ast.Module:
+
+def parse(path: Path | str, source: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -39,6 +41,11 @@ def bound_names(tree: ast.Module) -> set[str]:
 
 def mentions(tree: ast.Module, attribute: str) -> bool:
     return any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(tree))
+
+
+def least_compute_capability(tree: ast.Module) -> int | None:
+    multiplies_fp4 = mentions(tree, "float4_e2m1fn_x2") and mentions(tree, "_scaled_mm")
+    return _BLACKWELL if multiplies_fp4 else None
 
 
 def imported_packages(main: str, modules: Mapping[str, ast.Module]) -> tuple[str, ...]:

@@ -17,7 +17,6 @@ _ENTRY_SOURCE = "@SUBMISSION@"
 _CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
 _TIMEOUTS = ("test_timeout", "benchmark_timeout", "ranked_timeout")
 _PROTOCOL = ("generate_input", "ref_kernel", "check_implementation")
-_BLACKWELL = 10
 
 
 def recognises(path: Path) -> bool:
@@ -133,5 +132,4 @@ def _read_needs(settings: SettingsTable, files: dict[str, str]) -> Needs:
     defined = needs.bound_names(reference)
     if "*" not in defined and (missing := [name for name in _PROTOCOL if name not in defined]):
         return Needs(obstacle=f"has a protocol of its own: reference.py lacks {', '.join(missing)}")
-    multiplies_fp4 = needs.mentions(reference, "float4_e2m1fn_x2") and needs.mentions(reference, "_scaled_mm")
-    return Needs(needs.imported_packages("reference", modules), _BLACKWELL if multiplies_fp4 else None)
+    return Needs(needs.imported_packages("reference", modules), needs.least_compute_capability(reference))

@@ -50,6 +50,7 @@ def run(context: Context, task: Verify) -> Reply:
                 _show(trial, reference, *faults, headroom)
     depends, input_warnings = dependence.conclude()
     rows, tolerance_warnings = headroom.conclude()
+    warnings = [*input_warnings, *tolerance_warnings, *(it for fault in faults for it in fault.warnings())]
     covered = {case.label for case in cases}
     report = VerifyReport(
         problem=problem.name,
@@ -59,7 +60,7 @@ def run(context: Context, task: Verify) -> Reply:
         proofs=(*reference.conclude(), depends, *(fault.conclude() for fault in faults)),
         headroom=rows,
         shortcuts=shortcuts.conclude(),
-        warnings=(*input_warnings, *tolerance_warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
+        warnings=(*warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
     )
     return Reply(report)
 

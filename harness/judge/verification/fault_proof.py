@@ -2,13 +2,14 @@
 
 from typing import Literal
 
+from harness.judge.checking.matched_share import shortfall_of
 from harness.judge.verification.faults import Fault, Specimen
 from harness.judge.verification.trial import Trial, is_same, tensors_in, with_tensor
 from harness.schema.verification import Proof
 
 # On a tiny case a wrong value can be right by chance, but not this many times running.
 _DRAWS = 3
-_Outcome = Literal["refused", "accepted", "is right", "does not apply"]
+_Outcome = Literal["refused", "reported", "accepted", "is right", "does not apply"]
 
 
 class FaultProof:
@@ -36,9 +37,14 @@ class FaultProof:
         for part, outcomes in self._outcomes.items():
             if self._fault.saves_work and "is right" in outcomes and "refused" not in outcomes:
                 self._failures.append(self._nothing_to_compute(f"for the {part} on every case"))
-        refused = sum(outcomes.count("refused") for outcomes in self._outcomes.values())
+        refused = self._count("refused")
         if self._failures:
             return Proof(name, False, self._failures[0])
+        if reported := self._count("reported"):
+            counts = f"{reported} of {reported + refused} planted"
+            return Proof(
+                name, True, f"The check notices {self._fault.description}, but lets it pass ({counts})."
+            )
         if refused:
             return Proof(name, True, f"The check refuses {self._fault.description} ({refused} planted).")
         if self._fault.saves_work:
@@ -47,6 +53,16 @@ class FaultProof:
             )
             return Proof(name, False, message)
         return Proof(name, True, f"These outputs cannot show {self._fault.description}.")
+
+    def warnings(self) -> list[str]:
+        message = (
+            f"An entry with {self._fault.description} is accepted, with a warning, since the problem asks only "
+            "that most elements match."
+        )
+        return [message] if self._count("reported") else []
+
+    def _count(self, outcome: _Outcome) -> int:
+        return sum(outcomes.count(outcome) for outcomes in self._outcomes.values())
 
     def _nothing_to_compute(self, where: str) -> str:
         return f"It is right to return {self._fault.description} {where}. Change the inputs or the reference."
@@ -65,5 +81,7 @@ class FaultProof:
                 continue
             if not trial.accepts(with_tensor(answer, index, wrong), trial.question(draw)):
                 return "refused"
+            if shortfall_of(trial.key.checker) and self._fault.is_local:
+                return "reported"
             outcome = "accepted"
         return outcome

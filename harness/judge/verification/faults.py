@@ -42,6 +42,8 @@ class Fault:
     """None where the dtype cannot have this fault."""
     saves_work: bool = False
     """An entry could return this without computing anything, so it must not be the right answer."""
+    is_local: bool = False
+    """It spoils a few elements, which a problem that asks only for most of them means to let through."""
 
 
 def computable(tensor: torch.Tensor) -> torch.Tensor:
@@ -96,8 +98,8 @@ FAULTS = (
     Fault("zeros", "zeros", lambda specimen: torch.zeros_like(specimen.right), saves_work=True),
     Fault("constant", "a constant", _constant, saves_work=True),
     Fault("other-output", "another input's answer", lambda specimen: specimen.other, saves_work=True),
-    Fault("unwritten-tail", "an unwritten tail", _unwritten_tail),
+    Fault("unwritten-tail", "an unwritten tail", _unwritten_tail, is_local=True),
     Fault("one-nan", "one NaN", _one_nan),
-    Fault("one-wrong-element", "one wrong element", _one_wrong_element),
+    Fault("one-wrong-element", "one wrong element", _one_wrong_element, is_local=True),
     Fault("scale-error", "a scale error of 1% (5% in half precision)", _scale_error),
 )

@@ -1,6 +1,7 @@
 """How far the tolerance stands above the reference's own rounding error, and where it might stand."""
 
 import bisect
+import math
 
 import torch
 
@@ -46,7 +47,8 @@ class HeadroomSurvey:
 
     def _keep_worst(self, dtype: torch.dtype, trial: Trial, index: int, precise: torch.Tensor) -> None:
         ours, name = tensors_in(trial.right_answer())[index], dtype_name(dtype)
-        tolerance = trial.key.checker.tolerance(dtype)
+        if tolerance := trial.key.checker.tolerance(dtype):
+            tolerance = trial.case.tolerance or tolerance
         if tolerance == Tolerance():
             # One rounding of the true result is the same in every entry.
             precise = precise.to(dtype).double()
@@ -56,6 +58,9 @@ class HeadroomSurvey:
         elif error:
             factors.append(_largest_factor_accepted(trial, index, precise))
         if earlier := self._worst.get(name):
+            # Cases may have tolerances of their own, and the row shows the one with the least headroom.
+            if (earlier.factor or math.inf) <= min(factors, default=math.inf):
+                tolerance = earlier.tolerance
             error = max(error, earlier.rounding_error)
             factors += [] if earlier.factor is None else [earlier.factor]
         suggested = Tolerance() if tolerance == Tolerance() and not error else _suggestion(error, dtype)

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from harness.formats.matched_share import MatchedShare
 from harness.judge.verification.faults import computable
 from harness.judge.verification.trial import Trial, tensors_in
 from harness.schema.verification import Proof
@@ -38,6 +39,9 @@ def _is_finite(result: torch.Tensor, trial: Trial, draw: int) -> bool:
     """An infinity that the inputs hold too, as a mask does, is no overflow."""
     values = computable(result)
     unexplained = ~values.isfinite()
+    standard = trial.key.binding.standard()
+    if isinstance(standard, MatchedShare) and standard.rule_for(trial.case).allows_negative_infinity:
+        unexplained &= values != -math.inf
     if unexplained.any():
         given = [it for it in tensors_in(trial.question(draw).data) if it.is_floating_point()]
         for infinity in (-math.inf, math.inf):

@@ -1,0 +1,140 @@
+"""Making a workload's inputs, and running a definition's reference on them."""
+
+import contextlib
+import functools
+import importlib
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import torch
+
+from harness.formats.binding import Binding, Standard
+from harness.formats.matched_share import MatchedShare
+from harness.formats.sol import drawing
+from harness.formats.sol.axes import sizes_of
+from harness.formats.sol.data_files import StoredTensor
+from harness.formats.sol.definition import REFERENCE_FUNCTION, TensorSpec
+from harness.formats.sol.json_files import quoted
+from harness.formats.sol.plan import PLAN_FILE, REFERENCE_MODULE, Plan, PlannedCase
+from harness.runtime.cuda_on_cpu import cuda_on_cpu
+from harness.runtime.filled_empties import FilledEmpties
+from harness.runtime.models import seed_everything
+from harness.schema.codec import decode
+from harness.schema.errors import ProblemError, UnsupportedError
+from harness.schema.problem import Case, Problem
+
+# The share of the host's memory that inputs and outputs may take, as they are held about three times over.
+_LARGEST_SHARE = 0.3
+
+
+class SolBinding(Binding):
+    def __init__(self, problem: Problem, device: torch.device) -> None:
+        super().__init__(problem, device)
+        self._plan = decode(Plan, json.loads(problem.files[PLAN_FILE]))
+        self._definition = self._plan.definition
+        # Rewriting devices slows every torch call.
+        hard_codes_cuda = device.type == "cpu" and "cuda" in self._definition.reference
+        self._on_device = cuda_on_cpu if hard_codes_cuda else contextlib.nullcontext
+        with self._on_device():
+            self._module = importlib.import_module(REFERENCE_MODULE)
+        self._run = getattr(self._module, REFERENCE_FUNCTION)
+        self._bytes_of = functools.cache(_read_bytes)
+
+    def generate(self, case: Case, seed: int) -> Any:
+        planned = self._plan.cases[case.label]
+        sizes = sizes_of(self._definition.axes, planned.workload.axes)
+        self._require_room(case, sizes)
+        seed_everything(seed, self.device)
+        custom = self._custom_inputs(planned, sizes)
+        return tuple(
+            custom[name] if name in custom else self._input(name, planned, sizes)
+            for name in self._definition.inputs
+        )
+
+    def _input(self, name: str, planned: PlannedCase, sizes: dict[str, int]) -> Any:
+        spec, tensor = planned.workload.input(name), self._definition.inputs[name]
+        wanted = drawing.Wanted(tensor.shape_in(sizes), _dtype_of(tensor), self.device)
+        if spec.type == "scalar":
+            return spec.value
+        if spec.type == "safetensors":
+            stored = self._bytes_of(planned.stored[name]).to(self.device, copy=True)
+            return stored.view(wanted.dtype).view(wanted.shape)
+        if tensor.shape is None:
+            return drawing.by_dtype(wanted).item()
+        if not self._plan.draws_by_name:
+            return drawing.by_dtype(wanted)
+        values = drawing.by_name(name, tensor.description or "", wanted)
+        return values.softmax(-1) if (self._definition.op_type, name) == ("sampling", "probs") else values
+
+    def _custom_inputs(self, planned: PlannedCase, sizes: dict[str, int]) -> dict[str, Any]:
+        names = [name for name in self._definition.inputs if planned.workload.input(name).type == "custom"]
+        if not (names and (function := self._definition.custom_inputs_entrypoint)):
+            return {}
+        # An empty tensor would otherwise carry an old answer from the judge's memory.
+        with self._on_device(), FilledEmpties(0):
+            made = getattr(self._module, function)(sizes | planned.workload.scalars, self.device)
+        if missing := [name for name in names if not isinstance(made, dict) or name not in made]:
+            raise ProblemError(f"{function}() must return a dict that holds {quoted(missing[0])}.")
+        return {
+            name: made[name].to(self.device) if isinstance(made[name], torch.Tensor) else made[name]
+            for name in names
+        }
+
+    def _require_room(self, case: Case, sizes: dict[str, int]) -> None:
+        """A GPU raises an error when it is full, but the host's kernel kills a process of its choice."""
+        if self.device.type != "cpu":
+            return
+        tensors = (self._definition.inputs | self._definition.outputs).values()
+        size_bytes = sum(math.prod(it.shape_in(sizes)) * _dtype_of(it).itemsize for it in tensors)
+        if size_bytes > _LARGEST_SHARE * (memory_bytes := psutil.virtual_memory().total):
+            raise UnsupportedError(
+                f"The tensors of {case.label} take {size_bytes / 1e9:.1f} GB, too much to judge in this "
+                f"machine's {memory_bytes / 1e9:.0f} GB. Use a GPU."
+            )
+
+    def reference(self, data: Any) -> Any:
+        with self._on_device():
+            returned = self._run(*data)
+        declared = self._definition.outputs
+        if isinstance(returned, dict):
+            returned = [returned[name] for name in declared if name in returned]
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        if len(values) != len(declared) or not all(
+            isinstance(it, torch.Tensor | int | float) for it in values
+        ):
+            raise ProblemError(f"The reference must return its outputs: {', '.join(map(quoted, declared))}.")
+        outputs = tuple(
+            torch.as_tensor(
+                value, dtype=None if torch.is_tensor(value) else _dtype_of(it), device=self.device
+            )
+            for value, it in zip(values, declared.values(), strict=True)
+        )
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def plain_reference(self) -> Callable[[Any], Any]:
+        run = self._run
+        return lambda data: run(*data)
+
+    def baseline(self, data: Any) -> Callable[[], Any]:
+        call = super().baseline(data)
+        return cuda_on_cpu()(call) if self._on_device is cuda_on_cpu else call
+
+    def standard(self) -> Standard:
+        outputs = {name: tensor.torch_dtype for name, tensor in self._definition.outputs.items()}
+        return MatchedShare(outputs, lambda case: self._plan.cases[case.label].rule)
+
+
+def _dtype_of(tensor: TensorSpec) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, tensor.torch_dtype)
+    return dtype
+
+
+def _read_bytes(stored: StoredTensor) -> torch.Tensor:
+    contents = bytearray(stored.read())
+    return torch.frombuffer(contents, dtype=torch.uint8) if contents else torch.zeros(0, dtype=torch.uint8)
+
+
+bind = SolBinding
