@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+from html.parser import HTMLParser
 
 from click.testing import CliRunner
 from support import write_problem
@@ -23,7 +24,10 @@ class Contest:
     def add(self, author, score_us, name="k", *, source=None, problem="double", device="GPU A", **fields):
         """Stores and records an entry. With no score, it is a wrong answer."""
         posed = find_problem(problem, self.root)
-        submission = Entry.from_text(source or f"# {author!a} {name!a}\n", "entry.py")
+        source = source or f"# {author!a} {name!a}\n"
+        submission = Entry.from_files(
+            source if isinstance(source, dict) else {"submission.py": source}, "entry.py"
+        )
         filing = {key: fields.pop(key) for key in ("submitted_at", "origin", "variant") if key in fields}
         result = Result(
             problem=posed.name,
@@ -73,3 +77,26 @@ class Contest:
 
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
+
+
+class Html(HTMLParser):
+    """A page's tags, attributes, links and text."""
+
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.attributes, self.links, self.text = set(), set(), set(), ""
+        self.markup = markup
+        self.feed(markup)
+        self.words = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {key for key, _ in attributes}
+        self.links |= {value for key, value in attributes if key in ("href", "src")}
+        self.text += " " * (tag in ("td", "th", "p", "div", "li", "dd", "b"))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def between(self, start, end):
+        return Html(self.markup.split(start, 1)[1].split(end, 1)[0])

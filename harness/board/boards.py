@@ -1,11 +1,16 @@
 """A workspace's records as boards: one for each problem, variant and observed device."""
 
 import collections
-from collections.abc import Sequence
-from dataclasses import dataclass
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.board.ranking import ranked
+from harness.board.freeze import Sources, handed_in_by
+from harness.board.history import History, history_of
+from harness.board.posed import posed_problems
+from harness.board.ranking import headline_rows, ranked
 from harness.board.rows import Row, entry_rows, first_submissions
 from harness.board.runs import Run, read_runs, source_hashes, variant_of
 from harness.formats.tolerance import split_tolerance
@@ -28,6 +33,31 @@ class Board:
     """The problem as it is today, if it can be loaded."""
     rows: tuple[Row, ...]
     runs: Sequence[Run]
+    competition: Competition = field(default_factory=Competition, compare=False)
+
+    @functools.cached_property
+    def headline(self) -> list[Row]:
+        return headline_rows(self.rows)
+
+    @functools.cached_property
+    def ranked_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.rank]
+
+    @functools.cached_property
+    def leaders(self) -> list[Row]:
+        """All who share first place, the fastest first."""
+        return [row for row in self.ranked_rows if row.rank == 1]
+
+    @functools.cached_property
+    def by_author(self) -> dict[str, list[Row]]:
+        rows: dict[str, list[Row]] = {}
+        for row in self.rows:
+            rows.setdefault(row.author, []).append(row)
+        return rows
+
+    @functools.cached_property
+    def history(self) -> History:
+        return history_of(self.problem, self.rows, self.runs, self.competition)
 
     @property
     def setting(self) -> str:
@@ -43,6 +73,14 @@ class Leaderboard:
     competition: Competition
     boards: tuple[Board, ...]
     warnings: tuple[str, ...]
+    as_of: str | None = None
+    """The time after which nothing that was handed in is shown."""
+    posed: Callable[[], dict[str, Problem]] = field(default=dict, compare=False)
+    """Loads the problems, with those that have no board yet. Only the site wants them."""
+
+    def only(self, problem: str | None) -> "Leaderboard":
+        boards = tuple(board for board in self.boards if _is_chosen(board.problem, problem))
+        return dataclasses.replace(self, boards=boards)
 
 
 def setting_label(device: str, variant: Variant) -> str:
@@ -54,32 +92,69 @@ def setting_label(device: str, variant: Variant) -> str:
     return f"{device} ({', '.join(chosen)})" if chosen else device
 
 
-def read_leaderboard(root: Path, only: str | None = None) -> Leaderboard:
+def read_leaderboard(root: Path, only: str | None = None, *, as_of: str | None = None) -> Leaderboard:
     store, origins, competition = Store(root), Origins(root), read_competition(root)
     boards: list[Board] = []
     known = {*origins.by_name, *store.problem_names()}
     warnings = [
         f"{FILE} lists '{name}', which is not a problem here.{did_you_mean(name, known)}"
-        for name in competition.problems or ()
+        for name in (*(competition.problems or ()), *competition.weights)
         if name not in known
     ]
     warnings += stray_warnings(root, path_part(only or ""))
     for name in store.problem_names():
-        if only not in (None, name, split_tolerance(name)[0]):
+        if not _is_chosen(name, only):
             continue
         runs, skipped = read_runs(store, name)
         warnings += skipped
-        sources, submitted = source_hashes(store, name), first_submissions(runs)
-        for problem, variant, group in _by_board(name, runs, origins, warnings):
-            rows = entry_rows(group, problem.sha256 if problem else None, sources, submitted, competition)
-            origin = origins.origin_to_record(problem) if problem else group[0].origin
-            boards.append(Board(name, group[0].device, variant, origin, problem, ranked(rows), group))
+        sources: Sources = source_hashes(store, name)
+        if as_of:
+            runs, sources = handed_in_by(as_of, runs, sources)
+        boards += problem_boards(name, runs, sources, origins, competition, warnings)
     twins = look_alikes(row.author for board in boards for row in board.rows)
     warnings += [
         f"The author {name!a} looks like {plainer!a}, but is another." for name, plainer in twins.items()
     ]
-    boards.sort(key=lambda it: (it.problem, it.origin or "", it.device.startswith("CPU"), it.setting))
-    return Leaderboard(competition, tuple(boards), tuple(dict.fromkeys(warnings)))
+
+    def posed() -> dict[str, Problem]:
+        return {name: it for name, it in posed_problems(root, competition).items() if _is_chosen(name, only)}
+
+    return Leaderboard(competition, in_order(boards), tuple(dict.fromkeys(warnings)), as_of, posed)
+
+
+def problem_boards(
+    name: str,
+    runs: Sequence[Run],
+    sources: Sources,
+    origins: Origins,
+    competition: Competition,
+    warnings: list[str],
+) -> list[Board]:
+    boards, submitted = [], first_submissions(runs)
+    for problem, variant, group in _by_board(name, runs, origins, warnings):
+        sha256 = problem.sha256 if problem else None
+        rows = ranked(entry_rows(name, group, sha256, sources, submitted, competition))
+        origin = origins.origin_to_record(problem) if problem else group[0].origin
+        boards.append(Board(name, group[0].device, variant, origin, problem, rows, group, competition))
+    return boards
+
+
+def in_order(boards: Sequence[Board]) -> tuple[Board, ...]:
+    places = setting_places(boards)
+    return tuple(sorted(boards, key=lambda it: (it.problem, it.origin or "", places[it.setting])))
+
+
+def setting_places(boards: Iterable[Board]) -> dict[str, int]:
+    """The order in which devices and variants are shown: GPUs first, and then by how many ranks they hold."""
+    ranks: collections.Counter[str] = collections.Counter()
+    for board in boards:
+        ranks[board.setting] += len(board.ranked_rows)
+    ordered = sorted(ranks, key=lambda setting: (setting.startswith("CPU"), -ranks[setting], setting))
+    return {setting: place for place, setting in enumerate(ordered)}
+
+
+def _is_chosen(name: str, only: str | None) -> bool:
+    return only in (None, name, split_tolerance(name)[0])
 
 
 def _by_board(

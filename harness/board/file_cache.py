@@ -20,34 +20,50 @@ VERSION = 3
 """Raise this when what is cached, or the checks behind it, change."""
 # File times are coarse, so a file newer than this is not cached: it could change and keep the same times.
 SETTLED_NS = 2_000_000_000
+# A server looks again after each submission. It keeps its caches here, and writes one out only once it has
+# grown by a tenth.
+_in_memory: dict[Path, tuple[dict[str, Any], int]] = {}
 
 
 def cached_by_file(topic: str, paths: Iterable[str], work_out: Callable[[str], Any]) -> dict[str, Any]:
     """Maps each path to `work_out(path)`, which must be a JSON value, or to the OSError that it raised."""
     place = cache_root() / "boards" / f"{hashlib.sha256(os.fsencode(topic)).hexdigest()[:32]}.json"
-    known, kept, changed = _load(place), {}, False
+    known, unsaved = _in_memory.get(place) or (_load(place), 0)
+    kept = {}
     values: dict[str, Any] = {}
     settled_before = time.time_ns() - SETTLED_NS
     for path in paths:
         try:
-            facts = os.stat(path)
-            if not stat.S_ISREG(facts.st_mode):
-                raise OSError(0, "it is not a file")
-            # The change time is included because tools such as `cp -p` can restore a modification time.
-            stamp = hash((facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino))
+            stamp, changed_ns = _stamp(path)
             if (item := known.get(path)) and item[0] == stamp:
                 kept[path], values[path] = item, item[1]
                 continue
             values[path] = work_out(path)
-            if facts.st_ctime_ns < settled_before:
-                kept[path], changed = [stamp, values[path]], True
+            if changed_ns < settled_before:
+                kept[path], unsaved = [stamp, values[path]], unsaved + 1
         except OSError as error:
             values[path] = error
-    if changed or len(kept) != len(known):
+    unsaved += max(len(known) - len(kept), 0)
+    if unsaved > (len(kept) // 10 if place in _in_memory else 0):
+        unsaved = 0
         body = json.dumps(kept, separators=(",", ":")).encode()
         with contextlib.suppress(HarnessError):
             write_atomically(place, _heading(body) + b"\n" + body)
+    _in_memory[place] = kept, unsaved
     return values
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    """A number that changes with the file, or with any file in the folder, and the time of that change."""
+    found = [os.stat(path)]
+    if stat.S_ISDIR(found[0].st_mode):
+        for folder, folders, files in os.walk(path):
+            found += (os.lstat(os.path.join(folder, name)) for name in (*folders, *files))
+    elif not stat.S_ISREG(found[0].st_mode):
+        raise OSError(0, "it is not a file")
+    # The change time is included because tools such as `cp -p` can restore a modification time.
+    facts = [(it.st_size, it.st_mtime_ns, it.st_ctime_ns, it.st_ino) for it in found]
+    return hash(tuple(facts)), max(it[2] for it in facts)
 
 
 def _heading(body: bytes) -> bytes:

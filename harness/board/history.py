@@ -1,37 +1,87 @@
 """How the times on a board came in over the contest."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import collections
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from harness.board.boards import Board
-from harness.board.rows import Pools, first_submissions, pooled
-from harness.schema.result import TIMING_METHOD
+from harness.board.rows import Pools, Row, pooled
+from harness.board.runs import Run
 from harness.store.competition import Competition
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     submitted_at: str
     author: str
     name: str
     score_us: float
-    took_the_lead: bool
+    replaced_at: str | None
+    """When its author stored another source under the same name."""
 
 
-def attempts(board: Board, competition: Competition) -> Sequence[Attempt]:
-    """Each correct, punctual source, even if since replaced, that was timed on today's problem and method."""
-    today = (board.current.sha256 if board.current else None, TIMING_METHOD)
-    runs = [run for run in board.runs if (run.problem_sha256, run.timing_method) == today]
-    pools, submitted = Pools(runs), first_submissions(board.runs)
-    # A row also knows when its source was handed in on other devices.
-    submitted |= {(row.author, row.latest.source_sha256): row.submitted_at for row in board.rows}
-    sources = {(run.author, run.source_sha256): run for run in reversed(runs)}
-    found: list[Attempt] = []
-    best_us = float("inf")
-    for key in sorted(sources, key=submitted.__getitem__):
-        run = sources[key]
-        if not (pools.failure(run) or competition.is_late(submitted[key])):
-            score_us = pooled(pools.accepted(run))[0]
-            found.append(Attempt(submitted[key], run.author, run.name, score_us, score_us < best_us))
-            best_us = min(best_us, score_us)
-    return found
+class Lead(NamedTuple):
+    since: str
+    attempt: Attempt
+
+
+class History(NamedTuple):
+    attempts: Sequence[Attempt]
+    """Oldest first."""
+    leads: Sequence[Lead]
+    """The fastest on the board at each time, so the last is today's leader."""
+
+
+def history_of(problem: str, rows: Sequence[Row], runs: Sequence[Run], competition: Competition) -> History:
+    """Covers the sources that count, and those that they replaced. A removed entry is left out."""
+    fresh = {(row.author, row.name): row for row in rows if not row.stale}
+    found = [
+        Attempt(row.submitted_at, row.author, row.name, row.score_us, None)
+        for row in rows
+        if row.score_us and row.status in ("ranked", "outdone")
+    ]
+    found += (
+        attempt
+        for sha256, attempt in _replaced(fresh, runs)
+        if not competition.is_late(attempt.submitted_at)
+        and not competition.why_disqualified(attempt.author, problem, sha256)
+    )
+    found.sort(key=lambda it: it.submitted_at)
+    return History(found, _leads(found))
+
+
+def _replaced(fresh: dict[tuple[str, str], Row], runs: Sequence[Run]) -> Iterator[tuple[str, Attempt]]:
+    earlier: dict[tuple[str, str], dict[str, Run]] = collections.defaultdict(dict)
+    for run in runs:
+        row = fresh.get(key := (run.author, run.name))
+        if row and run.source_sha256 != row.latest.source_sha256 and _method(run) == _method(row.latest):
+            earlier[key].setdefault(run.source_sha256, run)
+    pools = Pools(runs if earlier else ())
+    for key, by_source in earlier.items():
+        ordered = sorted(by_source.values(), key=lambda run: run.submitted_at)
+        ends = [*(run.submitted_at for run in ordered[1:]), fresh[key].submitted_at]
+        for run, end in zip(ordered, ends, strict=True):
+            if not pools.failure(run):
+                score_us = pooled(pools.accepted(run))[0]
+                yield run.source_sha256, Attempt(run.submitted_at, *key, score_us, max(end, run.submitted_at))
+
+
+def _method(run: Run) -> tuple[str, int]:
+    return run.problem_sha256, run.timing_method
+
+
+def _leads(attempts: Sequence[Attempt]) -> list[Lead]:
+    arrivals = {
+        moment: list(group) for moment, group in itertools.groupby(attempts, lambda it: it.submitted_at)
+    }
+    standing: list[tuple[float, int, Attempt]] = []
+    leads: list[Lead] = []
+    order = itertools.count()
+    for moment in sorted({*arrivals, *(it.replaced_at for it in attempts if it.replaced_at)}):
+        for attempt in arrivals.get(moment, ()):
+            heapq.heappush(standing, (attempt.score_us, next(order), attempt))
+        while standing and (end := standing[0][2].replaced_at) and end <= moment:
+            heapq.heappop(standing)
+        if standing and not (leads and leads[-1].attempt is standing[0][2]):
+            leads.append(Lead(moment, standing[0][2]))
+    return leads

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from harness.board.rows import Row
 
-_SECTIONS = {"ranked": 0, "outdone": 0, "late": 1, "stale": 2, "failed": 3}
+_SECTIONS = {"ranked": 0, "outdone": 0, "late": 1, "stale": 2, "failed": 3, "disqualified": 4}
 
 
 def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
@@ -15,14 +15,19 @@ def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
     of small steps would tie the whole board.
     """
     ordered = sorted(rows, key=lambda row: (_SECTIONS[row.status], _time(row), row.submitted_at, row[1:3]))
-    authors: set[str] = set()
+    best: dict[str, Row] = {}
     rank, leader_high_us = 0, 0.0
     for index, row in enumerate(ordered):
-        if row.status == "outdone" and row.interval_us and row.author not in authors:
-            authors.add(row.author)
+        if row.status != "outdone" or not row.interval_us:
+            break
+        counted = best.setdefault(row.author, row)
+        if counted is row:
             if row.interval_us[0] > leader_high_us:
-                rank, leader_high_us = len(authors), row.interval_us[1]
+                rank, leader_high_us = len(best), row.interval_us[1]
             ordered[index] = row._replace(rank=rank, status="ranked", reason="")
+        elif counted.score_us == row.score_us:
+            same = "source" if counted.latest.source_sha256 == row.latest.source_sha256 else "score"
+            ordered[index] = row._replace(reason=f"its author's entry '{counted.name}' has the same {same}")
     return tuple(ordered)
 
 

@@ -10,7 +10,7 @@ from harness.schema.result import TIMING_METHOD, Verdict
 from harness.schema.statistics import pooled_score
 from harness.store.competition import Competition
 
-Status = Literal["ranked", "outdone", "late", "stale", "failed"]
+Status = Literal["ranked", "outdone", "late", "stale", "failed", "disqualified"]
 
 
 class Row(NamedTuple):
@@ -87,6 +87,7 @@ def _is_excused(run: Run, pool: Iterable[Run]) -> bool:
 
 
 def entry_rows(
+    problem: str,
     runs: Sequence[Run],
     problem_sha256: str | None,
     sources: Mapping[tuple[str, str], str],
@@ -105,11 +106,13 @@ def entry_rows(
     for key, run in (chosen | fresh).items():
         submitted_at, failure = submitted[run.author, run.source_sha256], pools.failure(run)
         status: Status
-        if key not in fresh:
+        if ruling := competition.why_disqualified(run.author, problem, run.source_sha256):
+            status, reason = "disqualified", ruling
+        elif key not in fresh:
             status, reason = "stale", _why_stale(run, sources.get(key), problem_sha256)
         elif failure:
             under = f" with --{rule.replace('_', '-')}" if (rule := failure.failed_under) else ""
-            status, reason = "failed", f"{failure.verdict}{under}: {failure.failure}"
+            status, reason = "failed", ": ".join(filter(None, (failure.verdict + under, failure.failure)))
         elif competition.is_late(submitted_at):
             status, reason = "late", "it came in after the deadline"
         else:

@@ -3,7 +3,7 @@
 import collections
 from dataclasses import dataclass
 
-from harness.board.boards import Board, Leaderboard
+from harness.board.boards import Board, Leaderboard, setting_places
 from harness.store.competition import Competition
 
 
@@ -26,8 +26,9 @@ class Standings:
 
 def overall_standings(leaderboard: Leaderboard) -> list[Standings]:
     by_setting: dict[str, dict[str, Board]] = collections.defaultdict(dict)
-    for board in sorted(leaderboard.boards, key=lambda it: it.device.startswith("CPU")):
-        if leaderboard.competition.counts(board.problem) and any(row.rank for row in board.rows):
+    places = setting_places(leaderboard.boards)
+    for board in sorted(leaderboard.boards, key=lambda it: places[it.setting]):
+        if leaderboard.competition.counts(board.problem) and board.ranked_rows:
             # If two problems share a name, only the workspace's own counts. Its board comes first.
             by_setting[board.setting].setdefault(board.problem, board)
     return [
@@ -36,14 +37,21 @@ def overall_standings(leaderboard: Leaderboard) -> list[Standings]:
     ]
 
 
+def points_in(competition: Competition, problem: str, rank: int) -> float:
+    return competition.points_for(rank) * competition.weight(problem) if competition.counts(problem) else 0
+
+
 def _authors(boards: dict[str, Board], competition: Competition) -> tuple[Standing, ...]:
     ranks: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for problem, board in boards.items():
-        for row in board.rows:
+        for row in board.ranked_rows:
             if row.rank:
                 ranks[row.author][problem] = row.rank
     # Rounded, so that the order of addition cannot split a tie.
-    points = {author: round(sum(map(competition.points_for, ranks[author].values())), 6) for author in ranks}
+    points = {
+        author: round(sum(points_in(competition, *placed) for placed in ranks[author].items()), 6)
+        for author in ranks
+    }
     ordered = sorted(ranks, key=lambda author: (-points[author], author))
     places: dict[float, int] = {}
     for place, author in enumerate(ordered, 1):

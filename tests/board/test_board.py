@@ -9,7 +9,6 @@ from board_support import Contest
 from support import DOUBLE_REFERENCE, REPO, write_problem
 
 from harness.board.boards import read_leaderboard
-from harness.board.history import attempts
 from harness.schema.errors import UsageError
 from harness.schema.problem import Variant
 from harness.schema.result import TIMING_METHOD, Verdict
@@ -148,8 +147,10 @@ def test_replaced_sources_are_history(contest):
         contest.add("a", score_us, source=f"# {score_us}\n")
     leaderboard = read_leaderboard(contest.root)
     assert [row.score_us for row in contest.rows()] == [20]
-    history = attempts(leaderboard.boards[0], leaderboard.competition)
-    assert [(it.score_us, it.took_the_lead) for it in history] == [(30, True), (10, True), (20, False)]
+    history = leaderboard.boards[0].history
+    assert [it.score_us for it in history.attempts] == [30, 10, 20]
+    # The faster source was withdrawn, so the best time goes back up.
+    assert [it.attempt.score_us for it in history.leads] == [30, 10, 20]
 
 
 @pytest.mark.parametrize(

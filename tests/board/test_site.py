@@ -1,120 +1,232 @@
 """The static site, as files and in a browser."""
 
-import html
-import json
-import os
-import re
 import shutil
-import subprocess
-from html.parser import HTMLParser
 
 import pytest
-from board_support import Contest
+from board_support import Contest, Html
+from browser_support import PHONE, chromium, overflow, watched_page
+from support import write_problem
 
+from harness.board.boards import read_leaderboard
+from harness.board.render.site.highlight import highlighted
+from harness.board.render.site.pages import site_pages
+from harness.board.render.site.statement import statement_html
 from harness.schema.errors import UsageError
 from harness.schema.result import Finding
+from harness.store.disqualified import Disqualification, write_disqualified
 
 MARKUP = '"><img src=x onerror=alert(1)>'
 SOURCE = '\n# </pre><script>alert(1)</script>\nwide = "' + "x" * 300 + '"\n'
-# Loads each page in a frame as narrow as a phone, and reports what the browser made of it.
-VIEWER = """<body><script>
-Promise.all(PAGES.map(page => new Promise(done => {
-  const frame = Object.assign(document.createElement("iframe"), {src: page, width: 360});
-  frame.onload = () => {
-    const inner = frame.contentDocument, root = inner.documentElement, paint = () => {
-      return frame.contentWindow.getComputedStyle(inner.body).backgroundColor;
-    };
-    frame.style.colorScheme = "light";
-    const light = paint();
-    frame.style.colorScheme = "dark";
-    frame.offsetWidth;
-    const bars = [...inner.querySelectorAll("rect.lead, rect.bar")].map(bar => bar.getBBox().width);
-    done({page, light, dark: paint(), bars, overflow: root.scrollWidth - root.clientWidth});
-  };
-  document.body.append(frame);
-}))).then(seen => { document.body.textContent = JSON.stringify(seen); });
-</script>"""
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = set(), set(), ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links |= {value for key, value in attributes if key in ("href", "src")}
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.fixture
 def contest(tmp_path):
     contest = Contest(tmp_path)
-    contest.settings(f"name = '{MARKUP}'")
+    contest.settings('problems = ["double"]')
+    return contest
+
+
+@pytest.fixture
+def site(contest):
+    """The folder of a site in which every text is markup."""
+    contest.settings(f"name = '{MARKUP}'\nproblems = ['double']")
+    (contest.root / "problems" / "double" / "README.md").write_text(
+        f"# Double\n\n{MARKUP}\n\n|a|\n|-:|\n|1|\n"
+    )
     contest.add(MARKUP, 10.0, MARKUP, source=SOURCE, findings=(Finding("a-rule", "warning", MARKUP, 2),))
     contest.add("李雷", 20.0, "w" * 64, floor_us=None, baseline_us=None)
     contest.add("wrong", None, message=MARKUP, detail=MARKUP)
     contest.add("old", 5.0, timing_method=0, device=MARKUP)
-    contest.run("leaderboard", "--html", tmp_path / "site")
-    return contest
+    contest.add("cheat", 2.0)
+    write_disqualified(contest.root, [Disqualification("cheat", MARKUP)])
+    contest.run("leaderboard", "--html", contest.root / "site")
+    return contest.root / "site"
 
 
-def test_pages_link_only_to_each_other_and_keep_text_as_text(contest):
-    pages = {path.name: Page(path) for path in (contest.root / "site").iterdir()}
-    assert len(pages) == 6
-    assert {link for page in pages.values() for link in page.links} == {*pages, "#L2", "data:,"}
-    for page in pages.values():
-        assert MARKUP in page.text and not page.tags & {"img", "script"}
-    assert sum(SOURCE in page.text and f"Line 2: {MARKUP}" in page.text for page in pages.values()) == 1
+def page(contest, start):
+    pages = site_pages(read_leaderboard(contest.root))
+    (name,) = [name for name in pages if name.startswith(start)]
+    return Html(pages[name]())
 
 
-def test_only_the_sites_own_pages_are_replaced(contest):
-    site = contest.root / "site"
+def test_pages_link_only_to_each_other_and_keep_text_as_text(site):
+    pages = {path.name: Html(path.read_text()) for path in site.iterdir()}
+    assert len(pages) == 12
+    links = {link.partition("#")[0] for it in pages.values() for link in it.links}
+    assert {link for link in links if not link.startswith("data:")} == {*pages, ""}
+    for it in pages.values():
+        assert MARKUP in it.text and not it.tags & {"img", "script"} and "onerror" not in it.attributes
+    assert sum(SOURCE in it.text and f"Line 2: {MARKUP}" in it.text for it in pages.values()) == 1
+
+
+def test_only_the_sites_own_pages_are_replaced(contest, site):
     mine = [site / "CNAME", site / "entry-mine-0123456789ab.html"]
     for path in mine:
         path.write_text("mine")
     shutil.rmtree(contest.root / "leaderboard")
     contest.run("leaderboard", "--html", site)
-    assert set(site.iterdir()) == {*mine, site / "index.html"}
+    assert set(site.iterdir()) == {*mine, site / "index.html", *site.glob("problem-double-*")}
     (site / "index.html").write_text("mine")
     with pytest.raises(UsageError, match="did not write it"):
         contest.run("leaderboard", "--html", site)
-    assert {path.read_text() for path in site.iterdir()} == {"mine"}
+    assert (site / "index.html").read_text() == "mine"
 
 
-def test_in_chromium_on_a_phone_in_light_and_dark(contest):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        if os.environ.get("CI") == "true":
-            pytest.fail("CI needs Chromium on PATH, which .ci/run installs")
-        pytest.skip("needs Chromium on PATH")
-    viewer, pages = (
-        contest.root / "viewer.html",
-        [path.as_uri() for path in (contest.root / "site").iterdir()],
+def test_a_problem_with_no_entries_has_its_page(contest):
+    contest.settings('problems = ["causal_conv1d"]')
+    front = page(contest, "index")
+    assert front.words.count("No entries yet") == 2 and "paged_kv_sum" not in front.words
+    words = page(contest, "problem-causal").words
+    for part in ("Mamba block", "B=1 D=2560 S=4096 W=4", "Banned convolution", "kh submit causal_conv1d"):
+        assert part in words
+
+
+def test_one_problems_site_leaves_out_the_others(contest):
+    write_problem(contest.root / "problems" / "other")
+    assert len(site_pages(read_leaderboard(contest.root, "other"))) == 2
+
+
+def test_joint_leaders_are_all_on_the_front_page(contest):
+    for author, score_us in (("ada", 10.0), ("bo", 10.01), ("cy", 10.02), ("di", 10.03), ("ed", 20.0)):
+        contest.add(author, score_us)
+    front = page(contest, "index")
+    assert front.between('<p class="leaders">', "</p>").words == "Joint leaders ada, bo, cy, di"
+    assert "Joint first ada, bo, cy, di 10 points" in front.words
+
+
+def test_the_main_gpu_comes_before_one_with_a_single_entry(contest):
+    contest.add("ada", 10.0, device="NVIDIA A10")
+    for author in ("ada", "bo"):
+        contest.add(author, 10.0, device="NVIDIA H100")
+    for start in ("index", "problem"):
+        words = page(contest, start).words
+        assert words.index("NVIDIA H100") < words.index("NVIDIA A10")
+    assert [it["device"] for it in contest.json("leaderboard")["standings"]] == ["NVIDIA H100", "NVIDIA A10"]
+
+
+@pytest.mark.parametrize("fate", ["removed", "edited", "disqualified", "failed"])
+def test_an_entry_that_no_longer_counts_leaves_the_history_chart(contest, fate):
+    contest.add("ada", 20.0)
+    contest.add("gone", 5.0)
+    assert "gone" in page(contest, "problem").between('history">', "</section>").words
+    stored = contest.store.source_path("double", "gone", "k")
+    {
+        "removed": stored.unlink,
+        "edited": lambda: stored.write_text("# edited\n"),
+        "disqualified": lambda: write_disqualified(contest.root, [Disqualification("gone", "Copied.")]),
+        "failed": lambda: contest.add("gone", None),
+    }[fate]()
+    chart = page(contest, "problem").between('history">', "</section>").words
+    assert "ada" in chart and "gone" not in chart
+    assert "gone" not in page(contest, "index").between("Latest changes", "</ol>").words
+
+
+def test_the_share_of_the_floor_says_which_way_is_faster(contest):
+    contest.add("ada", 10.0)
+    for words in (page(contest, "problem").words, page(contest, "entry").words):
+        assert "Efficiency 50%" in words and "Higher is faster" in words and "of floor" not in words.lower()
+    table = contest.run("leaderboard", "--markdown").stdout
+    assert "efficiency" in table and "of floor" not in table
+
+
+def test_an_entry_is_outdone_only_by_a_faster_one(contest):
+    contest.add("ada", 10.0, "first", source="same\n")
+    contest.add("ada", 10.0, "again", source="same\n")
+    contest.add("ada", contest.rows()[0].score_us, "equal")
+    contest.add("ada", 30.0, "slow")
+    assert {row.name: row.reason for row in contest.rows()} == {
+        "again": "",
+        "first": "its author's entry 'again' has the same source",
+        "equal": "its author's entry 'again' has the same score",
+        "slow": "its author has a faster entry",
+    }
+    assert "faster entry" not in page(contest, "entry-ada-first").words
+
+
+def test_an_entrys_page_sets_its_shapes_beside_the_leaders(contest):
+    contest.add("ada", 10.0)
+    contest.add("bo", 15.0)
+    words = page(contest, "entry-bo").words
+    assert (
+        "beside the leader, ada" in words and "N=1 7.50 5.00 +50.0%" in words and "N=2 30.00 20.00" in words
     )
-    viewer.write_text(VIEWER.replace("PAGES", json.dumps(pages)))
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        "--dump-dom",
-    ]
-    flags += [f"--user-data-dir={contest.root / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    dom = subprocess.run(
-        [chromium, *flags, viewer.as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(\[.*\])", dom)[1]))
-    assert len(seen) == 6
-    for page in seen:
-        assert page["overflow"] == 0, page
-        assert (page["light"], page["dark"]) == ("rgb(246, 247, 249)", "rgb(12, 15, 21)"), page
-    ((fast, slow),) = [page["bars"] for page in seen if page["bars"]]
-    assert fast > 50 and slow == pytest.approx(2 * fast, rel=0.01)
+    assert (
+        "next on the board, bo" in (words := page(contest, "entry-ada").words) and "5.00 7.50 -33.3%" in words
+    )
+
+
+def test_an_authors_page_has_every_entry_and_names_link_to_it(contest):
+    contest.settings('problems = ["double"]\n[weights]\ndouble = 1.5')
+    contest.add("ada", 10.0, "quick")
+    contest.add("ada", 15.0, "slow")
+    author = page(contest, "author")
+    assert "Points 15" in author.words and len([it for it in author.links if it.startswith("entry")]) == 2
+    for start in ("index", "problem", "entry-ada-quick"):
+        assert any(link.startswith("author-ada") for link in page(contest, start).links)
+    assert "times the problem's weight" in page(contest, "index").words
+
+
+def test_a_disqualification_shows_its_reason(contest):
+    contest.add("ada", 10.0)
+    write_disqualified(contest.root, [Disqualification("ada", "It read the clock.")])
+    for start in ("problem", "author", "entry"):
+        assert "It read the clock" in page(contest, start).words
+    assert "ada/k is disqualified: It read the clock." in contest.run("leaderboard").stdout
+
+
+@pytest.mark.parametrize("opening", ['src = r"""', "f(\n" + "'" * 3])
+def test_cuda_inside_a_string_is_coloured_and_the_text_is_kept(opening):
+    kernel = "__global__ void k() { return; } // <b>"
+    source = f'# """\n{opening}\n{kernel}\n{opening[-3:]}\nimport x\ns = """void"""\n'
+    lines = highlighted(source)
+    assert Html("\n".join(lines)).text + "\n" == source
+    assert '<span class="kt">void</span>' in lines[-4] and '<span class="kn">import</span>' in lines[-2]
+    assert "kt" not in lines[-1]
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        "<script>alert(1)</script>",
+        "a <img src=x onerror=alert(1)> b",
+        "[a](javascript:alert(1))",
+        "[a](JaVa&#115;cript:alert(1))",
+        "<javascript:alert(1)>",
+        "[a](data:image/png;base64,AAAA)",
+        "![a](x.png)",
+        "[a][b]\n\n[b]: //elsewhere.example",
+        '```"><img>\nx\n```',
+    ],
+)
+def test_a_statement_holds_no_markup_and_loads_nothing(markdown):
+    shown = Html(statement_html(markdown))
+    assert shown.tags <= {"p", "pre", "code"} and shown.attributes <= {"class"} and shown.words
+
+
+def test_a_statement_keeps_its_markdown():
+    shown = Html(statement_html("# Title\n## Part\n*a* [b](https://example.org)\n\n|c|\n|-:|\n|1|"))
+    assert {"h3", "em", "table"} <= shown.tags and shown.links == {"https://example.org"}
+    assert "Title" not in shown.text and "style" not in shown.attributes
+
+
+def test_in_chromium_on_a_phone_in_light_and_dark(site):
+    with chromium() as browser:
+        tab, troubles = watched_page(browser, viewport=PHONE)
+        for path in site.iterdir():
+            tab.goto(path.as_uri())
+            assert overflow(tab) == 0, path
+            assert tab.evaluate("[...document.querySelectorAll('th, td')].every(it => it.offsetWidth)"), path
+        tab.goto(next(site.glob("problem-*")).as_uri())
+        for scheme, colour in (("light", "rgb(244, 246, 250)"), ("dark", "rgb(10, 13, 22)")):
+            tab.emulate_media(color_scheme=scheme)
+            assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == colour
+        fast, slow = tab.locator("rect.lead, rect.follower").evaluate_all(
+            "all => all.map(it => it.getBBox().width)"
+        )
+        assert fast > 50 and slow == pytest.approx(2 * fast, rel=0.01)
+        # The last column can be brought into view, and the author's name stays there.
+        tab.get_by_role("region").first.evaluate("it => it.scrollLeft = it.scrollWidth")
+        for cell in ("th:last-child", "td.who"):
+            box = tab.locator(cell).first.bounding_box()
+            assert 0 <= box["x"] < box["x"] + box["width"] <= PHONE["width"]
+        assert troubles == []

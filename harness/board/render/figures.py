@@ -19,6 +19,13 @@ def percent(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1f}%" if 0 < value < 10 else f"{value:,.0f}%"
 
 
+def gap(time_us: float | None, other_us: float | None) -> str:
+    """How much longer one time is than another."""
+    if not (time_us and other_us):
+        return MISSING
+    return times(time_us / other_us) if time_us >= 2 * other_us else f"{time_us / other_us - 1:+.1%}"
+
+
 def points(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
 

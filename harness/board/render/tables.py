@@ -27,7 +27,7 @@ class Table:
 
 
 _WHO = (Column("rank"), Column("author", False), Column("entry", False))
-_FIGURES = ("score us", "95% interval", "runs", "kernel us", "speed-up", "of floor", "escape")
+_FIGURES = ("score us", "95% interval", "runs", "kernel us", "speed-up", "efficiency", "escape")
 
 
 def board_table(board: Board, rows: Sequence[Row]) -> Table:
@@ -89,8 +89,12 @@ def _notes(board: Board, shown: Sequence[Row]) -> list[str]:
     notes = [f"{count:,} stale: {reason}." for reason, count in stale.items()]
     if board.current and stale.keys() - {"its source is gone"}:
         notes[-1] += " kh rejudge judges stored entries again."
-    failed = (row for row in shown if row.status == "failed")
-    notes += [f"{shown_name(row.author)}/{shown_name(row.name)} failed, {row.reason}" for row in failed]
+    words = {"failed": "failed,", "disqualified": "is disqualified:"}
+    notes += [
+        f"{shown_name(row.author)}/{shown_name(row.name)} {words[row.status]} {row.reason}"
+        for row in shown
+        if row.status in words
+    ]
     if hidden := len(board.rows) - len(shown):
         notes.append(f"--all shows {figures.counted(hidden, 'more entry', 'more entries')}.")
     return notes

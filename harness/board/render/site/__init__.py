@@ -1,1 +1,1 @@
-"""The static site: pages that need no network and no script."""
+"""The site. `pages` writes it as files, and the service draws its live pages from the same templates."""

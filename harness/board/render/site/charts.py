@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.board.history import Attempt
+from harness.board.history import Attempt, History, Lead
 from harness.board.rows import Row
 
 # Beyond this many times the fastest, an entry runs off the chart, so that the leaders can be told apart.
 _WIDEST_RATIO = 5
+_MOST_BARS, _MOST_DOTS = 10, 200
 
 
 @dataclass(frozen=True)
@@ -38,26 +39,35 @@ class Bars:
 class Timeline:
     axis: Axis
     dots: Sequence[tuple[float, Attempt]]
-    leads: Sequence[tuple[float, Attempt]]
+    leads: Sequence[tuple[float, Lead]]
     floor_us: float | None
+    first: str
+    last: str
 
 
 def bars(rows: Sequence[Row]) -> Bars | None:
-    timed = [row for row in rows if row.interval_us and not row.stale]
+    timed = rows[:_MOST_BARS]
     highs = [row.interval_us[1] for row in timed if row.interval_us]
     return Bars(_axis(highs, [row.floor_us or 0.0 for row in timed]), timed) if timed else None
 
 
-def timeline(attempts: Sequence[Attempt], floor_us: float | None) -> Timeline | None:
-    if not attempts:
+def timeline(history: History, floor_us: float | None) -> Timeline | None:
+    attempts, leads = history.attempts, history.leads[-_MOST_DOTS:]
+    if not leads:
         return None
-    moments = [datetime.datetime.fromisoformat(it.submitted_at) for it in attempts]
-    span = moments[-1] - moments[0]
-    places = [round(3 + 94 * ((moment - moments[0]) / span), 2) if span else 3.0 for moment in moments]
-    dots = list(zip(places, attempts, strict=True))
-    leads = [(place, attempt) for place, attempt in dots if attempt.took_the_lead]
-    axis = _axis([it.score_us for it in attempts], [floor_us or 0.0, leads[0][1].score_us])
-    return Timeline(axis, dots, leads, floor_us)
+    first, last = attempts[0].submitted_at, max(attempts[-1].submitted_at, leads[-1].since)
+    start = datetime.datetime.fromisoformat(first)
+    span = datetime.datetime.fromisoformat(last) - start
+
+    def place(moment: str) -> float:
+        return round(3 + 94 * ((datetime.datetime.fromisoformat(moment) - start) / span), 2) if span else 3.0
+
+    # More dots than this only hide one another, so an even sample stands for them.
+    sample = attempts[:: math.ceil(len(attempts) / _MOST_DOTS)]
+    led_us = [lead.attempt.score_us for lead in leads]
+    axis = _axis([*led_us, *(it.score_us for it in sample)], [floor_us or 0.0, led_us[-1]])
+    dots = [(place(it.submitted_at), it) for it in sample if it.score_us <= axis.end]
+    return Timeline(axis, dots, [(place(lead.since), lead) for lead in leads], floor_us, first, last)
 
 
 def _axis(times_us: Sequence[float], always_shown_us: Sequence[float]) -> Axis:

@@ -9,7 +9,7 @@ from harness.host.atomic_file import write_atomically
 from harness.schema.errors import UsageError
 
 _SIGNATURE = b'<meta name="generator" content="kernel-harness">'
-_PAGE_NAME = re.compile(r"(?:problem|entry)-.*-[0-9a-f]{12}\.html")
+_PAGE_NAME = re.compile(r"(?:problem|author|entry)-.*-[0-9a-f]{12}\.html")
 
 
 def write_pages(folder: Path, pages: Mapping[str, Callable[[], str]]) -> int:

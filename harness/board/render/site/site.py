@@ -1,0 +1,64 @@
+"""What the templates know of a contest, whether they are written to files or served."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from harness.board.boards import Board, Leaderboard
+from harness.board.history import Lead
+from harness.board.rows import Row
+from harness.board.standings import Standing, Standings, overall_standings
+from harness.schema.problem import Problem
+from harness.store.competition import Competition
+
+
+class Links(Protocol):
+    def home(self) -> str: ...
+
+    def problem(self, name: str) -> str: ...
+
+    def author(self, name: str) -> str: ...
+
+    def entry(self, board: Board, row: Row) -> str: ...
+
+    def download(self, board: Board, row: Row, file_name: str, text: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    leaderboard: Leaderboard
+    posed: Mapping[str, Problem]
+    links: Links
+
+    @property
+    def competition(self) -> Competition:
+        return self.leaderboard.competition
+
+    @functools.cached_property
+    def boards(self) -> dict[str, list[Board]]:
+        """Each problem's boards, the main one first. A problem that nobody has entered has none."""
+        found: dict[str, list[Board]] = {name: [] for name in self.posed}
+        for board in self.leaderboard.boards:
+            found.setdefault(board.problem, []).append(board)
+        return found
+
+    @functools.cached_property
+    def standings(self) -> list[Standings]:
+        return overall_standings(self.leaderboard)
+
+    @functools.cached_property
+    def authors(self) -> set[str]:
+        return {author for board in self.leaderboard.boards for author in board.by_author}
+
+    def problem(self, name: str) -> Problem | None:
+        loaded = (board.current for board in self.boards[name] if board.current)
+        return self.posed.get(name) or next(loaded, None)
+
+    def placings(self, author: str) -> list[tuple[Standings, Standing]]:
+        return [(table, it) for table in self.standings for it in table.authors if it.author == author]
+
+    def latest_leads(self, count: int) -> list[tuple[Board, Lead]]:
+        main = (boards[0] for boards in self.boards.values() if boards)
+        leads = [(board, lead) for board in main for lead in board.history.leads[-count:]]
+        return sorted(leads, key=lambda it: it[1].since, reverse=True)[:count]

@@ -1,0 +1,143 @@
+"""The board as of a time, disqualification, weights, and the boards that a server keeps in memory."""
+
+import time
+
+import pytest
+from board_support import Contest
+from support import DOUBLE_REFERENCE, write_problem
+
+from harness.board import file_cache, live
+from harness.board.boards import read_leaderboard
+from harness.board.live import LiveBoards
+from harness.board.render.site.pages import site_pages
+from harness.schema.errors import UsageError
+from harness.store.disqualified import Disqualification, write_disqualified
+
+BEFORE, FREEZE, AFTER = (f"2020-02-0{day}T00:00:00.000Z" for day in (1, 2, 3))
+
+
+@pytest.fixture
+def contest(tmp_path):
+    contest = Contest(tmp_path)
+    contest.settings('problems = ["double"]')
+    return contest
+
+
+def places(leaderboard):
+    return [(row.author, row.rank or row.status) for board in leaderboard.boards for row in board.rows]
+
+
+def test_nothing_that_comes_after_the_freeze_changes_a_page(contest):
+    contest.add("a", 20.0, source="a\n")
+    contest.add("b", 30.0, source="b\n")
+    boards = LiveBoards(contest.root)
+
+    def pages():
+        boards.refresh()
+        both = read_leaderboard(contest.root, as_of=FREEZE), boards.current(FREEZE).leaderboard
+        return [{name: render() for name, render in site_pages(it).items()} for it in both]
+
+    frozen = pages()
+    contest.add("b", 5.0, source="faster\n", submitted_at=AFTER)
+    contest.add("a", 10.0, source="a\n", submitted_at=AFTER)
+    contest.add("copier", None, source="a\n", submitted_at=AFTER)
+    contest.add("c", 1.5, submitted_at=AFTER, device="GPU B")
+    assert pages() == frozen
+    assert ("b", 1) in places(boards.current().leaderboard)
+
+
+def test_an_entry_that_waited_in_the_queue_over_the_freeze_is_shown(contest):
+    contest.add("a", 20.0, submitted_at=BEFORE, created_at=AFTER)
+    assert places(read_leaderboard(contest.root, as_of=FREEZE)) == [("a", 1)]
+
+
+def test_a_disqualified_source_is_out_under_any_name_and_the_rest_move_up(contest):
+    contest.add("a", 10.0, source="bad\n")
+    contest.add("a", 30.0, "honest")
+    contest.add("b", 20.0)
+    sha256 = contest.rows()[0].latest.source_sha256
+    write_disqualified(contest.root, [Disqualification("a", "Why.", "double", sha256)])
+    contest.add("a", 10.0, "renamed", source="bad\n")
+    assert contest.places() == [("b", 1), ("a", 2), ("a", "disqualified"), ("a", "disqualified")]
+    assert contest.json("leaderboard")["boards"][0]["entries"][-1]["reason"] == "Why."
+
+
+def test_weights_multiply_points(contest):
+    write_problem(contest.root / "problems" / "other")
+    contest.settings("points = [5, 3]\n[weights]\nother = 2.5\nothr = 2")
+    for problem, authors in (("double", "ab"), ("other", "ba")):
+        for index, author in enumerate(authors):
+            contest.add(author, 10.0 + 5 * index, problem=problem)
+    (standings,) = contest.json("leaderboard")["standings"]
+    assert [(it["author"], it["points"]) for it in standings["authors"]] == [("b", 15.5), ("a", 12.5)]
+    assert "Did you mean 'other'?" in contest.run("leaderboard").stderr
+
+
+def test_live_boards_follow_every_kind_of_change(contest, monkeypatch):
+    monkeypatch.setattr(file_cache, "SETTLED_NS", 0)
+    root, boards = contest.root, LiveBoards(contest.root)
+    changes = [
+        lambda: contest.add("a", 20.0),
+        lambda: contest.add("b", 10.0),
+        lambda: contest.add("c", 5.0),
+        lambda: contest.add("c", 6.0, device="GPU B").unlink() or contest.add("c", 50.0, source="slower\n"),
+        lambda: write_disqualified(root, [Disqualification("a", "Why.")]),
+        lambda: contest.store.source_path("double", "c", "k").unlink(),
+        lambda: contest.settings("deadline = 2019-01-01T00:00:00Z"),
+        lambda: (root / "problems" / "double" / "reference.py").write_text(DOUBLE_REFERENCE + "# new\n"),
+    ]
+    for change in changes:
+        before = boards.current().leaderboard.boards
+        change()
+        boards.refresh()
+        assert boards.current().leaderboard.boards == read_leaderboard(root).boards != before
+
+
+def test_only_the_problem_that_changed_is_ranked_again(contest, monkeypatch):
+    write_problem(contest.root / "problems" / "other")
+    contest.add("a", 10.0)
+    contest.add("a", 10.0, problem="other")
+    monkeypatch.setattr(live, "_TICK_NS", 0)
+    boards = LiveBoards(contest.root)
+    first = boards.current()
+    boards.refresh()
+    assert boards.current() is first and first.cached("key", list) is first.cached("key", list)
+    contest.add("b", 5.0, problem="other")
+    boards.refresh()
+    kept = [
+        now is was
+        for now, was in zip(boards.current().leaderboard.boards, first.leaderboard.boards, strict=True)
+    ]
+    assert kept == [True, False]
+
+
+def test_live_boards_hold_no_failures_message(contest):
+    contest.add("a", None, message="hidden shape 17")
+    assert "hidden shape" in contest.rows()[0].reason
+    assert "hidden shape" not in repr(LiveBoards(contest.root).current())
+
+
+def test_the_watcher_outlives_a_broken_settings_file(contest, monkeypatch, caplog):
+    def wait_for(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    monkeypatch.setattr(live, "_POLL_S", 0.01)
+    contest.add("a", 20.0)
+    boards = LiveBoards(contest.root)
+    boards.start()
+    try:
+        contest.settings("name = ")
+        wait_for(lambda: "not valid TOML" in caplog.text)
+        contest.add("b", 10.0)
+        boards.refresh()
+        assert places(boards.current(FREEZE).leaderboard) == [("b", 1), ("a", 2)]
+        contest.settings("name = 'Mended'")
+        wait_for(lambda: boards.current().leaderboard.competition.name == "Mended")
+    finally:
+        boards.close()
+    contest.settings("name = ")
+    with pytest.raises(UsageError, match="not valid TOML"):
+        LiveBoards(contest.root)
