@@ -1,0 +1,1 @@
+"""The pages that people see. They extend the templates of the static site."""
