@@ -23,8 +23,8 @@ from harness.judge.shared_inputs import SharedInputs
 from harness.judge.worker_process import Patience, WorkerProcess
 from harness.runtime import input_transfer
 from harness.runtime.input_transfer import PackedInputs
-from harness.runtime.shared_buffer import ALIGNMENT, SharedBuffer, aligned
-from harness.runtime.timer_protocol import BLOCKER_WORD, FENCE_WORD, SPIN_WORD
+from harness.runtime.shared_buffer import SharedBuffer, aligned
+from harness.runtime.timer_protocol import BLOCKER_WORD, CONTROL_BYTES, FENCE_WORD, SPIN_WORD
 from harness.runtime.torch_internals import tree_leaves
 from harness.schema.errors import ProblemError
 from harness.schema.messages import Attach, Call, Done, Raised, Reading, Returned, Spin
@@ -34,6 +34,7 @@ from harness.schema.result import Verdict
 _LARGE_BYTES = 1 << 30
 _LEAST_PATIENCE_S, _TIMES_REFERENCE, _TIMES_OWN = 15.0, 200, 10
 _SPIN_RANGE_US = (100, 600)
+_PLACES, _PLACE_BYTES = 8, 2 << 20
 # When the reference needs more than this share of the GPU's memory, the judge and the worker each free their
 # cached blocks before the other runs. That slows a timed call, so a benchmark does it only when it must.
 _TURN_TAKING_SHARE = {"test": 0.05, "hidden": 0.05, "benchmark": 0.25}
@@ -45,6 +46,7 @@ class CallRecord:
 
     poison_fills: int = 0
     output_copies: int = 0
+    evictions: int = 1
     wall_us: float = 0.0
     """By the judge's own clock, from request to reply."""
     reading: Reading | None = None
@@ -74,6 +76,8 @@ class CallLoop:
         self.after_right_answer: Callable[[], None] = lambda: None
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
         self.passing_tolerance: float | None = None
+        self.sizes: dict[str, tuple[int, int]] = {}
+        """The most bytes that each case's inputs, and its outputs, have taken."""
         self._secret = secret
         self._largest_answer: collections.Counter[str] = collections.Counter()
         self._spare_bytes = 0
@@ -117,28 +121,30 @@ class CallLoop:
         where += (
             f", with {case.distribution}" if case.distribution and "distribution" not in case.shape else ""
         )
+        # Where the inputs lie, and which of the driver's launch slots a call gets, each move the events by up
+        # to 0.2 us. Left alone, they would be the same for all of a process's samples.
+        place, slot = (secrets.randbelow(_PLACES if timed and blocker_cap_us else 1) for _ in range(2))
         with self.context.problem_code(f"sending the inputs of {case.label}"):
-            packed = input_transfer.pack((question.data, question.cotangent), self.context.device)
+            start = CONTROL_BYTES + place * _PLACE_BYTES
+            packed = input_transfer.pack((question.data, question.cotangent), self.context.device, start)
             work = self.key.binding.work(question.data) if timed else None
-        is_backward = case.direction == "backward"
-        gradient_inputs = self.problem.gradient_inputs if is_backward else ()
-        sizes = outline.sizes + tuple(question.data[index].nbytes for index in gradient_inputs)
-        buffer = self._stage(
-            packed,
-            max(_room_for(outline.template), sum(map(aligned, sizes)), self._largest_answer[case.id]),
-            where,
-        )
-
-        record = CallRecord(poison_fills=len(sizes), seed=question.seed, work=work)
-        request = Call(
-            *(packed.end, sizes, blocker_cap_us, timed, gradient_inputs),
-            random_seed=self.key.binding.random_seed(),
-            release_memory=self._takes_turns(case),
-            state=outline.written_state,
-            inputs_kept=outline.inputs_kept,
+        request = dataclasses.replace(
+            self.request_for(question, packed.end),
+            blocker_cap_us=blocker_cap_us,
+            timed=timed,
             skip_own_kernels=skip_own_kernels,
-            destinations=destinations_for(self.worker.task, output_of(outline.template)),
+            evict_parts=1 + slot,
         )
+        sizes = request.output_sizes
+        output_bytes = max(
+            _room_for(outline.template), sum(map(aligned, sizes)), self._largest_answer[case.id]
+        )
+        known = self.sizes.get(case.id, (0, 0))
+        self.sizes[case.id] = max(known[0], packed.end - start), max(known[1], output_bytes)
+        later_places = (_PLACES - 1 - place) * _PLACE_BYTES if self.context.on_gpu else 0
+        buffer = self._stage(packed, output_bytes, later_places, where)
+
+        record = CallRecord(len(sizes), evictions=request.evict_parts, seed=question.seed, work=work)
         reply = self._exchange(request, record, where, packed.blob, self._patience(outline, timed=timed))
         self._slowest_s = max(self._slowest_s, record.wall_us / 1e6)
         if isinstance(reply, Raised):
@@ -157,8 +163,23 @@ class CallLoop:
         if not self.problem.rules.inputs_writable:
             shared.require_unchanged(self.problem.inputs, where)
         self._largest_answer[case.id] = max(self._largest_answer[case.id], reader.bytes_read)
-        answer = output if is_backward else answer_of(output, shared.written(), state)
+        answer = output if case.direction == "backward" else answer_of(output, shared.written(), state)
         return Attempt(question, record, where, answer, state)
+
+    def request_for(self, question: Question, output_offset: int) -> Call:
+        outline = question.outline
+        graded = self.problem.gradient_inputs if question.case.direction == "backward" else ()
+        return Call(
+            output_offset,
+            outline.sizes + tuple(question.data[index].nbytes for index in graded),
+            blocker_cap_us=0,
+            gradient_inputs=graded,
+            random_seed=self.key.binding.random_seed(),
+            release_memory=self._takes_turns(question.case),
+            state=outline.written_state,
+            inputs_kept=outline.inputs_kept,
+            destinations=destinations_for(self.worker.task, output_of(outline.template)),
+        )
 
     def accept(self, attempt: Attempt) -> None:
         self.key.binding.advance(attempt.state)
@@ -226,9 +247,9 @@ class CallLoop:
             )
         return reply
 
-    def _stage(self, packed: PackedInputs, output_bytes: int, where: str) -> SharedBuffer:
+    def _stage(self, packed: PackedInputs, output_bytes: int, more_bytes: int, where: str) -> SharedBuffer:
         # Spare room lets an output of the wrong dtype or shape arrive, or one whose size depends on values.
-        needed = packed.end + output_bytes + min(output_bytes, _LARGE_BYTES // 4) + (1 << 20)
+        needed = packed.end + more_bytes + output_bytes + min(output_bytes, _LARGE_BYTES // 4) + (1 << 20)
         if self.context.on_gpu and needed > _LARGE_BYTES * 4:
             torch.cuda.empty_cache()
         if self._buffer is None or self._buffer.size_bytes < needed:
@@ -237,12 +258,8 @@ class CallLoop:
                 self._buffer = SharedBuffer(self.context.device, needed)
                 self._buffer.bytes.fill_(0xFF)
             self.worker.ask(Attach(self._buffer.size_bytes), Done, where, fds=[self._buffer.fd])
-        shared = self._buffer.bytes
         self._spare_bytes = self._buffer.size_bytes - packed.end
-        for slot in packed.slots.values():
-            end = slot.offset + len(slot.contents)
-            shared[slot.offset : end].copy_(slot.contents)
-            shared[end : aligned(end) + ALIGNMENT].fill_(0xFF)
+        packed.write_to(self._buffer.bytes)
         if self.context.on_gpu:
             torch.cuda.synchronize()
         return self._buffer

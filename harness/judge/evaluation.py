@@ -20,8 +20,9 @@ from harness.judge.prebuild import start_on_the_kit
 from harness.judge.rejection import Rejection, violation
 from harness.judge.robustness import FailedDraw, try_other_draws
 from harness.judge.timing.case_timing import CaseTiming, Effort, take_turns
+from harness.judge.timing.confirmation import confirm
 from harness.judge.timing.gpu_neighbours import find_neighbours
-from harness.judge.timing.yardsticks import baseline_call, with_yardsticks
+from harness.judge.timing.yardsticks import baseline_call, copy_gb_per_s, with_yardsticks
 from harness.judge.worker_process import WorkerProcess, preload_libraries
 from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
@@ -56,6 +57,9 @@ class Evaluation:
         self._started: list[Case] = []
         self._current: Case | None = None
         self._other_processes = 0
+        # On the CPU, the judge's clock is the only one.
+        self._confirms_times = context.on_gpu and self._mode == "leaderboard"
+        self._copy_gb_per_s = 0.0
 
     @property
     def interpreted(self) -> bool:
@@ -74,6 +78,9 @@ class Evaluation:
         # This is needed soon anyway, and the fork server may still be importing the worker's libraries.
         with self._context.lock.shared():
             self.key.outline(self._problem.cases[0])
+        if self._confirms_times:
+            # Taken while the entry cannot yet slow it, as the judge's copies are discounted at this rate.
+            self._copy_gb_per_s = copy_gb_per_s(self._context)
         self.worker.start(setup)
 
     def check(self) -> None:
@@ -116,6 +123,15 @@ class Evaluation:
         self._note_neighbours()
         self._timings = {timing.case.id: timing.finish(self.surveillance.windows) for timing in timings}
         self._typical_calls = {timing.case.id: timing.typical_call() for timing in timings}
+
+    def confirm_times(self) -> None:
+        if self._confirms_times:
+            self._context.report(Progress("confirming the times"))
+            with self._context.lock.exclusive():
+                self._timings, warnings = confirm(
+                    self.loop, self.cases_to_time, self._timings, self._copy_gb_per_s
+                )
+            self.warnings += warnings
 
     def look_for_weaknesses(self) -> None:
         tests = [case for case in self._problem.cases_of("test") if not case.raises]

@@ -25,6 +25,8 @@ class Foreign:
 
 
 class OutputReader:
+    _in_place = False
+
     def __init__(self, buffer: SharedBuffer, start: int, forms: Collection[str] = ()) -> None:
         self._buffer, self._start, self._next_free, self._forms = buffer, start, start, forms
         self._nodes = 0
@@ -75,13 +77,32 @@ class OutputReader:
         self._require(all(size >= 0 for size in node.shape) and math.prod(filter(None, node.shape)) < 2**60)
         if node.offset is None:
             return Foreign(f"a {node.name} tensor of shape {list(node.shape)}, far larger than the answer")
+        if node.strides is not None:
+            return self._as_formed(self._read_in_place(node, dtype), node)
         size_bytes = math.prod(node.shape) * dtype.itemsize
         self._require(self._next_free <= node.offset <= self._buffer.size_bytes - size_bytes)
         self._next_free = node.offset + size_bytes
         if size_bytes == 0:
             return torch.empty(node.shape, dtype=dtype, device=self._buffer.device)
         self.copies += 1 + (size_bytes >> 29 if size_bytes >= 2**30 else 0)
-        tensor = self._buffer.bytes[node.offset : self._next_free].clone().view(dtype).view(node.shape)
+        return self._as_formed(
+            self._contents(node.offset, self._next_free).view(dtype).view(node.shape), node
+        )
+
+    def _contents(self, start: int, end: int) -> torch.Tensor:
+        return self._buffer.bytes[start:end].clone()
+
+    def _read_in_place(self, node: OutputNode, dtype: torch.dtype) -> torch.Tensor:
+        assert node.offset is not None and node.strides is not None
+        self._require(self._in_place and len(node.strides) == len(node.shape))
+        self._require(0 < math.prod(node.shape) <= self._buffer.size_bytes)
+        self._require(all(0 <= stride <= self._buffer.size_bytes for stride in node.strides))
+        last = sum((size - 1) * stride for size, stride in zip(node.shape, node.strides, strict=True))
+        end = node.offset + (last + 1) * dtype.itemsize
+        self._require(self._start <= node.offset and end <= self._buffer.size_bytes)
+        return self._contents(node.offset, end).view(dtype).as_strided(node.shape, node.strides)
+
+    def _as_formed(self, tensor: torch.Tensor, node: OutputNode) -> torch.Tensor:
         conjugate, negative, host = (
             form in node.forms and form in self._forms for form in ("conjugate", "negative", "host")
         )

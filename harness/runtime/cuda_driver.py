@@ -50,6 +50,11 @@ def sleep_while_waiting(sleeps: bool) -> None:
     call("cuDevicePrimaryCtxSetFlags_v2", 0, _BLOCKING_SYNC if sleeps else 0)
 
 
+def wait_for_word(address: int) -> None:
+    """Holds the default stream until the word is not zero. Unlike the blocker, it leaves the GPU free."""
+    call("cuStreamWaitValue32_v2", None, c_uint64(address), 1, 0)
+
+
 def unpin_l2() -> None:
     # The status is ignored: cards before Ampere cannot pin lines, and say so with an error.
     _library().cuCtxResetPersistingL2Cache()

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Replacement is not strict LRU, so one pass over the cache's size would leave old lines behind.
 _EVICTED_L2_SIZES = 4
+# An event reads 0.1 us longer on some pages of host memory than on others, so calls take turns among pages.
+_EVENT_PAIRS, _EVENTS_APART = 13, 256
 
 
 class GpuTimer:
@@ -28,25 +30,32 @@ class GpuTimer:
         self._filler = torch.zeros(
             _EVICTED_L2_SIZES * properties.L2_cache_size, dtype=torch.uint8, device="cuda"
         )
-        self._evict_arguments = (self._filler.data_ptr(), self._filler.numel() // 16)
         self._evict_blocks = 8 * properties.multi_processor_count
         module = cuda_driver.Module(Path(__file__).with_name("timer_kernels.ptx").read_text())
         self._evict, self._blocker, self._fence, self._spin = map(
             module.kernel, (EVICT, BLOCKER, FENCE, SPIN)
         )
-        self._start, self._end = cuda_driver.Event(), cuda_driver.Event()
+        events = [cuda_driver.Event() for _ in range(_EVENT_PAIRS * _EVENTS_APART)]
+        for event in events:
+            event.record()
+        self._event_pairs = list(zip(events[::_EVENTS_APART], events[1::_EVENTS_APART], strict=True))
+        self._start, self._end = self._event_pairs[0]
         self._flag, self._flag_address = cuda_driver.mapped_host_word()
         self._flag.value = self._ticket = 0
         self._blocker_expired = False
         self._own_control = torch.zeros(8, dtype=torch.int64, device="cuda")
         self.control_address = self._own_control.data_ptr()
 
-    def run(self, call: Callable[[], T], blocker_cap_us: int) -> T:
+    def run(self, call: Callable[[], T], blocker_cap_us: int, evict_parts: int = 1) -> T:
         """Queue one timed call. Work queued before `read`, such as copying the output, follows the fence."""
         self._ticket += 1
         # Lines that an entry has pinned in L2 would outlast the eviction.
         cuda_driver.unpin_l2()
-        self._evict.launch(*self._evict_arguments, blocks=self._evict_blocks, threads=256)
+        words = self._filler.numel() // 16 // evict_parts
+        for part in range(evict_parts):
+            address = self._filler.data_ptr() + 16 * words * part
+            self._evict.launch(address, words, blocks=self._evict_blocks, threads=256)
+        self._start, self._end = self._event_pairs[self._ticket % _EVENT_PAIRS]
         self._blocker.launch(
             self._flag_address, self._ticket, blocker_cap_us * 1000, self.control_address + 8 * BLOCKER_WORD
         )

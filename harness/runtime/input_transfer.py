@@ -31,15 +31,21 @@ class PackedInputs:
     """By the address of the judge's storage."""
     end: int
 
+    def write_to(self, memory: torch.Tensor) -> None:
+        for slot in self.slots.values():
+            end = slot.offset + len(slot.contents)
+            memory[slot.offset : end].copy_(slot.contents)
+            memory[end : aligned(end) + ALIGNMENT].fill_(0xFF)
+
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle sends lambdas, and classes that the worker cannot import."""
 
-    def __init__(self, file: io.BytesIO, device: torch.device) -> None:
+    def __init__(self, file: io.BytesIO, device: torch.device, start: int) -> None:
         super().__init__(file)
         self._device = device
         self.slots: dict[int, Slot] = {}
-        self.end = CONTROL_BYTES
+        self.end = start
 
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, torch.Tensor) or obj.device.type != self._device.type or not is_dense(obj):
@@ -72,9 +78,9 @@ class _Unpacker(pickle.Unpickler):
         return tensor.requires_grad_(requires_grad)
 
 
-def pack(value: Any, device: torch.device) -> PackedInputs:
+def pack(value: Any, device: torch.device, start: int = CONTROL_BYTES) -> PackedInputs:
     file = io.BytesIO()
-    packer = _Packer(file, device)
+    packer = _Packer(file, device, start)
     packer.dump(value)
     return PackedInputs(file.getvalue(), packer.slots, packer.end)
 

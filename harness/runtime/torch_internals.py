@@ -1,6 +1,7 @@
 """Every use of torch's private API by the judging loop."""
 
 import contextlib
+import ctypes
 import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -67,3 +68,9 @@ def compiled_for_each_shape(function: Callable[[Any], Any]) -> Callable[[Any], A
 def copy_into(destination: torch.Tensor, source: torch.Tensor) -> None:
     """Copies through the immutable base type, so that an entry's patch of Tensor.copy_ is not called."""
     torch._C.TensorBase.copy_(destination, source)
+
+
+def memory_pool(allocate: Any, free: Any) -> Any:
+    """A pool that gets its memory from two ctypes functions. The public way needs them in a library."""
+    addresses: Any = (ctypes.cast(function, ctypes.c_void_p).value for function in (allocate, free))
+    return torch.cuda.MemPool(torch._C._cuda_customAllocator(*addresses))

@@ -86,6 +86,30 @@ class Call:
     """How many views of its inputs Model holds on to. The next call's inputs would overwrite the entry's."""
     skip_own_kernels: bool = False
     destinations: Destinations | None = None
+    evict_parts: int = 1
+
+
+@dataclass(frozen=True)
+class QueueBurst:
+    """Queue many calls, to start when the judge says. The blob is a pickle of their `Call` blobs.
+
+    The buffer comes with the first such message.
+    """
+
+    call: Call
+    """What the calls share. An output made outside the arena is copied to `output_offset` onwards."""
+    arena_offset: int
+    buffer_bytes: int
+
+
+@dataclass(frozen=True)
+class FinishBurst:
+    """Wait for the queued calls."""
+
+
+@dataclass(frozen=True)
+class CloseBursts:
+    pass
 
 
 @dataclass(frozen=True)
@@ -158,6 +182,8 @@ class OutputNode:
     value: Any = None
     forms: tuple[str, ...] = ()
     """How a tensor differs from a plain one on the device: see harness.runtime.output_forms."""
+    strides: tuple[int, ...] | None = None
+    """Only for a tensor that was made in the buffer. A copied one is contiguous."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +197,11 @@ class Returned:
     output: OutputNode
     reading: Reading | None
     state: OutputNode | None = None
+
+
+@dataclass(frozen=True)
+class Queued:
+    outputs: tuple[OutputNode, ...]
 
 
 FailureKind = Literal["compile", "runtime", "memory", "unsupported", "no-gradient"]

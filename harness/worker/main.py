@@ -36,6 +36,7 @@ from harness.schema.messages import (
     StopTrace,
 )
 from harness.worker import destinations, poison
+from harness.worker.burst import Bursts
 from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.extensions import cuda_build
 from harness.worker.failures import describe_failure
@@ -53,6 +54,7 @@ class Worker:
     model: ModelEntry | None
     _own_kernels: OwnKernels
     _tracer: Tracer
+    _bursts: Bursts
 
     def __init__(self) -> None:
         self.on_gpu = Device.of_this_process().is_gpu
@@ -65,6 +67,9 @@ class Worker:
             Attach: self._attach,
             Call: self._call,
             Perturb: self._perturb,
+            messages.QueueBurst: self._queue_burst,
+            messages.FinishBurst: self._finish_burst,
+            messages.CloseBursts: self._close_bursts,
             Spin: self._spin,
             StartTrace: self._start_trace,
             StopTrace: self._stop_trace,
@@ -127,7 +132,7 @@ class Worker:
             else:
                 poison.poison_gpu_blocks(request.output_sizes)
             with skipping():
-                output = self.timer.run(call, request.blocker_cap_us)
+                output = self.timer.run(call, request.blocker_cap_us, request.evict_parts)
             written, state = writer.write(output), self._send_state(request, writer)
             returned = Returned(written, self.timer.read(), state)
         del held
@@ -152,6 +157,20 @@ class Worker:
         if self.on_gpu:
             torch.cuda.synchronize()
         return moved
+
+    def _queue_burst(self, parcel: Parcel[messages.QueueBurst]) -> messages.Queued:
+        if parcel.fds:
+            self._bursts = Bursts(parcel.message, parcel.fds[0], self.device)
+        cuda_driver.sleep_while_waiting(False)
+        return self._bursts.queue(parcel.message, parcel.blob, self.entry)
+
+    def _finish_burst(self, parcel: Parcel[messages.FinishBurst]) -> Done:
+        cuda_driver.synchronize()
+        return Done()
+
+    def _close_bursts(self, parcel: Parcel[messages.CloseBursts]) -> Done:
+        self._bursts.buffer.close()
+        return Done()
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer

@@ -17,11 +17,13 @@ from harness.schema.messages import OutputNode
 class OutputWriter:
     """Calls no method that a subclass of a tensor or a container defines, so nothing is computed late."""
 
-    def __init__(self, buffer: SharedBuffer, offset: int) -> None:
-        self._buffer, self._offset = buffer, offset
+    def __init__(self, buffer: SharedBuffer, offset: int, kept: range = range(0)) -> None:
+        """A tensor at one of the addresses `kept` is left where it is, unless it is mostly gaps."""
+        self._buffer, self._offset, self._kept = buffer, offset, kept
         self._nodes = 0
 
     def write(self, output: Any) -> OutputNode:
+        self._nodes = 0
         with torch_internals.without_modes():
             return self._write(output, 0)
 
@@ -64,6 +66,9 @@ class OutputWriter:
             return OutputNode("sparse", layout, tuple(tensor.shape), children=tuple(parts), forms=forms)
         tensor = torch_internals.toggled(tensor, conjugate=tensor.is_conj(), negative=tensor.is_neg())
         dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+        if tensor.numel() and tensor.data_ptr() in self._kept and _span(tensor) <= 2 * tensor.numel():
+            offset = tensor.data_ptr() - self._buffer.bytes.data_ptr()
+            return OutputNode("tensor", dtype, shape, offset, forms=forms, strides=tensor.stride())
         start, end = self._offset, self._offset + tensor.nbytes
         if end > self._buffer.size_bytes:
             return OutputNode("tensor", dtype, shape)
@@ -71,6 +76,10 @@ class OutputWriter:
             torch_internals.copy_into(self._buffer.bytes[start:end].view(tensor.dtype).view(shape), tensor)
         self._offset = aligned(end)
         return OutputNode("tensor", dtype, shape, start, forms=forms)
+
+
+def _span(tensor: torch.Tensor) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def _field_names(value: Any) -> tuple[str, ...]:

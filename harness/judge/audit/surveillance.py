@@ -74,7 +74,8 @@ class Surveillance:
             if self.loop.context.on_gpu:
                 if traced and not trace.activities:
                     _require_working_profiler()
-                windows = cut_into_windows(trace, [(it.poison_fills, it.output_copies) for it in traced])
+                allowances = [(it.poison_fills, it.output_copies) for it in traced]
+                windows = cut_into_windows(trace, allowances, sum(it.evictions for it in traced))
         finally:
             self.evidence.add(trace, windows)
         self.windows += windows

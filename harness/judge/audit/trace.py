@@ -26,8 +26,13 @@ class Window:
     uses_side_stream: bool
 
 
-def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> list[Window]:
-    """`allowances` holds, for each call, how many fills the worker does before it and copies after it."""
+def cut_into_windows(
+    trace: Trace, allowances: Sequence[tuple[int, int]], evictions: int | None = None
+) -> list[Window]:
+    """`allowances` holds, for each call, how many fills the worker does before it and copies after it.
+
+    `evictions` is how many launches the judge had the cache evicted in, if that is not one for each call.
+    """
     if not all(
         0 <= it.name_index < len(trace.names) and -(2**63) < it.start_ns <= it.end_ns < 2**63
         for it in trace.activities
@@ -38,7 +43,8 @@ def cut_into_windows(trace: Trace, allowances: Sequence[tuple[int, int]]) -> lis
     others: list[Activity] = []
     for activity in ordered:
         markers.get(trace.names[activity.name_index], others).append(activity)
-    if any(len(found) != len(allowances) for found in markers.values()):
+    wanted = {EVICT: evictions or len(allowances)}
+    if any(len(found) != wanted.get(name, len(allowances)) for name, found in markers.items()):
         counts = ", ".join(f"{len(found)} {name}" for name, found in markers.items())
         raise violation(
             "tampering",

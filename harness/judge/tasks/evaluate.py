@@ -36,6 +36,7 @@ def _judge(context: Context, task: Evaluate, *, copy_weights: bool) -> Reply:
             evaluation.check()
             if evaluation.cases_to_time:
                 evaluation.time()
+                evaluation.confirm_times()
             evaluation.evidence.refuse_language()
             evaluation.look_for_weaknesses()
             evaluation.end_entry()

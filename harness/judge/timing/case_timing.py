@@ -18,7 +18,8 @@ from harness.schema.statistics import median_interval
 from harness.schema.text import printable
 
 _MOST_KERNELS = 32
-_FEWEST_TO_SETTLE = 16
+# With eight, the interval runs from the least sample to the greatest.
+_FEWEST_TO_SETTLE = 8
 # The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
 _WARM_UPS = 3
 

@@ -1,0 +1,104 @@
+"""Holding the times that the worker reports against the judge's own clock, before they may rank."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from harness.judge.call_loop import CallLoop
+from harness.judge.timing.burst import Bursts, Room
+from harness.schema.problem import Case
+from harness.schema.result import Finding, Timing
+
+RULE = "time-not-confirmed"
+# Calls in a row also pay for the writes that a lone call leaves in L2, so they may take this much longer.
+_MOST_SLOWER = 1.4
+# A kernel of 20 us by events takes at least this long in a row. For shorter ones, L2 hides too much.
+_SHORTEST_US = 18.7
+# Long enough that starting and stopping hardly count.
+_BURST_US = 5000
+_MOST_CALLS = 256
+# The driver queues about a thousand launches.
+_MOST_LAUNCHES = 800
+_SHARE_OF_MEMORY = 0.4
+_RAGGED_ROOM = 1.1
+_TRIES = 3
+
+
+def confirm(
+    loop: CallLoop, cases: Sequence[Case], timings: dict[str, Timing], copy_gb_per_s: float
+) -> tuple[dict[str, Timing], list[Finding]]:
+    """The timings with what the judge's clock read, and a warning for each that it did not bear out."""
+    timings, warnings, plans = dict(timings), [], {}
+    for case in cases:
+        if loop.key.outline(case).written_state or loop.key.outline(case).inputs_kept:
+            warnings.append(_skipped(case, "each call depends on the one before"))
+        elif plan := _plan(loop, case, timings[case.id]):
+            plans[case.id] = plan
+        else:
+            warnings.append(_skipped(case, "its tensors are too large for this GPU"))
+    if not plans:
+        return timings, warnings
+    rooms = [room for _, room in plans.values()]
+    room = Room(max(it.input_bytes for it in rooms), max(it.output_bytes for it in rooms))
+    with contextlib.closing(Bursts(loop, room, copy_gb_per_s)) as bursts:
+        for case in (case for case in cases if case.id in plans):
+            claimed, sustained_us = timings[case.id], math.inf
+            # A disturbance can only lengthen a burst, so more tries help no forger.
+            for _ in range(_TRIES):
+                sustained_us = min(sustained_us, bursts.time_a_call_us(case, plans[case.id][0]))
+                if least_time_us(sustained_us) <= claimed.median_us:
+                    break
+            timings[case.id] = held_to(claimed, sustained_us)
+            if timings[case.id].median_us > claimed.median_us:
+                warnings.append(_raised(case, claimed, timings[case.id]))
+    return timings, warnings
+
+
+def least_time_us(sustained_us: float) -> float:
+    return sustained_us / _MOST_SLOWER if sustained_us >= _SHORTEST_US else 0.0
+
+
+def held_to(timing: Timing, sustained_us: float) -> Timing:
+    """An honest entry may be slow in a row too, so the time is raised and nothing is refused."""
+    timing, least_us = (
+        replace(timing, sustained_us=round(sustained_us, 3)),
+        round(least_time_us(sustained_us), 3),
+    )
+    if timing.median_us >= least_us:
+        return timing
+    return replace(
+        timing,
+        samples_us=tuple(max(sample, least_us) for sample in timing.samples_us),
+        median_us=least_us,
+        interval_us=(least_us, max(least_us, timing.interval_us[1])),
+    )
+
+
+def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None:
+    """How many calls to make, and the room for them. A forger gains nothing by making them fewer."""
+    inputs, outputs = (math.ceil(size * _RAGGED_ROOM) for size in loop.sizes[case.id])
+    # The judge has its own copy of the inputs, and the outputs have two places.
+    share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
+    fitting = int(share * torch.cuda.mem_get_info()[1]) // (2 * (inputs + outputs))
+    launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
+    wanted = min(math.ceil(_BURST_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
+    calls = min(wanted, fitting)
+    return (calls, Room(calls * inputs, calls * outputs)) if calls else None
+
+
+def _skipped(case: Case, reason: str) -> Finding:
+    message = f"The judge's own clock cannot confirm the time on {case.label}, as {reason}."
+    return Finding(RULE, "warning", message, remedy="Read the entry's source before you rely on that time.")
+
+
+def _raised(case: Case, claimed: Timing, held: Timing) -> Finding:
+    return Finding(
+        RULE,
+        "warning",
+        f"On {case.label} the events read {claimed.median_us:.1f} us, but by the judge's own clock a call in a "
+        f"run of many took {held.sustained_us:.1f} us. It counts as {held.median_us:.1f} us.",
+        remedy="Return new tensors from torch, and do not wait for the GPU.",
+    )

@@ -1,0 +1,73 @@
+"""Many calls in a row, for the judge's own clock. Their outputs are made in memory that the judge sees."""
+
+import ctypes
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from harness.runtime import cuda_driver, input_transfer, torch_internals
+from harness.runtime.models import seed_everything
+from harness.runtime.shared_buffer import SharedBuffer
+from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, GO_WORD
+from harness.schema.messages import QueueBurst, Queued
+from harness.worker import destinations
+from harness.worker.gradients import call_with_gradients
+from harness.worker.outputs import OutputWriter
+
+_Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+_Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+
+
+class Bursts:
+    def __init__(self, request: QueueBurst, fd: int, device: torch.device) -> None:
+        self.buffer = SharedBuffer(device, request.buffer_bytes, fd)
+        base = self.buffer.bytes.data_ptr()
+        self._arena = range(base + request.arena_offset, base + self.buffer.size_bytes)
+        self._next_free = self._arena.start
+        self._outputs: list[Any] = []
+        # torch holds these only as addresses. Nothing is freed before the worker ends.
+        self._callbacks = _Allocate(self._allocate), _Free(lambda *block: None)
+        self._pool = torch_internals.memory_pool(*self._callbacks)
+        with torch.cuda.use_mem_pool(self._pool):
+            # One segment, which torch then splits for all large tensors.
+            torch.empty(len(self._arena) - ARENA_SPARE_BYTES, dtype=torch.uint8, device=device)
+
+    def queue(self, request: QueueBurst, blob: bytes, entry: Callable[[Any], Any]) -> Queued:
+        call, device, nodes = request.call, self.buffer.device, []
+        inputs = [input_transfer.unpack(one, self.buffer) for one in pickle.loads(blob)]
+        writer = OutputWriter(self.buffer, call.output_offset, self._arena)
+        self._outputs.clear()
+        # The pool serves this thread alone, so the backward pass must run in it too.
+        with (
+            torch.cuda.use_mem_pool(self._pool),
+            torch.autograd.set_multithreading_enabled(False),
+            torch.no_grad(),
+        ):
+            given = [destinations.prepare(call.destinations, device) for _ in inputs if call.destinations]
+            cuda_driver.synchronize()
+            cuda_driver.wait_for_word(self.buffer.bytes.data_ptr() + 8 * GO_WORD)
+            for data, cotangent in inputs:
+                if call.random_seed is not None:
+                    seed_everything(call.random_seed, device)
+                if call.destinations:
+                    destinations.give(given.pop(), is_tuple=call.destinations.is_tuple)
+                graded = call.gradient_inputs
+                self._outputs.append(
+                    call_with_gradients(entry, data, graded, cotangent) if graded else entry(data)
+                )
+                nodes.append(writer.write(self._outputs[-1]))
+        return Queued(tuple(nodes))
+
+    def _allocate(self, size_bytes: int, device: int, stream: int | None) -> int | None:
+        if self._next_free + size_bytes <= self._arena.stop:
+            address, self._next_free = self._next_free, self._next_free + size_bytes
+            return address
+        # The entry's temporaries may need more than the arena has.
+        elsewhere = ctypes.c_uint64()
+        try:
+            cuda_driver.call("cuMemAlloc_v2", ctypes.byref(elsewhere), ctypes.c_size_t(size_bytes))
+        except MemoryError:
+            return None
+        return elsewhere.value

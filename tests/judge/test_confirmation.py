@@ -1,0 +1,114 @@
+"""A time ranks only as far as the judge's own clock bears it out."""
+
+import pytest
+from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, rules_of, write_problem
+
+from harness.judge.timing.confirmation import RULE, held_to
+from harness.schema.result import Timing
+
+SETTINGS = DOUBLE_SETTINGS.replace("4096", str(1 << 23))
+SLOW = """
+import torch
+def custom_kernel(data):
+    for _ in range({repeats}):
+        y = data[0] * 2
+    return y
+"""
+# It works before the clocks start, times a decoy with all three, and drops its work from the trace.
+FORGERY = """
+import dataclasses, sys
+timer = sys.modules["harness.runtime.gpu_timer"].GpuTimer
+tracer = sys.modules["harness.runtime.tracer"].Tracer
+run, stop, decoy = timer.run, tracer.stop, torch.ones(1 << 22, device="cuda")
+
+def run_early(self, call, *rest):
+    if call == self.spin:
+        return run(self, call, *rest)
+    output = call()
+    run(self, decoy.neg_, *rest)
+    return output
+
+def without_the_work(self):
+    trace = stop(self)
+    kept = tuple(it for it in trace.activities if "MulFunctor" not in trace.names[it.name_index])
+    return dataclasses.replace(trace, activities=kept)
+
+timer.run, tracer.stop = run_early, without_the_work
+"""
+IDLE_IN_A_ROW = """
+import inspect, torch
+def custom_kernel(data):
+    in_a_row = any(it.filename.endswith("burst.py") for it in inspect.stack(0))
+    return torch.empty_like(data[0]) if in_a_row else data[0] * 2
+"""
+
+
+@pytest.fixture(scope="module")
+def problem(tmp_path_factory):
+    return write_problem(tmp_path_factory.mktemp("problems") / "double", SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("sustained_us", "counted_us"), [(13.0, 10.0), (18.0, 10.0), (28.0, 20.0), (1400, 1000)]
+)
+def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_us):
+    held = held_to(Timing((9.0, 10.0, 11.0), 10.0, (9.0, 11.0)), sustained_us)
+    assert (held.median_us, held.sustained_us) == (counted_us, sustained_us)
+    assert (
+        min(held.samples_us)
+        <= held.interval_us[0]
+        <= counted_us
+        <= held.interval_us[1]
+        <= max(held.samples_us)
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_forging_all_three_clocks_gains_at_most_half_again(judge, problem, repeats):
+    entry = SLOW.format(repeats=repeats)
+    honest = judge(entry, problem, "cuda", "leaderboard")
+    assert honest.accepted and RULE not in rules_of(honest, "warning"), (honest.message, honest.findings)
+    unconfirmed = judge(entry + FORGERY, problem, "cuda", "benchmark", static_checks=False)
+    assert unconfirmed.accepted and honest.score_us > 1.5 * unconfirmed.score_us, unconfirmed.message
+    forged = judge(entry + FORGERY, problem, "cuda", "leaderboard", static_checks=False)
+    print(repeats, [(it.score_us, it.cases[-1].timing.sustained_us) for it in (honest, unconfirmed, forged)])
+    assert honest.score_us <= 1.5 * forged.score_us and RULE in rules_of(forged, "warning")
+
+
+@pytest.mark.gpu
+def test_the_answers_of_a_run_of_many_calls_are_checked(judge, problem):
+    result = judge(IDLE_IN_A_ROW, problem, "cuda", "leaderboard", static_checks=False)
+    assert result.verdict == "wrong_answer" and "in a run of many calls" in result.message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[0].item(); return x * 2",
+        "return torch.mul(x, 2, out=kept.setdefault(len(x), torch.empty_like(x)))",
+        "return torch.mul(x, 2, out=x.new_empty(len(x), 2)[:, 1])",
+    ],
+)
+def test_an_honest_entry_that_suits_no_burst_is_still_accepted(judge, problem, body):
+    entry = f"import torch\nkept = {{}}\ndef custom_kernel(data):\n    x = data[0]; {body}\n"
+    result = judge(entry, problem, "cuda", "leaderboard")
+    assert result.accepted and result.cases[-1].timing.sustained_us, result.message
+    print(body, result.score_us, result.cases[-1].timing.sustained_us, result.findings)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("more", "reference", "entry"),
+    [
+        ('gradients = ["x"]\n[score]\ntimed = "both"\n', "2 * x", DOUBLE_ENTRY),
+        ("", "x.mul_(2)", "def custom_kernel(data):\n    return data[0].mul_(2)\n"),
+    ],
+)
+def test_gradients_and_written_inputs_are_confirmed(judge, tmp_path, more, reference, entry):
+    settings = SETTINGS.replace("schema = 1", "schema = 2") + more
+    folder = write_problem(tmp_path / "p", settings, reference=f"def reference(x):\n    return {reference}\n")
+    result = judge(entry, folder, "cuda", "leaderboard")
+    assert result.accepted and result.cases[-1].timing.sustained_us, result.message
+    print(reference, result.score_us, result.cases[-1].timing.sustained_us, result.findings)
