@@ -284,3 +284,18 @@ def test_command_exits_3_for_a_broken_problem(tmp_path):
 def test_an_infinity_passes_only_if_the_inputs_hold_it(verify, answer, is_finite):
     masked = DOUBLE_INPUTS.replace("),)", ").index_fill(0, torch.tensor(1), -torch.inf),)")
     assert ("finite" not in failed(verify(inputs=masked, reference=returning(answer)))) == is_finite
+
+
+@pytest.mark.parametrize(
+    ("baseline", "said"),
+    [("x * x", None), ("x * x + 1", "of the output are wrong"), ("x * x.detach()", "gradient of x")],
+)
+def test_a_baseline_must_pass_where_it_is_timed(verify, baseline, said):
+    # The benchmark is also a test, since only those are verified on the CPU.
+    settings = DOUBLE_SETTINGS.replace("schema = 1", "schema = 2").replace("4096", "64")
+    settings += 'gradients = ["x"]\n[score]\ntimed = "both"\n'
+    only_when_timed = f"def baseline(x):\n    assert len(x) == 64\n    return {baseline}\n"
+    report = verify(settings=settings, reference=returning("x * x") + only_when_timed)
+    (proof,) = (it for it in report.proofs if it.name == "baseline-passes")
+    assert failed(report) == ({"baseline-passes"} if said else set())
+    assert (said or "passes the check on 1 benchmark") in proof.message

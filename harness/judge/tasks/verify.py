@@ -5,6 +5,7 @@ from typing import Protocol
 
 from harness.judge.checking.answer_key import AnswerKey
 from harness.judge.context import Context
+from harness.judge.verification.baseline_proof import BaselineProof
 from harness.judge.verification.dependence_proof import DependenceProof
 from harness.judge.verification.fault_proof import FaultProof
 from harness.judge.verification.faults import FAULTS
@@ -12,7 +13,7 @@ from harness.judge.verification.headroom import HeadroomSurvey
 from harness.judge.verification.reference_proof import ReferenceProof
 from harness.judge.verification.shortcuts import ShortcutSurvey
 from harness.judge.verification.trial import Trial, tensors_in
-from harness.schema.problem import Case
+from harness.schema.problem import Case, Tolerance
 from harness.schema.tasks import Progress, Reply, Verify
 from harness.schema.verification import VerifyReport
 
@@ -32,7 +33,7 @@ def run(context: Context, task: Verify) -> Reply:
     problem = task.problem
     key = AnswerKey(context, context.bind(problem), tries_reference=False)
     cases = _cases(context, key)
-    reference, dependence = ReferenceProof(), DependenceProof(key.binding)
+    reference, baseline, dependence = ReferenceProof(), BaselineProof(), DependenceProof(key.binding)
     faults, headroom, shortcuts = [FaultProof(fault) for fault in FAULTS], HeadroomSurvey(), ShortcutSurvey()
     any_ragged = False
     for done, case in enumerate(cases):
@@ -42,12 +43,12 @@ def run(context: Context, task: Verify) -> Reply:
             key.outline(case)
             if case.raises:
                 continue
-            trial = Trial(context, key, case)
-            _show(trial, reference, dependence, *faults, headroom, shortcuts)
+            trial = Trial(context, key, replace(case, direction="forward"))
+            _show(trial, reference, baseline, dependence, *faults, headroom, shortcuts)
             any_ragged = any_ragged or (case.kind != "benchmark" and _is_ragged(trial))
-            if problem.gradient_inputs and case.kind != "benchmark":
+            if case.direction == "backward" or (problem.gradient_inputs and case.kind != "benchmark"):
                 trial = Trial(context, key, replace(case, direction="backward"))
-                _show(trial, reference, *faults, headroom)
+                _show(trial, reference, baseline, *faults, headroom)
     depends, input_warnings = dependence.conclude()
     rows, tolerance_warnings = headroom.conclude()
     warnings = [*input_warnings, *tolerance_warnings, *(it for fault in faults for it in fault.warnings())]
@@ -57,7 +58,7 @@ def run(context: Context, task: Verify) -> Reply:
         device="cuda" if context.on_gpu else "cpu",
         cases=len(cases),
         benchmarks_covered=all(case.label in covered for case in problem.cases_of("benchmark")),
-        proofs=(*reference.conclude(), depends, *(fault.conclude() for fault in faults)),
+        proofs=(*reference.conclude(), *baseline.conclude(), depends, *(it.conclude() for it in faults)),
         headroom=rows,
         shortcuts=shortcuts.conclude(),
         warnings=(*warnings, *([] if any_ragged else [_NOTHING_RAGGED])),
@@ -76,9 +77,9 @@ def _cases(context: Context, key: AnswerKey) -> list[Case]:
         cases = problem.cases_of("test") + key.binding.hidden_cases(0)
     if context.on_gpu or not cases:
         cases += problem.cases_of("benchmark")
-    distinct: dict[str, Case] = {}
+    distinct: dict[tuple[str, Tolerance | None], Case] = {}
     for case in cases:
-        distinct.setdefault(case.label, case)
+        distinct.setdefault((case.label, case.tolerance), case)
     return list(distinct.values())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from harness.judge.checking.answer_key import AnswerKey, RefusedReference, derive_seed
-from harness.judge.checking.checker import Question, with_floats
+from harness.judge.checking.checker import Question, run_reference, with_floats
 from harness.judge.context import Context
 from harness.runtime.torch_internals import tree_leaves, tree_map
 from harness.schema.problem import Case
@@ -45,6 +45,12 @@ class Trial:
     def is_timed(self) -> bool:
         return any(case.shape == self.case.shape for case in self.problem.cases_of("benchmark"))
 
+    @property
+    def is_timed_like_this(self) -> bool:
+        """In a backward case, only if the gradients are timed too."""
+        timed = (case for case in self.problem.cases_of("benchmark") if case.shape == self.case.shape)
+        return any(self.case.direction in ("forward", case.direction) for case in timed)
+
     def seed(self, draw: int) -> int:
         return derive_seed(0, "verify", self.case.label, draw)
 
@@ -71,6 +77,12 @@ class Trial:
     def answer_with(self, change: TensorMap) -> Any:
         """The answer to the first draw, with each floating input changed first."""
         return self.answer(with_floats(self.question(), change))
+
+    def answer_by(self, function: Callable[[Any], Any]) -> Any:
+        """The answer to the first draw, with `function` in the reference's place."""
+        question = self.question()
+        with self._context.problem_code(f"answering {self.case.label}"), torch.no_grad():
+            return run_reference(self.key.binding, question, function)
 
     def precise_answer(self) -> Any:
         question = self.question()
