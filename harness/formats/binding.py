@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 import torch
 
+from harness.formats.matched_share import MatchedShare
 from harness.formats.needs import why_unsupported
 from harness.host.devices import Device
 from harness.runtime.torch_internals import compiled_for_each_shape
@@ -62,7 +63,7 @@ class OwnCheck:
     """Takes the inputs and an output, and says why that is wrong."""
 
 
-Standard = PreciseReference | RoughReference | OwnCheck
+Standard = PreciseReference | RoughReference | OwnCheck | MatchedShare
 
 
 class Binding(abc.ABC):

@@ -95,6 +95,7 @@ class CallLoop:
         if not case.raises:
             if mismatch := self.key.mark(attempt.question, attempt.answer):
                 raise self.blame(attempt, mismatch)
+            self.key.forgiven.note(self.key.checker, attempt.where)
             self.accept(attempt)
         return attempt.record
 

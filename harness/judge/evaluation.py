@@ -187,7 +187,8 @@ class Evaluation:
             )
             for case in self._started
         )
-        warnings = (*self.evidence.warnings, *self.warnings, *environment_warnings(environment, cases))
+        own = (*self.key.forgiven.warnings, *self.warnings)
+        warnings = (*self.evidence.warnings, *own, *environment_warnings(environment, cases))
         return Observation(
             self._language(failed=failed),
             *(warnings, self.secret, environment, cases, self.worker.stop()),

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from harness.formats.binding import Binding, CheckFunction, OwnCheck, PreciseReference, RoughReference
+from harness.formats.matched_share import MatchedShare
 from harness.judge.checking import other_draws
 from harness.judge.checking.checker import Checker, Outline, Question, output_of, run_reference
 from harness.judge.checking.elements import Mismatch
+from harness.judge.checking.matched_share import Forgiven, ShareChecker
 from harness.judge.checking.outlining import input_shapes, trace_outline
 from harness.judge.checking.own_check import OwnChecker
 from harness.judge.checking.precise_reference import FunctionChecker, PreciseChecker
@@ -31,6 +33,7 @@ CHECKERS: dict[type, Callable[[Binding, Any], Checker]] = {
     CheckFunction: FunctionChecker,
     RoughReference: RoughChecker,
     OwnCheck: OwnChecker,
+    MatchedShare: ShareChecker,
 }
 
 
@@ -51,6 +54,7 @@ class AnswerKey:
         self._context, self.binding = context, binding.for_entry()
         standard = self.binding.standard()
         self.checker = CHECKERS[type(standard)](self.binding, standard)
+        self.forgiven = Forgiven()
 
     def outline(self, case: Case) -> Outline:
         """Runs the reference on inputs of its own, so a broken problem shows before any entry is blamed."""

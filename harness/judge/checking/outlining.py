@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from harness.formats.binding import Binding, OwnCheck
+from harness.formats.matched_share import MatchedShare
 from harness.judge.checking.checker import Outline, answer_of
 from harness.judge.checking.elements import peaks
 from harness.runtime.output_forms import forms_of, plain
@@ -26,10 +27,10 @@ def trace_outline(binding: Binding, data: Any) -> tuple[Outline, Any]:
     output = binding.reference(data)
     _require_sendable(output)
     written = [place for place, tensor in enumerate(inputs) if _fingerprint(tensor) != before[place]]
-    # A problem's own checker sees only the output, and its written inputs are mere room for that.
+    # An outside format's own rule sees only the output, and its written inputs are mere room for that.
     graded = {
         names[place]: place
-        for place in ([] if isinstance(binding.standard(), OwnCheck) else written)
+        for place in ([] if isinstance(binding.standard(), OwnCheck | MatchedShare) else written)
         if is_dense(inputs[place]) and inputs[place].device.type == binding.device.type
     }
     state = binding.state()
