@@ -25,7 +25,7 @@ def called_by_entry() -> bool:
     """
     caller = sys._getframe(2)
     return (
-        os.path.dirname(caller.f_code.co_filename) == os.getcwd() or "_default_launcher" in caller.f_globals
+        caller.f_code.co_filename.startswith(os.getcwd() + os.sep) or "_default_launcher" in caller.f_globals
     )
 
 
