@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import math
+import queue
 import threading
 import time
 import uuid
@@ -9,9 +11,10 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar, cast
 
-from distributed import KilledWorker
+from distributed import Future, KilledWorker
 
 from harness.backends.backend import Backend, DeviceDescription
+from harness.backends.cancellation import stoppable
 from harness.backends.cluster import client, node
 from harness.backends.cluster.client import RESOURCE
 from harness.backends.evaluation import unjudged
@@ -24,6 +27,8 @@ FIRST_WORKER_WAIT_S = 5.0
 REPLACEMENT_WAIT_S = 120.0
 _POLL_S = 1.0
 _FETCH_TIMEOUT_S = 60.0
+_News = queue.SimpleQueue[Progress | None]
+"""A job's steps, and None when it is done."""
 
 
 class ClusterBackend(Backend):
@@ -32,12 +37,14 @@ class ClusterBackend(Backend):
         self._client = client.connect(self._address)
         self._lock = threading.Lock()
         self._slots: dict[str, int] = {}
+        self._news: dict[str, _News] = {}
         self._counted_at = self._staffed_at = time.monotonic() - _POLL_S
         try:
             with self._explaining_errors():
                 while not self._count_slots(FIRST_WORKER_WAIT_S):
                     time.sleep(_POLL_S / 4)
                 client.check_releases(self._client, list(self._slots))
+                self._client.subscribe_topic(node.PROGRESS_TOPIC, self._hear)
             self.describe()
         except BaseException:
             self.close()
@@ -51,11 +58,21 @@ class ClusterBackend(Backend):
         with self._explaining_errors():
             return tuple(client.describe_devices(self._client, list(self._slots), self._device))
 
+    def workers(self) -> dict[str, int]:
+        """How many jobs each worker takes at once, by its address."""
+        with self._explaining_errors():
+            self._count_slots(math.inf)
+            return self._slots
+
     def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
         on_progress(Progress(f"sent to {self._address}"))
+        return self.run_on(None, task, on_progress)
+
+    def run_on(self, worker: str | None, task: Task[T], on_progress: OnProgress) -> T:
+        """Raises a HarnessError if that worker goes. With None, Dask chooses one, and another after it."""
         with self._explaining_errors():
             try:
-                release, reply = self._submit(task)
+                release, reply = self._submit(worker, task, on_progress)
             except KilledWorker:
                 lost = HarnessError("Each worker that was given this job died before it had finished.")
                 if not isinstance(task, Evaluate):
@@ -71,28 +88,47 @@ class ClusterBackend(Backend):
         with contextlib.suppress(OSError):
             self._client.close(timeout=2.0)
 
-    def _submit(self, task: Task[Any]) -> tuple[str, str | None]:
-        future = self._client.submit(
-            node.run,
-            node.release(),
-            self._device,
-            type(task).__name__,
-            json.dumps(encode(task)),
-            # By default the key is a hash of the arguments, and equal tasks would share one run.
-            key=f"judge-{uuid.uuid4().hex}",
-            resources={RESOURCE: 1},
-        )
+    def _submit(self, worker: str | None, task: Task[Any], on_progress: OnProgress) -> tuple[str, str | None]:
+        # By default the key is a hash of the arguments, and equal tasks would share one run.
+        key = f"judge-{uuid.uuid4().hex}"
+        news = self._news[key] = queue.SimpleQueue()
+        arguments = (node.release(), self._device, type(task).__name__, json.dumps(encode(task)))
+        future = self._client.submit(node.run, *arguments, key=key, resources={RESOURCE: 1}, workers=worker)
+        future.add_done_callback(lambda _: news.put(None))
+        try:
+            with stoppable(lambda: self._cancel(key, worker)):
+                return self._await(future, worker, news, on_progress)
+        finally:
+            del self._news[key]
+            future.release()
+
+    def _await(
+        self, future: Future[Any], worker: str | None, news: _News, on_progress: OnProgress
+    ) -> tuple[str, str | None]:
         while True:
             self._count_slots(REPLACEMENT_WAIT_S)
-            with contextlib.suppress(TimeoutError):
-                future.exception(timeout=_POLL_S)
             if future.done():
                 # If its worker dies now, the job runs again, and the wait starts over.
                 try:
-                    return future.result(timeout=_FETCH_TIMEOUT_S)
+                    return cast(tuple[str, str | None], future.result(timeout=_FETCH_TIMEOUT_S))
                 except TimeoutError:
                     if future.status == "error":
                         raise
+            if worker and worker not in self._slots:
+                raise HarnessError(f"The worker {worker} has gone.")
+            with contextlib.suppress(queue.Empty):
+                if step := news.get(timeout=_POLL_S):
+                    on_progress(step)
+
+    def _hear(self, event: tuple[float, Any]) -> None:
+        """Every client of the scheduler hears of every job."""
+        key, step = json.loads(event[1])
+        if news := self._news.get(key):
+            news.put(decode(Progress, step))
+
+    def _cancel(self, key: str, worker: str | None) -> None:
+        with contextlib.suppress(OSError):
+            self._client.run(node.cancel, key, workers=[worker] if worker else None, on_error="ignore")
 
     def _count_slots(self, patience_s: float) -> int:
         with self._lock:

@@ -6,16 +6,21 @@ import json
 import threading
 from pathlib import Path
 
+from distributed import get_worker
+
+from harness.backends.cancellation import Cancellation, Cancelled
 from harness.backends.local import LocalBackend, devices_for
 from harness.schema.codec import decode, encode
 from harness.schema.errors import HarnessError
 from harness.schema.failure import Failure
 from harness.schema.result import SCHEMA, TIMING_METHOD
-from harness.schema.tasks import TASKS, Reply
+from harness.schema.tasks import TASKS, Progress, Reply
 
+PROGRESS_TOPIC = "kernel-harness-progress"
 # These are never closed. Their processes end with Dask's, so a task that is cut short is run again elsewhere.
 _backends: dict[str, LocalBackend] = {}
 _lock = threading.Lock()
+_running: dict[str, Cancellation] = {}
 
 
 @functools.cache
@@ -34,11 +39,28 @@ def run(client_release: str, device: str, kind: str, task: str) -> tuple[str, st
     """This machine's release, and the task's Reply if the client's release is the same."""
     if (own := release()) != client_release:
         return own, None
+    worker = get_worker()
+    key = str(worker.get_current_task())
+
+    def report(step: Progress) -> None:
+        worker.log_event(PROGRESS_TOPIC, json.dumps([key, encode(step)]))
+
+    cancellation = _running[key] = Cancellation()
     try:
-        reply = Reply(_backend(device).run(decode(TASKS[kind], json.loads(task))))
+        with cancellation.applied():
+            reply = Reply(_backend(device).run(decode(TASKS[kind], json.loads(task)), report))
     except HarnessError as error:
         reply = Reply(failure=Failure.of(error))
+    except Cancelled:
+        reply = Reply(failure=Failure.of(HarnessError("The job was cancelled.")))
+    finally:
+        _running.pop(key, None)
     return own, json.dumps(encode(reply))
+
+
+def cancel(key: str) -> None:
+    if cancellation := _running.get(key):
+        cancellation.cancel()
 
 
 def _backend(device: str) -> LocalBackend:
