@@ -111,5 +111,5 @@ class Devices:
     names: tuple[str, ...]
     """One for each machine that takes jobs."""
     capacity: int
-    """How many jobs run at once."""
+    """How many jobs are worth sending at once: as many as can run, within this team's limits."""
     waiting: int

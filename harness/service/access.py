@@ -1,0 +1,123 @@
+"""Who may see what. Every route asks a Viewer, and none reads the workspace or the jobs by itself."""
+
+import dataclasses
+import functools
+from http import HTTPStatus
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from harness.board.boards import Leaderboard
+from harness.board.live import Snapshot
+from harness.board.render import figures
+from harness.board.runs import Run
+from harness.board.shapes import full_record
+from harness.schema.problem import AS_WRITTEN, Problem, Variant
+from harness.schema.record import Record
+from harness.schema.text import did_you_mean, printable
+from harness.schema.timestamps import now
+from harness.schema.wire import JobStatus
+from harness.service import redaction
+from harness.service.contest import contest
+from harness.service.hosting import Hosting
+from harness.service.models import LARGE_COLUMNS, Account, Job, Team
+from harness.service.queue.status import job_status
+from harness.service.refusals import Refused
+from harness.store.competition import Competition
+
+
+class Viewer:
+    """One request's account, at the moment that the request arrived."""
+
+    def __init__(self, account: Account | None) -> None:
+        self.account, self.moment = account, now()
+        self.competition: Competition = contest().competition
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> "Viewer":
+        return cls(request.user if request.user.is_authenticated else None)
+
+    @functools.cached_property
+    def hosting(self) -> Hosting:
+        return contest().hosting
+
+    @property
+    def team(self) -> Team | None:
+        return self.account.team if self.account else None
+
+    @property
+    def is_organiser(self) -> bool:
+        return bool(self.account and self.account.is_organiser)
+
+    @property
+    def has_started(self) -> bool:
+        return self.is_organiser or self.competition.has_started(self.moment)
+
+    @property
+    def is_frozen(self) -> bool:
+        return not self.is_organiser and self.competition.is_frozen(self.moment)
+
+    def require_account(self) -> Account:
+        if self.account is None:
+            raise Refused(HTTPStatus.UNAUTHORIZED, "This needs a token. Make one on your account's page.")
+        return self.account
+
+    def require_start(self) -> None:
+        if not self.has_started:
+            start = figures.moment(str(self.competition.start))
+            raise Refused(HTTPStatus.FORBIDDEN, f"The contest has not started. It starts at {start}.")
+
+    def snapshot(self) -> Snapshot:
+        self.require_start()
+        return contest().boards.current(self.competition.freeze if self.is_frozen else None)
+
+    def leaderboard(self) -> Leaderboard:
+        return self.snapshot().leaderboard
+
+    def problems(self) -> dict[str, Problem]:
+        snapshot = self.snapshot()
+        return snapshot.cached(
+            "public problems",
+            lambda: {name: redaction.public_problem(it) for name, it in snapshot.problems.items()},
+        )
+
+    def problem(self, name: str, variant: Variant = AS_WRITTEN) -> Problem:
+        known = self.problems()
+        if (problem := contest().posed(name, variant)) is None:
+            name = printable(name[:200])
+            unknown = f"There is no problem '{name}'.{did_you_mean(name, known)} `kh list` shows them all."
+            raise Refused(HTTPStatus.NOT_FOUND, unknown)
+        return redaction.public_problem(problem)
+
+    def may_read_source(self, author: str) -> bool:
+        is_over = self.competition.is_late(self.moment) and not self.is_frozen
+        return self.is_organiser or is_over or (self.team is not None and self.team.name == author)
+
+    def record(self, run: Run) -> Record:
+        """`run` is from this viewer's leaderboard."""
+        record = full_record(run)
+        if self.is_organiser:
+            return record
+        record = dataclasses.replace(redaction.public_result(record), origin=None)
+        return record if self.may_read_source(record.author) else redaction.without_source(record)
+
+    def jobs(self) -> QuerySet:
+        return Job.objects.filter(team=self.require_account().team).defer(*LARGE_COLUMNS).order_by("-id")
+
+    def job(self, job_id: int) -> Job:
+        """Another team's job is answered as one that does not exist."""
+        jobs = Job.objects.defer(*LARGE_COLUMNS) if self.is_organiser else self.jobs()
+        if (job := jobs.filter(pk=job_id).first()) is None:
+            raise Refused(HTTPStatus.NOT_FOUND, f"Your team has no job {job_id}.")
+        return job
+
+    def status(self, job: Job, *, with_answer: bool = True) -> JobStatus:
+        status = job_status(job, with_answer=with_answer)
+        if self.is_organiser:
+            return status
+        return dataclasses.replace(
+            status,
+            result=status.result and redaction.public_result(status.result, job.request.options.seed),
+            report=status.report and redaction.public_report(status.report),
+            error=status.error and status.error.partition("\n")[0],
+        )

@@ -1,0 +1,91 @@
+"""Making accounts, teams and tokens, and finding the account behind a token."""
+
+import hashlib
+import secrets
+from http import HTTPStatus
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.backends import AllowAllUsersModelBackend
+from django.db import transaction
+from django.http import HttpRequest
+
+from harness.schema.errors import UsageError
+from harness.service.models import Account, Team, Token
+from harness.service.refusals import Refused
+from harness.store.names import checked_name, folded
+from harness.store.workspace import Store
+
+TOKEN_PREFIX = "kh_"
+
+
+def new_token(account: Account, label: str = "") -> str:
+    """The secret, which is not kept. It is too long to guess, so a plain hash protects it."""
+    secret = TOKEN_PREFIX + secrets.token_hex(24)
+    Token.objects.create(account=account, label=label, sha256=_hashed(secret))
+    return secret
+
+
+def token_for(name: str, *, organiser: bool) -> str:
+    """Makes the account, in a team of the same name, if it is new. An organiser stays one."""
+    name = checked_name(Account.normalize_username(name), "name")
+    with transaction.atomic():
+        if (account := Account.objects.filter(username=name).first()) is None:
+            # The one way to take over the entries that the workspace already has by this author.
+            if twin := name_in_use(name, except_author=name):
+                raise UsageError(f"There is already a team or an author '{twin}'. Choose another name.")
+            account = Account(username=name, team=Team.objects.create(name=name))
+            account.set_unusable_password()
+        elif organiser and not account.is_organiser and account.has_usable_password():
+            # Whoever signed up first under the organiser's name would get the machine.
+            raise UsageError(
+                f"Somebody has signed up as '{name}'. Choose another name, or promote them in /admin/."
+            )
+        if account.ban_reason:
+            raise UsageError(f"'{name}' is banned: {account.ban_reason}")
+        account.is_organiser |= organiser
+        account.save()
+        return new_token(account, "kh token")
+
+
+def name_in_use(name: str, except_author: str | None = None) -> str | None:
+    """The team, or the author in the workspace, that a new team of this name could be taken for."""
+    teams = Team.objects.filter(folded_name=folded(name)).values_list("name", flat=True)
+    authors = Store(settings.KH_ROOT).authors() - {except_author}
+    return next((it for it in (*teams, *authors) if folded(it) == folded(name)), None)
+
+
+def account_for(secret: str) -> Account:
+    if (account := _owner(secret)) is None:
+        raise Refused(HTTPStatus.UNAUTHORIZED, "The token is unknown, or has been revoked.")
+    if account.ban_reason:
+        raise Refused(HTTPStatus.FORBIDDEN, ban_notice(account))
+    return account
+
+
+def ban_notice(account: Account) -> str:
+    return f"This account is banned: {account.ban_reason}"
+
+
+class PasswordOrToken(AllowAllUsersModelBackend):
+    """An account from `kh token` has no password. A banned one gets as far as being told the reason."""
+
+    def authenticate(
+        self, request: HttpRequest | None, username: str = "", password: str = "", **other: Any
+    ) -> Account | None:
+        owner = _owner(password)
+        if owner and owner.username == username:
+            return owner
+        return super().authenticate(request, username, password, **other)
+
+    def get_user(self, user_id: int) -> Account | None:
+        return Account.objects.select_related("team").filter(pk=user_id, ban_reason="").first()
+
+
+def _owner(secret: str) -> Account | None:
+    accounts = Account.objects.select_related("team")
+    return accounts.filter(tokens__sha256=_hashed(secret), tokens__revoked_at=None).first()
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,182 @@
+"""The organiser's pages, at /admin/."""
+
+from collections.abc import Iterable
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ActionForm
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+
+from harness.schema.text import printable
+from harness.service import sanctions
+from harness.service.contest import contest
+from harness.service.models import LARGE_COLUMNS, Account, Invitation, Job, Machine, Team, Token
+from harness.service.queue import following, intake
+from harness.service.queue.status import job_status
+from harness.store.disqualified import Disqualification
+
+admin.site.site_header = admin.site.site_title = "Organiser's pages"
+admin.site.unregister(Group)
+admin.site.disable_action("delete_selected")
+
+
+class _ReasonForm(ActionForm):
+    reason = forms.CharField(label="Reason, which is shown:", max_length=300, required=False)
+
+
+class _Page(admin.ModelAdmin):
+    """Entrants and the server make the rows, and records may refer to them."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def reason_given(self, request: HttpRequest) -> str:
+        if not (reason := " ".join(printable(request.POST.get("reason", "")).split())):
+            self.message_user(request, "Nothing was done. Give a reason, beside the action.", messages.ERROR)
+        return reason
+
+    def disqualify_as(
+        self, request: HttpRequest, subjects: Iterable[tuple[str, str | None, str | None]]
+    ) -> None:
+        if reason := self.reason_given(request):
+            sanctions.disqualify(Disqualification(author, reason, *scope) for author, *scope in subjects)
+            self.message_user(request, "Disqualified. The boards show the reason.")
+
+
+@admin.register(Account)
+class AccountPage(_Page):
+    list_display = ("username", "team", "is_organiser", "ban_reason", "created_at")
+    search_fields = ("username", "team__name")
+    fields = ("username", "team", "is_organiser", "ban_reason", "created_at", "last_login")
+    readonly_fields = ("username", "ban_reason", "created_at", "last_login")
+    action_form, actions = _ReasonForm, ("ban", "lift_ban")
+
+    @admin.action(description="Ban, and cancel their jobs")
+    def ban(self, request: HttpRequest, accounts: QuerySet) -> None:
+        if reason := self.reason_given(request):
+            count = sanctions.ban(accounts.exclude(pk=request.user.pk), reason)
+            self.message_user(request, f"Banned {count}. Their entries rank until you disqualify the team.")
+
+    @admin.action(description="Lift the ban")
+    def lift_ban(self, request: HttpRequest, accounts: QuerySet) -> None:
+        accounts.update(ban_reason="")
+
+
+@admin.register(Team)
+class TeamPage(_Page):
+    list_display = ("name", "accounts", "disqualified")
+    search_fields = ("name",)
+    readonly_fields = ("name", "join_code")
+    action_form, actions = _ReasonForm, ("disqualify", "reinstate")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).prefetch_related("members")
+
+    def accounts(self, team: Team) -> str:
+        return ", ".join(it.username for it in team.members.all())
+
+    def disqualified(self, team: Team) -> str:
+        return contest().competition.why_disqualified(team.name, "", "") or ""
+
+    @admin.action(description="Disqualify, on every problem")
+    def disqualify(self, request: HttpRequest, teams: QuerySet) -> None:
+        self.disqualify_as(request, ((team.name, None, None) for team in teams))
+
+    @admin.action(description="Reinstate")
+    def reinstate(self, request: HttpRequest, teams: QuerySet) -> None:
+        sanctions.reinstate((team.name, None, None) for team in teams)
+
+
+@admin.register(Job)
+class JobPage(_Page):
+    list_display = ("id", "arrived_at", "team", "kind", "problem", "name", "state", "verdict", "score_us")
+    list_display += ("copy_of", "disqualified")  # type: ignore[assignment]
+    list_filter = (("copy_of", admin.EmptyFieldListFilter), "kind", "state", "verdict", "problem")
+    search_fields = ("team__name", "name")
+    fields = (
+        *list_display,
+        "account",
+        "mode",
+        "submitted_at",
+        "reason",
+        "machine",
+        "starts",
+        "outcome",
+        "source",
+    )
+    action_form, actions = _ReasonForm, ("rejudge", "disqualify", "reinstate", "cancel")
+    show_full_result_count = False
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        large = (*LARGE_COLUMNS, *(f"copy_of__{name}" for name in LARGE_COLUMNS))
+        return super().get_queryset(request).select_related("team", "copy_of__team").defer(*large)
+
+    def disqualified(self, job: Job) -> str:
+        return contest().competition.why_disqualified(job.team.name, job.problem, job.source_sha256) or ""
+
+    def outcome(self, job: Job) -> str:
+        status = job_status(job)
+        answer = status.result or status.report
+        parts = [getattr(answer, it, None) for it in ("message", "detail", "replay", "log")]
+        return format_html(
+            "<pre>{}</pre>", printable("\n\n".join(filter(None, [*parts, *job.notes, job.error])))
+        )
+
+    def source(self, job: Job) -> str:
+        files = ((name, printable(text)) for name, text in job.entry.files.items())
+        return format_html_join("", "<h3>{}</h3><pre>{}</pre>", files)
+
+    @admin.action(description="Judge these submissions again")
+    def rejudge(self, request: HttpRequest, jobs: QuerySet) -> None:
+        if reason := self.reason_given(request):
+            count = intake.rejudge(jobs.order_by("submitted_at", "pk").iterator(), reason)
+            self.message_user(request, f"Queued {count}. Each keeps the time at which it first came in.")
+
+    @admin.action(description="Disqualify these sources")
+    def disqualify(self, request: HttpRequest, jobs: QuerySet) -> None:
+        self.disqualify_as(request, jobs.values_list("team__name", "problem", "source_sha256"))
+
+    @admin.action(description="Reinstate these sources")
+    def reinstate(self, request: HttpRequest, jobs: QuerySet) -> None:
+        sanctions.reinstate(jobs.values_list("team__name", "problem", "source_sha256"))
+
+    @admin.action(description="Cancel")
+    def cancel(self, request: HttpRequest, jobs: QuerySet) -> None:
+        self.message_user(request, f"Cancelled {following.cancel(jobs)}.")
+
+
+@admin.register(Token)
+class TokenPage(_Page):
+    list_display = readonly_fields = ("account", "label", "created_at", "revoked_at")
+    search_fields = ("account__username",)
+    actions = ("revoke",)
+
+    @admin.action(description="Revoke")
+    def revoke(self, request: HttpRequest, tokens: QuerySet) -> None:
+        for token in tokens:
+            token.revoke()
+
+
+@admin.register(Invitation)
+class InvitationPage(admin.ModelAdmin):
+    list_display = ("__str__", "uses_left", "link")
+
+    def link(self, invitation: Invitation) -> str:
+        address = f"{contest().hosting.url or ''}/sign-up?invitation={invitation.code}"
+        return format_html('<a href="{0}">{0}</a>', address)
+
+
+@admin.register(Machine)
+class MachinePage(_Page):
+    list_display = ("name", "device", "trouble", "paused")
+    list_editable = ("paused",)
+    readonly_fields = ("name", "device", "trouble")

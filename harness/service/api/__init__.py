@@ -1,0 +1,1 @@
+"""The routes for programs: ours, and those that other projects' clients expect."""

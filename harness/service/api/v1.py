@@ -1,0 +1,164 @@
+"""/api/v1, for our own client and pages (docs/service-api.md)."""
+
+import importlib.metadata
+import json
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from django.http import HttpRequest, HttpResponse
+
+from harness.actions.browse import BoardReport, ProblemList, ProblemRow, board_report
+from harness.board.boards import Leaderboard
+from harness.schema import wire
+from harness.schema.codec import encode
+from harness.schema.problem import Variant
+from harness.service.access import Viewer
+from harness.service.api.routing import as_json, json_text, read_body, read_query, route
+from harness.service.contest import contest
+from harness.service.models import Job, State
+from harness.service.queue import following
+from harness.service.queue.intake import enqueue
+from harness.service.queue.running import RunningQueue
+from harness.service.refusals import Refused
+
+_VERSION = importlib.metadata.version("kernel-harness")
+_JOBS_A_PAGE = 100
+
+
+@dataclass(frozen=True)
+class _BoardQuery:
+    problem: str | None = None
+    all: bool = False
+    shapes: bool = False
+    json: bool = False
+
+
+@dataclass(frozen=True)
+class _JobsQuery:
+    before: int | None = None
+
+
+@dataclass(frozen=True)
+class _PollQuery:
+    wait: float = 0.0
+    seen: str | None = None
+
+
+def me(request: HttpRequest, viewer: Viewer) -> wire.Identity:
+    account = viewer.require_account()
+    return wire.Identity(
+        account.username, account.team.name, account.is_organiser, viewer.competition.name, _VERSION
+    )
+
+
+def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
+    snapshot, fleet = viewer.snapshot(), RunningQueue.current.machines.fleet
+
+    def rows() -> ProblemList:
+        return ProblemList(
+            tuple(
+                ProblemRow(
+                    name=name,
+                    title=it.title,
+                    format=it.format,
+                    path=name,
+                    tests=len(it.cases_of("test")),
+                    benchmarks=len(it.cases_of("benchmark")),
+                    entries=_entries(snapshot.leaderboard, name),
+                    unsupported=fleet.why_unsupported(it),
+                )
+                for name, it in snapshot.problems.items()
+            )
+        )
+
+    return snapshot.cached("problem list", rows)
+
+
+def problem(request: HttpRequest, viewer: Viewer, name: str) -> wire.ProblemView:
+    found = viewer.problem(name, read_query(request, Variant))
+    return wire.ProblemView(found, RunningQueue.current.machines.fleet.why_unsupported(found))
+
+
+def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    query, snapshot = read_query(request, _BoardQuery), viewer.snapshot()
+    only = query.problem
+    if only and all(board.problem != only for board in snapshot.leaderboard.boards):
+        only = viewer.problem(only).name
+
+    def report() -> str:
+        boards = snapshot.leaderboard.only(only) if only else snapshot.leaderboard
+        found = board_report(
+            boards, only=only, everything=query.all, by_shape=query.shapes, as_json=query.json
+        )
+        return json.dumps(encode(_with_relative_paths(found)))
+
+    return json_text(snapshot.cached(("report", only, query.all, query.shapes, query.json), report))
+
+
+def devices(request: HttpRequest, viewer: Viewer) -> wire.Devices:
+    viewer.require_account()
+    queue = RunningQueue.current
+    survey, working = queue.survey(), queue.machines.working()
+    waiting = Job.objects.filter(state=State.WAITING).count()
+    slots = sum(it.slots for it in working)
+    capacity = (
+        slots
+        if viewer.is_organiser
+        else min(slots, viewer.hosting.unfinished_jobs, following.MOST_WAITS_A_TEAM)
+    )
+    return wire.Devices(survey, tuple(it.device for it in working), capacity, waiting)
+
+
+def new_job(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    viewer.require_account()
+    job, is_new = enqueue(viewer, read_body(request, wire.JobRequest))
+    return as_json(viewer.status(job), HTTPStatus.ACCEPTED if is_new else HTTPStatus.OK)
+
+
+def jobs(request: HttpRequest, viewer: Viewer) -> wire.JobList:
+    found, before = viewer.jobs(), read_query(request, _JobsQuery).before
+    found = found if before is None else found.filter(pk__lt=before)
+    return wire.JobList(tuple(viewer.status(job, with_answer=False) for job in found[:_JOBS_A_PAGE]))
+
+
+def job(request: HttpRequest, viewer: Viewer, job_id: int) -> wire.JobStatus:
+    query = read_query(request, _PollQuery)
+    # Written so that NaN gives no wait.
+    wait_s = min(query.wait, wire.LONGEST_WAIT_S) if query.wait > 0 else 0.0
+    return following.await_status(viewer, job_id, wait_s, query.seen)
+
+
+def cancel(request: HttpRequest, viewer: Viewer, job_id: int) -> wire.JobStatus:
+    if viewer.job(job_id).reason and not viewer.is_organiser:
+        raise Refused(HTTPStatus.FORBIDDEN, "Only an organiser may cancel a rejudging.")
+    following.cancel(Job.objects.filter(pk=job_id))
+    return viewer.status(viewer.job(job_id))
+
+
+def unknown(request: HttpRequest, viewer: Viewer, rest: str) -> None:
+    raise Refused(HTTPStatus.NOT_FOUND, f"This server, of release {_VERSION}, has no such route.")
+
+
+def _entries(boards: Leaderboard, name: str) -> int:
+    """Counted on the boards and not in the store, which would show what came in during a freeze."""
+    return len({(row.author, row.name) for it in boards.boards if it.problem == name for row in it.rows})
+
+
+def _with_relative_paths(report: BoardReport) -> BoardReport:
+    for board in report.json["boards"] if report.json else ():
+        for entry in board["entries"]:
+            entry["record"] = entry["record"].removeprefix(f"{contest().root}/")
+    return report
+
+
+urlpatterns = [
+    route("me", GET=me),
+    route("problems", GET=problems),
+    route("problems/<path:name>", GET=problem),
+    route("leaderboard", GET=leaderboard),
+    route("devices", GET=devices),
+    route("jobs", GET=jobs, POST=new_job),
+    route("jobs/<int:job_id>", GET=job),
+    route("jobs/<int:job_id>/cancel", POST=cancel),
+    route("<path:rest>", GET=unknown, POST=unknown),
+]

@@ -1,0 +1,104 @@
+"""What happens around every view: a token is checked, a rate is held, and a refusal becomes an answer."""
+
+import base64
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.cache import add_never_cache_headers
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+
+from harness.service.accounts import TOKEN_PREFIX, account_for
+from harness.service.contest import contest
+from harness.service.pages import urls as pages
+from harness.service.refusals import Refused
+from harness.store.names import folded
+
+# A whole hall may share one address, so its limits are those of many people.
+_PEOPLE_AN_ADDRESS = 10
+_PASSWORDS_A_NAME, _PASSWORDS_AN_ADDRESS = 10, 120
+_PASSWORD_FIELDS = {"password", "password1", "new_password1"}
+
+
+class Doorkeeper:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._get_response, self._rates = get_response, FixedWindowRateLimiter(MemoryStorage())
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        response = self._get_response(request)
+        # What a route answers depends on who asks, so no proxy may keep it for another.
+        if "Cache-Control" not in response:
+            add_never_cache_headers(response)
+        # Without a length, the server would close the connection after each answer.
+        if not response.streaming:
+            response.setdefault("Content-Length", len(response.content))
+        return response
+
+    def process_view(self, request: HttpRequest, view: Any, *arguments: object) -> HttpResponse | None:
+        try:
+            try:
+                if secret := _token_in(request):
+                    request.user = account_for(secret)
+                    # No other site can make a browser send a token.
+                    request.csrf_processing_done = True
+            finally:
+                self._hold_rates(request, is_api=hasattr(view, "is_api"))
+        except Refused as error:
+            return self.process_exception(request, error)
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, Refused):
+            return None
+        if hasattr(request.resolver_match.func, "is_api"):
+            response = refusal_json(request, error)
+        else:
+            response = pages.refused(request, error)
+        if error.retry_after_s is not None:
+            response["Retry-After"] = max(1, math.ceil(error.retry_after_s))
+        return response
+
+    def _hold_rates(self, request: HttpRequest, *, is_api: bool) -> None:
+        address, most = request.META["REMOTE_ADDR"], contest().hosting.requests_per_minute
+        if not request.user.is_authenticated:
+            self._count(most * _PEOPLE_AN_ADDRESS, "requests", "address", address)
+        elif not request.user.is_organiser:
+            self._count(most, "requests", "account", str(request.user.pk))
+        # Checking a password is slow on purpose, and so must be rare.
+        if request.method == "POST" and not is_api and _PASSWORD_FIELDS & request.POST.keys():
+            name = request.POST.get("username", str(request.user))
+            self._count(_PASSWORDS_AN_ADDRESS, "tries of a password", address)
+            self._count(_PASSWORDS_A_NAME, "tries of a password", address, folded(name.strip()[:200]))
+
+    def _count(self, most: int, what: str, *who: str) -> None:
+        limit = RateLimitItemPerMinute(most)
+        if not self._rates.hit(limit, what, *who):
+            wait_s = self._rates.get_window_stats(limit, what, *who).reset_time - time.time()
+            too_many = f"The limit is {most} {what} a minute. Try again in {math.ceil(wait_s)} s."
+            raise Refused(HTTPStatus.TOO_MANY_REQUESTS, too_many, wait_s)
+
+
+def refusal_json(request: HttpRequest, error: Refused) -> HttpResponse:
+    """popcorn-cli and KernelGYM's clients look for the words under `detail`."""
+    key = "error" if request.path.startswith("/api/") else "detail"
+    challenge = {"WWW-Authenticate": "Bearer"} if error.status == HTTPStatus.UNAUTHORIZED else {}
+    return JsonResponse({key: str(error)}, status=error.status, headers=challenge)
+
+
+def _token_in(request: HttpRequest) -> str | None:
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip()
+    if scheme.lower() == "basic":
+        # A client that can set no header can still be given https://TOKEN@HOST as its address.
+        with contextlib.suppress(ValueError):
+            for part in base64.b64decode(value).decode().split(":"):
+                if part.startswith(TOKEN_PREFIX):
+                    return part
+    return request.headers.get("X-Popcorn-Cli-Id")

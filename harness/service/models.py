@@ -1,0 +1,186 @@
+"""What the database holds: accounts and the queue. Records and sources are files in the workspace."""
+
+import functools
+import json
+import secrets
+from typing import Any
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+
+from harness.schema.codec import decode
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.wire import JobRequest, JobState
+from harness.store.names import checked_name, folded
+
+
+def new_code() -> str:
+    return secrets.token_hex(10)
+
+
+def validate_name(name: str) -> None:
+    try:
+        checked_name(name, "name")
+    except UsageError as error:
+        raise ValidationError(str(error)) from None
+
+
+class Team(models.Model):
+    """The author of its members' entries. Records hold its name, so that never changes."""
+
+    name = models.CharField(max_length=64, validators=[validate_name])
+    folded_name = models.TextField(unique=True, editable=False)
+    join_code = models.CharField(max_length=40, unique=True, default=new_code)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, **options: Any) -> None:
+        self.folded_name = folded(self.name)
+        super().save(**options)
+
+    def renew_join_code(self) -> None:
+        self.join_code = new_code()
+        self.save(update_fields=["join_code"])
+
+
+class Account(AbstractBaseUser):
+    username = models.CharField("name", max_length=64, unique=True, validators=[validate_name])
+    team = models.ForeignKey(Team, models.PROTECT, related_name="members")
+    is_organiser = models.BooleanField(
+        "organiser", default=False, help_text="Sees everything, and can run any code on the judging machines."
+    )
+    ban_reason = models.CharField(max_length=300, blank=True, help_text="Banned, unless this is empty.")
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    objects = BaseUserManager()
+    USERNAME_FIELD = "username"
+
+    # Django's sign-in and admin pages ask these.
+    @property
+    def is_active(self) -> bool:
+        return not self.ban_reason
+
+    @property
+    def is_staff(self) -> bool:
+        return self.is_organiser
+
+    def has_perm(self, permission: str, subject: object = None) -> bool:
+        return self.is_organiser
+
+    def has_module_perms(self, app: str) -> bool:
+        return self.is_organiser
+
+
+class Token(models.Model):
+    account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
+    label = models.CharField(max_length=64, blank=True)
+    sha256 = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"Token {self.pk} of {self.account}"
+
+    def revoke(self) -> None:
+        self.revoked_at = self.revoked_at or timezone.now()
+        self.save(update_fields=["revoked_at"])
+
+
+class Invitation(models.Model):
+    code = models.CharField(max_length=40, unique=True, default=new_code, editable=False)
+    note = models.CharField(max_length=300, blank=True, help_text="Who it is for.")
+    uses_left = models.PositiveIntegerField(default=1)
+
+    def __str__(self) -> str:
+        return self.note or f"Invitation {self.pk}"
+
+
+class Machine(models.Model):
+    """A GPU of this computer, or a worker of the cluster."""
+
+    name = models.CharField(max_length=200, unique=True)
+    device = models.CharField(max_length=200, blank=True)
+    trouble = models.TextField(blank=True, help_text="Why it takes no jobs.")
+    paused = models.BooleanField(default=False, help_text="Finish its jobs, and give it no more.")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class State(models.TextChoices):
+    WAITING = "waiting"
+    RUNNING = "running"
+    STORING = "storing"
+    """Its verdict is final, and its files are yet to be written."""
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (State.WAITING, State.RUNNING, State.STORING)
+LARGE_COLUMNS = ("answer_json", "request_json")
+
+
+class Job(models.Model):
+    account = models.ForeignKey(Account, models.PROTECT, related_name="jobs")
+    team = models.ForeignKey(Team, models.PROTECT, related_name="jobs")
+    kind = models.CharField(max_length=16)
+    mode = models.CharField(max_length=16)
+    problem = models.TextField()
+    name = models.CharField(max_length=100, blank=True)
+    file_name = models.CharField(max_length=100, blank=True)
+    state = models.CharField(max_length=16, choices=State, default=State.WAITING)
+    turn = models.BigIntegerField()
+    """Jobs run in the order of their turns, and each team has one job in a turn."""
+    key = models.CharField(max_length=100, null=True)
+    request_sha256 = models.CharField(max_length=64)
+    source_sha256 = models.CharField(max_length=64)
+    arrived_at = models.DateTimeField()
+    submitted_at = models.DateTimeField()
+    """What the deadline and the freeze are held against. A rejudging keeps the first job's."""
+    finished_at = models.DateTimeField(null=True)
+    reason = models.CharField(max_length=300, blank=True)
+    """Why an organiser had it judged again. Empty for a job that its team sent."""
+    machine = models.CharField(max_length=200, blank=True)
+    starts = models.PositiveIntegerField(default=0)
+    failed_on = models.JSONField(default=list)
+    """A machine's name for each start that ended in a fault that was not the entry's."""
+    verdict = models.CharField(max_length=32, blank=True)
+    score_us = models.FloatField(null=True)
+    outline_sha256 = models.CharField(max_length=64, blank=True, db_index=True)
+    copy_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="copies")
+    notices = models.JSONField(default=list)
+    notes = models.JSONField(default=list)
+    error = models.TextField(blank=True)
+    # These are text, because PostgreSQL's JSON refuses a NUL or a lone surrogate, and a log may hold either.
+    answer_json = models.TextField(blank=True)
+    request_json = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "key"], name="one_job_for_a_key")]
+        indexes = [
+            models.Index(fields=["state", "turn", "id"]),
+            models.Index(fields=["turn", "starts"]),
+            models.Index(fields=["team", "turn"]),
+            models.Index(fields=["team", "state"]),
+            models.Index(fields=["team", "arrived_at"]),
+            models.Index(fields=["team", "name"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"Job {self.pk} of {self.team}"
+
+    @functools.cached_property
+    def request(self) -> JobRequest:
+        return decode(JobRequest, json.loads(self.request_json))
+
+    @property
+    def entry(self) -> Entry:
+        return self.request.entry
+
+    @property
+    def public_state(self) -> JobState:
+        return "running" if self.state == State.STORING else self.state

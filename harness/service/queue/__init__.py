@@ -1,0 +1,1 @@
+"""Jobs, from their arrival to their one verdict."""

@@ -1,0 +1,126 @@
+"""One start of one job on one machine. It ends in a verdict, or with the job back in the queue."""
+
+import dataclasses
+import json
+import logging
+from typing import Any
+
+from django.db import connection
+from django.utils import timezone
+
+from harness.backends.evaluation import unjudged
+from harness.schema.codec import encode
+from harness.schema.compilation import CompileReport
+from harness.schema.errors import HarnessError, ProblemError
+from harness.schema.failure import Failure
+from harness.schema.problem import Problem
+from harness.schema.result import Result, Verdict
+from harness.schema.tasks import Compare, Compile, EntryTask, Evaluate, Progress
+from harness.schema.text import printable
+from harness.service.contest import contest
+from harness.service.models import Job, State
+from harness.service.queue.activity import activity
+from harness.service.queue.machines import Machine, Machines
+from harness.service.redaction import OUR_FAULTS, public_step
+
+MOST_FAILURES = 3
+"""On machines that are sound. After that, the job itself is what the harness cannot handle."""
+MOST_STARTS = 10
+"""So that a job which brings down its machine, or the server, does not do so for ever."""
+_MOST_NOTICES = 20
+_log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(self, job: Job, machine: Machine, machines: Machines) -> None:
+        self._job, self._machine, self._machines = job, machine, machines
+        # Every write goes through this, so that a job that was cancelled meanwhile gets no verdict.
+        self._row = Job.objects.filter(pk=job.pk, state=State.RUNNING, starts=job.starts)
+
+    def run(self) -> None:
+        """If this returns with the job still running, the dispatcher puts it back in the queue."""
+        job, machine = self._job, self._machine
+        try:
+            if job.starts > MOST_STARTS:
+                raise HarnessError(f"The job was cut short {MOST_STARTS} times.")
+            task = self._task()
+        except HarnessError as error:
+            return self._finish(error)
+        try:
+            answer = self._machines.fleet.run(machine.name, task, lambda it: self._report(it, task.problem))
+        except Exception as error:
+            answer = error
+        if activity.is_closing:
+            return None
+        if (fault := self._fault_in(answer)) is None:
+            self._machines.note_success(machine)
+            return self._finish(answer)
+        _log.warning("Job %d failed on %s: %s", job.pk, machine.name, printable(fault.message))
+        if not self._machines.passes_test(machine):
+            return None
+        # A comparison fails in this way when either entry does.
+        if job.kind == "compare":
+            return self._finish(answer)
+        if fault.verdict is Verdict.HARNESS_ERROR:
+            self._machines.note_failure(machine, job.pk, fault.message)
+        self._row.update(failed_on=[*job.failed_on, machine.name])
+        return self._finish(answer) if len(job.failed_on) + 1 >= MOST_FAILURES else None
+
+    def _task(self) -> EntryTask[Any]:
+        request = self._job.request
+        sent = request.problem
+        if (problem := contest().posed(sent, request.variant) if isinstance(sent, str) else sent) is None:
+            raise ProblemError(f"The server no longer has the problem '{self._job.problem}'.")
+        sandboxed = request.options.require_sandbox or self._machines.require_sandbox
+        options = dataclasses.replace(request.options, require_sandbox=sandboxed)
+        if request.kind == "compile":
+            return Compile(problem, request.entry, options, request.arch)
+        if request.rival:
+            return Compare(problem, request.entry, options, request.rival)
+        return Evaluate(problem, request.entry, options)
+
+    def _fault_in(self, answer: object) -> Failure | None:
+        """What went wrong that another start might not meet."""
+        if isinstance(answer, Result):
+            fault = Failure(answer.verdict, answer.message)
+        elif isinstance(answer, CompileReport):
+            fault = Failure(answer.failure or Verdict.ACCEPTED, answer.message)
+        else:
+            return Failure.of(answer) if isinstance(answer, Exception) else None
+        # A judge that was killed looks like a problem that crashed. One that a caller sent is likely to have.
+        is_sent = isinstance(self._job.request.problem, Problem)
+        return fault if fault.verdict in ((Verdict.HARNESS_ERROR,) if is_sent else OUR_FAULTS) else None
+
+    def _report(self, step: Progress, problem: Problem) -> None:
+        job = self._job
+        if (shown := public_step(step, problem) if job.mode == "leaderboard" else step) is None:
+            return
+        shown = dataclasses.replace(shown, text=printable(shown.text, 1000))
+        if shown.kind == "step":
+            activity.progress[job.pk] = shown
+        elif len(job.notices) < _MOST_NOTICES:
+            job.notices.append(encode(shown))
+            self._row.update(notices=job.notices)
+            connection.close()
+        activity.changed(job.pk, only_progress=True)
+
+    def _finish(self, answer: Any) -> None:
+        job, request = self._job, self._job.request
+        if isinstance(answer, Exception) and job.kind in ("evaluate", "submit"):
+            answer = unjudged(answer, job.problem, request.entry, request.options)
+        if isinstance(answer, Exception):
+            # An entrant is shown the first line alone.
+            words = (
+                str(answer) if job.kind == "compare" else f"The entry could not be compiled here.\n{answer}"
+            )
+            columns: dict[str, Any] = {"error": printable(words, 8000)}
+        else:
+            columns = {
+                "answer_json": json.dumps(encode(answer)),
+                "verdict": str(getattr(answer, "verdict", "")),
+                "score_us": getattr(answer, "score_us", None),
+            }
+        state = State.STORING if job.kind == "submit" else State.DONE
+        self._row.update(state=state, finished_at=timezone.now(), **columns)
+        if state == State.STORING:
+            activity.to_store.set()

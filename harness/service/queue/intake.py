@@ -1,0 +1,153 @@
+"""Taking a job: its limits, its turn, and the row that makes it durable."""
+
+import datetime
+import hashlib
+import json
+import math
+import threading
+from collections.abc import Iterable
+from http import HTTPStatus
+from pathlib import PurePath
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from harness.board.render import figures
+from harness.schema.codec import encode
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.result import Verdict
+from harness.schema.tasks import Progress
+from harness.schema.text import printable
+from harness.schema.wire import JobRequest
+from harness.service.access import Viewer
+from harness.service.contest import contest
+from harness.service.models import LARGE_COLUMNS, UNFINISHED, Job, State
+from harness.service.queue.activity import activity
+from harness.service.queue.vetting import vetted
+from harness.service.redaction import OUR_FAULTS
+from harness.service.refusals import Refused
+from harness.store.names import folded
+from harness.store.workspace import Store
+
+_HOUR = datetime.timedelta(hours=1)
+# One server has a workspace to itself, so this makes a count and the job that it allows one step.
+_admitting = threading.Lock()
+
+
+def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, bool]:
+    """The job, and whether it is new. `label` is what another project's client calls it. Raises Refused."""
+    account = viewer.require_account()
+    try:
+        request, problem = vetted(viewer, request)
+    except Refused:
+        raise
+    except UsageError as error:
+        raise Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
+    text, arrived_at = json.dumps(encode(request)), datetime.datetime.fromisoformat(viewer.moment)
+    job = Job(
+        account=account,
+        team=account.team,
+        kind=request.kind,
+        mode=request.options.mode,
+        problem=printable(problem.name),
+        name=request.name or label,
+        file_name=PurePath(request.entry.path).name[:100],
+        key=request.key,
+        request_sha256=hashlib.sha256(text.encode()).hexdigest(),
+        source_sha256=request.entry.sha256,
+        arrived_at=arrived_at,
+        submitted_at=arrived_at,
+        request_json=text,
+    )
+    with _admitting:
+        if job.key and (earlier := account.jobs.filter(key=job.key).defer(*LARGE_COLUMNS).first()):
+            if earlier.request_sha256 != job.request_sha256:
+                raise Refused(HTTPStatus.CONFLICT, f"This key belongs to job {earlier.pk}, which is another.")
+            return earlier, False
+        if not viewer.is_organiser:
+            _hold_limits(viewer, job)
+        if job.kind == "submit":
+            _check_submission(viewer, job)
+        job.turn = _next_turn(account.team.jobs.filter(reason=""))
+        with transaction.atomic():
+            job.save()
+            if job.kind == "submit" and not job.name:
+                job.name = f"job-{job.pk}"
+                job.save(update_fields=["name"])
+    activity.to_judge.set()
+    return job, True
+
+
+def rejudge(submissions: Iterable[Job], reason: str) -> int:
+    """Repeats each source once. Together they take turns as one more team would. Returns how many."""
+    repeated = set()
+    for job in submissions:
+        identity = (job.team_id, job.problem, job.name, job.source_sha256)
+        if job.kind != "submit" or job.state != State.DONE or identity in repeated:
+            continue
+        repeated.add(identity)
+        kept = ("account_id", "team_id", "kind", "mode", "problem", "name", "file_name", "submitted_at")
+        kept += ("request_sha256", "source_sha256", "request_json")  # type: ignore[assignment]
+        notice = Progress(f"An organiser had job {job.pk} judged again: {reason}", kind="note")
+        with _admitting:
+            Job.objects.create(
+                **{name: getattr(job, name) for name in kept},
+                reason=reason,
+                notices=encode([notice]),
+                arrived_at=timezone.now(),
+                turn=_next_turn(Job.objects.exclude(reason="")),
+            )
+        activity.to_judge.set()
+    return len(repeated)
+
+
+def _next_turn(own_jobs: QuerySet) -> int:
+    """A team that has been away joins the turn that is being served, so it waits for no one's backlog."""
+
+    def last_turn(jobs: QuerySet) -> int:
+        return jobs.order_by("-turn").values_list("turn", flat=True).first() or 0
+
+    own = own_jobs.exclude(state=State.CANCELLED, starts=0)
+    return max(last_turn(Job.objects.filter(starts__gt=0)), last_turn(own) + 1)
+
+
+def _hold_limits(viewer: Viewer, job: Job) -> None:
+    hosting, sent = viewer.hosting, job.team.jobs.filter(reason="")
+    if sent.filter(state__in=UNFINISHED).count() >= hosting.unfinished_jobs:
+        too_many = f"A team may have {hosting.unfinished_jobs} unfinished jobs. Wait for one, or cancel one."
+        raise Refused(HTTPStatus.TOO_MANY_REQUESTS, too_many, 5)
+    recent = sent.filter(arrived_at__gt=job.arrived_at - _HOUR).exclude(verdict__in=OUR_FAULTS)
+    # Whatever meets hidden cases counts as a submission.
+    if job.mode == "leaderboard":
+        what, most, recent = "submission", hosting.submissions_per_hour, recent.filter(mode="leaderboard")
+    else:
+        what, most, recent = "run", hosting.runs_per_hour, recent.exclude(mode="leaderboard")
+    for oldest in recent.order_by("-arrived_at").values_list("arrived_at", flat=True)[most - 1 : most]:
+        wait_s = (oldest + _HOUR - job.arrived_at).total_seconds()
+        minutes = figures.counted(math.ceil(wait_s / 60), "minute")
+        too_many = f"The limit is {figures.counted(most, what)} an hour for a team. Try again in {minutes}."
+        raise Refused(HTTPStatus.TOO_MANY_REQUESTS, too_many, wait_s)
+
+
+def _check_submission(viewer: Viewer, job: Job) -> None:
+    standing = job.team.jobs.filter(kind="submit", problem=job.problem, verdict__in=("", Verdict.ACCEPTED))
+    sources = set(standing.exclude(state=State.CANCELLED).values_list("name", "source_sha256"))
+    for name, _ in sources:
+        if name != job.name and folded(name) == folded(job.name):
+            alike = f"The name '{job.name}' looks like your '{name}'. Use that spelling, or another name."
+            raise Refused(HTTPStatus.BAD_REQUEST, alike)
+    if not viewer.competition.is_late(viewer.moment):
+        return
+    passed = f"The deadline, {figures.moment(str(viewer.competition.deadline))}, has passed"
+    # The store may have entries that came by another way, and the queue some that are not yet stored.
+    stored = Store(contest().root).source_files(job.problem).get((job.team.name, job.name))
+    rivals = {Entry.read(stored).sha256} if stored else set()
+    rivals |= set(
+        standing.filter(name=job.name, state__in=UNFINISHED).values_list("source_sha256", flat=True)
+    )
+    if job.name and rivals - {job.source_sha256}:
+        message = f"{passed}, and a late entry cannot replace '{job.name}'. Give it another name."
+        raise Refused(HTTPStatus.BAD_REQUEST, message)
+    job.notices = encode([Progress(f"{passed}. A new entry is shown, but not ranked.", kind="warning")])

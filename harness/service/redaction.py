@@ -1,0 +1,117 @@
+"""What is taken out of a problem, a result or a step before an entrant sees it.
+
+An entry that has seen a hidden case can write it into anything that it controls, then or later: its log, an
+exception, a wrong answer, a kernel's name. So from there on, only the judge's own words are passed on.
+"""
+
+import dataclasses
+from typing import TypeVar
+
+from harness.schema.compilation import CompileReport
+from harness.schema.problem import Problem
+from harness.schema.record import Record
+from harness.schema.result import CaseResult, Finding, Result, Verdict
+from harness.schema.tasks import Progress
+
+R = TypeVar("R", bound=Result)
+OUR_FAULTS = (Verdict.HARNESS_ERROR, Verdict.PROBLEM_ERROR)
+"""Their messages quote the server's paths and the problem's code."""
+OUR_FAULT = (
+    "The server could not judge it, which is no fault of the entry. Send it again, or tell an organiser."
+)
+_HARMLESS_SUBJECTS = ("other draws", "for the GPU", "the reference", "the reference and the floor")
+_WHAT_IT_DID = {
+    Verdict.WRONG_ANSWER: "gave a wrong answer",
+    Verdict.RULE_VIOLATION: "broke a rule",
+    Verdict.COMPILE_ERROR: "did not compile",
+    Verdict.RUNTIME_ERROR: "raised an error or crashed",
+    Verdict.TIMEOUT: "ran out of time",
+    Verdict.MEMORY_LIMIT: "ran out of memory",
+}
+
+
+def public_problem(problem: Problem) -> Problem:
+    # A native problem's inputs.py draws the hidden cases. The other formats keep theirs in no file.
+    secret = {"inputs.py"} if problem.format == "native" else set()
+    return dataclasses.replace(
+        problem,
+        origin=problem.name,
+        files={name: text for name, text in problem.files.items() if name not in secret},
+        cases=tuple(case for case in problem.cases if case.kind != "hidden"),
+    )
+
+
+def public_result(result: R, own_seed: int | None = None) -> R:
+    """For the entry's own team. `own_seed` is one that it chose itself."""
+    result = dataclasses.replace(result, seed=own_seed, replay=None)
+    if result.mode == "leaderboard":
+        result = dataclasses.replace(result, log="")
+    if any(case.kind == "hidden" for case in result.cases):
+        result = dataclasses.replace(
+            result,
+            message=result.message if result.accepted else _failure_in_our_words(result),
+            detail="",
+            findings=tuple(filter(None, map(_finding_in_our_words, result.findings))),
+            cases=_public_cases(result),
+            passing_tolerance=None,
+        )
+    if result.verdict in OUR_FAULTS:
+        result = dataclasses.replace(result, message=OUR_FAULT, detail="", log="")
+    return result
+
+
+def public_report(report: CompileReport) -> CompileReport:
+    return (
+        dataclasses.replace(report, message=OUR_FAULT, detail="") if report.failure in OUR_FAULTS else report
+    )
+
+
+def without_source(record: Record) -> Record:
+    """For a rival. Messages and findings quote the source, and kernels' names hint at it."""
+    message = record.message if record.accepted else _failure_in_our_words(record, explained=False)
+    blank = {"source": "", "other_files": {}, "findings": (), "detail": "", "log": ""}
+    return dataclasses.replace(record, message=message, cases=_public_cases(record), **blank)  # type: ignore[arg-type]
+
+
+def public_step(step: Progress, problem: Problem) -> Progress | None:
+    """Of a run with hidden cases. A step may name its case, or one of the entry's kernels."""
+    if step.kind != "step":
+        return None
+    doing, _, subject = step.text.partition(" ")
+    public = [it.label for it in problem.cases if it.kind != "hidden"]
+    if subject in (*public, *_HARMLESS_SUBJECTS):
+        return step
+    return dataclasses.replace(step, text="checking a hidden case" if doing == "checking" else doing)
+
+
+def _failure_in_our_words(result: Result, *, explained: bool = True) -> str:
+    failed = next((case for case in result.cases if not case.passed), None)
+    did = f"The entry {_WHAT_IT_DID.get(result.verdict, 'could not be judged')}"
+    if not explained:
+        return f"{did}."
+    if failed and failed.kind == "hidden":
+        return (
+            f"{did} on a hidden case. Nothing of such a case is shown: try shapes other than the listed ones."
+        )
+    where = f" on {failed.label}" if failed else ""
+    return f"{did}{where}, after it had seen hidden cases. Run it in the mode benchmark to see why."
+
+
+def _finding_in_our_words(finding: Finding) -> Finding | None:
+    """One with a line comes from the static checks. A worker can make up any other warning."""
+    if finding.line is not None:
+        return finding
+    if finding.severity == "error":
+        return dataclasses.replace(finding, message=f"The entry broke the rule {finding.rule}.")
+    return None
+
+
+def _public_cases(result: Result) -> tuple[CaseResult, ...]:
+    cases: list[CaseResult] = []
+    for case in result.cases:
+        if case.kind == "hidden":
+            number = 1 + sum(it.kind == "hidden" for it in cases)
+            case = dataclasses.replace(case, label=f"number {number}", shape={})
+        timing = case.timing and dataclasses.replace(case.timing, kernels=(), profile=None)
+        cases.append(dataclasses.replace(case, timing=timing))
+    return tuple(cases)

@@ -1,0 +1,19 @@
+"""Why a request is turned down."""
+
+from http import HTTPStatus
+
+from harness.schema import limits
+from harness.schema.errors import UsageError
+
+
+class Refused(UsageError):
+    """Its words go to whoever asked, so they hold nothing of the server's own."""
+
+    def __init__(self, status: HTTPStatus, message: str, retry_after_s: float | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_s = status, retry_after_s
+
+
+def source_too_large() -> Refused:
+    message = f"The source is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB."
+    return Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)

@@ -1,0 +1,115 @@
+"""`kh serve`: one process that answers requests, and hands jobs to the judges."""
+
+import contextlib
+import resource
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from django.core.wsgi import get_wsgi_application
+from waitress.server import create_server
+
+from harness.host.requirements import check_sandbox
+from harness.schema.errors import HarnessError, UnsupportedError, UsageError
+from harness.service import settings
+from harness.service.hosting import REQUEST_BYTES, read_hosting
+from harness.service.queue.activity import MOST_LISTENERS
+from harness.service.queue.fleet import open_fleet
+from harness.store.competition import read_competition
+
+_CONNECTIONS, _OPEN_FILES = 2000, 8192
+_THREADS = MOST_LISTENERS + 64
+
+
+def serve(
+    root: Path,
+    *,
+    host: str,
+    port: int,
+    device: str,
+    database: str | None,
+    scheduler: str | None,
+    require_sandbox: bool,
+    on_listening: Callable[[str], None],
+) -> None:
+    """Returns when it is interrupted. `on_listening` is given the server's address."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_sole_server(root))
+        read_competition(root)
+        # A cluster's machines are tested by the first job that each is given.
+        if require_sandbox and scheduler is None:
+            _require_sandbox()
+        _make_room()
+        settings.configure(root, database, host)
+        # These have models, which can be imported only now.
+        from harness.service.contest import contest
+        from harness.service.queue.machines import Machines
+        from harness.service.queue.running import RunningQueue
+
+        listener = _listen(host, port, is_proxied=read_hosting(root).url is not None)
+        stack.callback(listener.close)
+        fleet = open_fleet(device, root, scheduler)
+        stack.callback(fleet.close)
+        contest().boards.start()
+        stack.callback(contest().boards.close)
+        queue = RunningQueue(Machines(fleet, require_sandbox=require_sandbox))
+        queue.start()
+        stack.callback(queue.close)
+        answering = threading.Thread(target=listener.run, daemon=True)
+        answering.start()
+        address = (
+            f"[{listener.effective_host}]" if ":" in listener.effective_host else listener.effective_host
+        )
+        on_listening(f"http://{address}:{listener.effective_port}")
+        queue.await_first_machine()
+        answering.join()
+
+
+@contextlib.contextmanager
+def _sole_server(root: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(settings.private_folder(root) / "server.lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise UsageError(f"Another kh serve is running in {root.resolve()}. Stop it first.") from None
+    with lock:
+        yield
+
+
+def _require_sandbox() -> None:
+    for conflict in check_sandbox()[1]:
+        raise UnsupportedError(
+            f"{conflict.message} Entries come from strangers, so the server does not start. "
+            f"Remedy: {conflict.remedy}. If you trust every entrant, pass --allow-partial-sandbox."
+        )
+
+
+def _make_room() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    # After each query, a request waits this long for a thread that is linting or ranking.
+    sys.setswitchinterval(0.0005)
+
+
+def _listen(host: str, port: int, *, is_proxied: bool) -> Any:
+    """Waitress reads a whole request before it takes a thread, so a slow client holds none."""
+    forwarded = {"trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.create_server(address[:2], family=family)
+    except (OSError, UnicodeError) as error:
+        raise HarnessError(f"Cannot listen on {host}, port {port}: {error}.") from None
+    proxy = {"trusted_proxy": "::1" if family == socket.AF_INET6 else "127.0.0.1", **forwarded}
+    return create_server(
+        get_wsgi_application(),
+        sockets=[bound],
+        threads=_THREADS,
+        connection_limit=_CONNECTIONS,
+        asyncore_use_poll=True,
+        max_request_body_size=REQUEST_BYTES,
+        ident="kh",
+        **(proxy if is_proxied else {}),  # type: ignore[arg-type]
+    )
