@@ -59,7 +59,7 @@ class Board:
     def history(self) -> History:
         return history_of(self.problem, self.rows, self.runs, self.competition)
 
-    @property
+    @functools.cached_property
     def setting(self) -> str:
         return setting_label(self.device, self.variant)
 

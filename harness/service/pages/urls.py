@@ -1,11 +1,30 @@
-"""The pages' routes."""
+"""The pages' routes. docs/hosting.md says who may see each."""
 
-from typing import Any
+from django.contrib.auth.views import LogoutView
+from django.urls import path
 
-from django.http import HttpRequest, HttpResponse
+from harness.service.pages import account_views, board_views, job_views
+from harness.service.pages.errors import handler404, handler500, refused
 
-urlpatterns: list[Any] = []
+__all__ = ["handler404", "handler500", "refused", "urlpatterns"]
 
-
-def refused(request: HttpRequest, error: Any) -> HttpResponse:
-    return HttpResponse(str(error), status=error.status, content_type="text/plain; charset=utf-8")
+urlpatterns = [
+    path("", board_views.home, name="home"),
+    path("problems/<path:name>", board_views.problem, name="problem"),
+    path("authors/<name>", board_views.author, name="author"),
+    path("entries/<key>/<author>/<name>", board_views.entry, name="entry"),
+    path("entries/<key>/<author>/<name>/source", board_views.download, name="download"),
+    path("jobs", job_views.history, name="history"),
+    path("jobs/<int:job_id>", job_views.job, name="job"),
+    path("jobs/<int:job_id>/panel", job_views.panel, name="panel"),
+    path("jobs/<int:job_id>/source", job_views.download, name="job-download"),
+    path("sign-up", account_views.SignUp.as_view(), name="signup"),
+    path("sign-in", account_views.SignIn.as_view(), name="login"),
+    path("sign-out", LogoutView.as_view(next_page="home"), name="logout"),
+    path("account", account_views.account, name="account"),
+    path("account/tokens", account_views.new_token, name="new-token"),
+    path("account/tokens/<int:token_id>/revoke", account_views.revoke_token, name="revoke-token"),
+    path("account/team", account_views.join_team, name="join-team"),
+    path("account/join-code", account_views.renew_join_code, name="renew-join-code"),
+    path("account/password", account_views.change_password, name="password"),
+]

@@ -6,11 +6,9 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from markupsafe import Markup
-
 from harness.board.boards import Board, Leaderboard
 from harness.board.render.site.site import Site
-from harness.board.render.site.templating import STYLE_SHEETS, STYLES, environment
+from harness.board.render.site.templating import environment
 from harness.board.rows import Row
 from harness.store.names import slug
 
@@ -37,12 +35,9 @@ def site_pages(leaderboard: Leaderboard) -> dict[str, Callable[[], str]]:
     """Each page's renderer, by file name. The index is last, so that it never links to a missing page."""
     links, templates = FileLinks(), environment()
     site = Site(leaderboard, leaderboard.posed(), links)
-    style = "".join((STYLES / name).read_text(encoding="utf-8") for name in STYLE_SHEETS)
-    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    shared = {"site": site, "style": Markup(style), "style_hash": style_hash}
 
     def page(template: str, **values: Any) -> Callable[[], str]:
-        return functools.partial(templates.get_template(template).render, **shared, **values)
+        return functools.partial(templates.get_template(template).render, site=site, **values)
 
     pages = {
         links.entry(board, row): page("entry.html", board=board, row=row)

@@ -1,9 +1,12 @@
 """The Jinja environment. Whatever a template prints is escaped, and has no control codes."""
 
+import base64
+import hashlib
 import shlex
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from harness.board.render import figures
 from harness.board.render.site import charts, entry_view, problem_view
@@ -14,14 +17,15 @@ from harness.board.standings import points_in
 from harness.schema.text import printable
 from harness.store.names import shown_name
 
-TEMPLATES = Path(__file__).parent / "templates"
-STYLES = Path(__file__).parent / "styles"
-STYLE_SHEETS = ("base.css", "boards.css", "source.css")
+_FOLDER = Path(__file__).parent
+_STYLE = "".join(path.read_text(encoding="utf-8") for path in sorted(_FOLDER.glob("styles/*.css")))
+STYLE_SOURCE = f"'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}'"
+"""What a content security policy calls the style sheet that is inside each page."""
 
 
 def environment(*more_templates: Path) -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([TEMPLATES, *more_templates]),
+        loader=jinja2.FileSystemLoader([_FOLDER / "templates", *more_templates]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -44,6 +48,8 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         statement=statement_html,
     )
     templates.globals.update(
+        style=Markup(_STYLE),
+        style_source=Markup(STYLE_SOURCE),
         charts=charts,
         duel=entry_view.duel,
         line_anchors=entry_view.line_anchors,

@@ -1,0 +1,65 @@
+"""Drawing a page for one viewer."""
+
+import functools
+from collections.abc import Mapping
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.middleware.csrf import get_token
+from django.templatetags.static import static
+from django.utils.http import content_disposition_header
+
+from harness.board.boards import Leaderboard
+from harness.board.render import figures
+from harness.board.render.site.site import Site
+from harness.board.render.site.templating import environment
+from harness.schema.timestamps import timestamp
+from harness.service.access import Viewer
+from harness.service.pages.links import ServerLinks, url
+from harness.service.refusals import Refused
+
+TEMPLATES = environment(Path(__file__).parent / "jinja")
+TEMPLATES.globals.update(layout="live/base.html", url=url, static=static)
+TEMPLATES.filters.update(when=lambda moment: figures.moment(timestamp(moment)))
+
+
+def contest_site(viewer: Viewer) -> Site:
+    """Shared by all who see the same boards, so the standings are worked out once."""
+    snapshot = viewer.snapshot()
+    return snapshot.cached("site", lambda: Site(snapshot.leaderboard, viewer.problems(), ServerLinks()))
+
+
+def page(
+    request: HttpRequest,
+    viewer: Viewer,
+    template: str,
+    site: Site | None = None,
+    status: int = HTTPStatus.OK,
+    **values: Any,
+) -> HttpResponse:
+    """Without a `site` the page can show nothing of the problems or the boards."""
+    html = TEMPLATES.get_template(template).render(
+        site=site or Site(Leaderboard(viewer.competition, (), ()), {}, ServerLinks()),
+        viewer=viewer,
+        own_author=viewer.team.name if viewer.team else None,
+        request=request,
+        csrf_token=functools.partial(get_token, request),
+        messages=messages.get_messages(request),
+        server_address=viewer.hosting.url or f"{request.scheme}://{request.get_host()}",
+        **values,
+    )
+    return HttpResponse(html, status=status)
+
+
+def file_download(request: HttpRequest, files: Mapping[str, str]) -> HttpResponse:
+    """The query's `file` names one of an entry's files. By default it is the first."""
+    name = request.GET.get("file", next(iter(files), ""))
+    if name not in files:
+        raise Refused(HTTPStatus.NOT_FOUND, "The entry has no such file.")
+    disposition = content_disposition_header(True, PurePosixPath(name).name)
+    return HttpResponse(
+        files[name], "text/plain; charset=utf-8", headers={"Content-Disposition": disposition}
+    )

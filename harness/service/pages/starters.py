@@ -1,0 +1,44 @@
+"""What the editor opens on."""
+
+import contextlib
+from dataclasses import dataclass
+
+from harness.schema.entry import LONE_FILES
+from harness.schema.errors import UsageError
+from harness.schema.problem import Problem
+from harness.starters.entry import STARTERS, default_path, starter_source
+
+_LABELS = {
+    "cuda": "CUDA in Python",
+    "cu": "CUDA file",
+    "torch": "PyTorch",
+    "tilelang": "TileLang",
+    "cute": "CuTe",
+}
+
+
+@dataclass(frozen=True)
+class Starter:
+    language: str
+    label: str
+    file: str
+    source: str
+
+
+_made: dict[str, tuple[Problem, list[Starter]]] = {}
+
+
+def starters_for(problem: Problem) -> list[Starter]:
+    """One for each language that the problem allows."""
+    made_for, starters = _made.get(problem.name, (None, []))
+    if made_for != problem:
+        starters = []
+        for language in STARTERS:
+            with contextlib.suppress(UsageError):
+                label, file = (
+                    _LABELS.get(language, language.title()),
+                    LONE_FILES[default_path(problem, language).suffix],
+                )
+                starters.append(Starter(language, label, file, starter_source(problem, language)))
+        _made[problem.name] = problem, starters
+    return starters

@@ -1,0 +1,160 @@
+// The editor on a problem's page, with its drafts and its buttons.
+
+import { Drafts } from "./drafts.js";
+import { follow, say, send } from "./jobs.js";
+import { refresh } from "./site.js";
+
+const byId = (id) => document.getElementById(id);
+const { problem, account, mostBytes, ...given } = byId("workbench").dataset;
+const starters = new Map(JSON.parse(given.starters).map((starter) => [starter.language, starter]));
+const drafts = new Drafts(account, problem);
+const [language, panel] = [byId("language"), byId("panel")];
+const sessions = new Map();
+let unsaved = false;
+let following = new AbortController();
+
+// Otherwise Ace writes style elements, which the content security policy forbids.
+ace.config.set("useStrictCSP", true);
+ace.config.set("basePath", given.ace);
+const editor = ace.edit("editor", {
+  theme: { cssClass: "ace-page" },
+  showPrintMargin: false,
+  showFoldWidgets: false,
+  enableKeyboardAccessibility: true,
+  textInputAriaLabel: "Your entry",
+});
+
+/** Each language has its own text and its own undo. */
+function sessionOf(name) {
+  if (!sessions.has(name)) {
+    const { file, source } = starters.get(name);
+    const session = ace.createEditSession(drafts.get(name) ?? source, `ace/mode/${file.endsWith(".cu") ? "c_cpp" : "python"}`);
+    session.setOptions({ useWorker: false, newLineMode: "unix" });
+    session.on("change", () => {
+      showMarks(session, []);
+      // After the whole edit, so that another tab never sees half of it.
+      queueMicrotask(() => save(name));
+    });
+    sessions.set(name, session);
+  }
+  return sessions.get(name);
+}
+
+function save(name) {
+  const text = sessionOf(name).getValue();
+  const isStarter = text === starters.get(name).source;
+  unsaved = !drafts.set(name, isStarter ? null : text) && !isStarter;
+  byId("draft-state").textContent = unsaved ? "This browser cannot keep the draft" : isStarter ? "" : "Draft saved";
+}
+
+function choose(name) {
+  language.value = name;
+  editor.setSession(sessionOf(name));
+  byId("draft-state").textContent = drafts.get(name) === null ? "" : "Your draft";
+}
+
+function replaceText(name, text, question) {
+  const kept = [starters.get(name).source, text].includes(sessionOf(name).getValue());
+  if (!kept && !confirm(question)) return;
+  choose(name);
+  drafts.set("language", name);
+  editor.setValue(text, -1);
+}
+
+async function openFile(file) {
+  const suffix = file.name.endsWith(".cu") ? ".cu" : ".py";
+  const starter = [starters.get(language.value), ...starters.values()].find((it) => it.file.endsWith(suffix));
+  if (!starter) return say(panel, `This problem takes no ${suffix} file.`, "error");
+  if (file.size > mostBytes) return say(panel, `${file.name} is larger than the limit of ${mostBytes >> 20} MiB.`, "error");
+  try {
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+    replaceText(starter.language, text, `Replace your draft with ${file.name}?`);
+  } catch {
+    say(panel, `${file.name} is not UTF-8 text. Save it as UTF-8.`, "error");
+  }
+}
+
+function showMarks(session, marks) {
+  for (const { id, clazz } of Object.values(session.getMarkers())) {
+    if (clazz.startsWith("marked-")) session.removeMarker(id);
+  }
+  session.setAnnotations(marks.map(({ line, severity, text }) => ({ row: line - 1, type: severity, text })));
+  for (const { line, severity } of marks) {
+    session.addMarker(new ace.Range(line - 1, 0, line - 1, 1), `marked-${severity}`, "fullLine");
+  }
+}
+
+async function show(job) {
+  following.abort();
+  following = new AbortController();
+  const { signal } = following;
+  const end = await follow(job.id, panel, signal);
+  if (signal.aborted) return;
+  drafts.set("job", null);
+  if (!end) return;
+  const session = sessionOf(job.language);
+  // After an edit, the lines would be others.
+  if (session.getValue() === job.source) {
+    showMarks(session, end.marks);
+    const error = end.marks.find((mark) => mark.severity === "error");
+    if (error && editor.session === session) editor.scrollToLine(error.line - 1, true, false);
+  }
+  refresh();
+}
+
+async function start(fields) {
+  const buttons = ["run", "time", "submit"].map(byId);
+  if (buttons[0].disabled) return;
+  const { file } = starters.get(language.value);
+  const job = { language: language.value, source: editor.getValue() };
+  following.abort();
+  for (const button of buttons) button.disabled = true;
+  say(panel, "Sending.");
+  panel.scrollIntoView({ block: "nearest" });
+  try {
+    job.id = await send({ problem, entry: { path: file, files: { [file]: job.source } }, ...fields });
+    // A reload takes it up again.
+    drafts.set("job", JSON.stringify(job));
+    show(job);
+  } catch (error) {
+    say(panel, error.message, "error");
+  }
+  for (const button of buttons) button.disabled = false;
+}
+
+if (account) {
+  drafts.adopt(new Drafts("", problem), ["language", ...starters.keys()]);
+  const run = () => start({ kind: "evaluate", options: { mode: "test" } });
+  editor.commands.addCommand({ name: "run", bindKey: { win: "Ctrl-Enter", mac: "Command-Enter|Ctrl-Enter" }, exec: run });
+  byId("run").onclick = run;
+  byId("time").onclick = () => start({ kind: "evaluate", options: { mode: "benchmark" } });
+  byId("submit").onclick = () => start({ kind: "submit", name: byId("entry-name").value.trim() || null });
+}
+choose(starters.has(drafts.get("language")) ? drafts.get("language") : language.value);
+const unfinished = JSON.parse(drafts.get("job"));
+if (starters.has(unfinished?.language)) show(unfinished);
+
+language.onchange = () => {
+  drafts.set("language", language.value);
+  choose(language.value);
+};
+byId("reset").onclick = () => replaceText(language.value, starters.get(language.value).source, "Replace your draft with the starter?");
+byId("open").onclick = () => byId("upload").click();
+byId("upload").onchange = async ({ target }) => {
+  if (target.files.length) await openFile(target.files[0]);
+  target.value = "";
+};
+panel.onclick = (event) => {
+  if (!event.target.dataset.line) return;
+  event.preventDefault();
+  editor.gotoLine(Number(event.target.dataset.line));
+  editor.container.scrollIntoView({ block: "nearest" });
+  editor.focus();
+};
+// A tab that was left open must not write its old text over a newer draft.
+drafts.watch((name) => {
+  if (!sessions.has(name)) return;
+  const text = drafts.get(name) ?? starters.get(name).source;
+  if (sessionOf(name).getValue() !== text) sessionOf(name).doc.setValue(text);
+});
+addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
