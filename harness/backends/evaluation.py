@@ -2,8 +2,8 @@
 
 import shlex
 import time
+from typing import TYPE_CHECKING
 
-from harness.backends.shared_device import SharedDevice
 from harness.host.compatibility import require_supported_triton
 from harness.lint.report import LintReport, lint
 from harness.schema.codec import decode
@@ -12,11 +12,15 @@ from harness.schema.failure import Failure
 from harness.schema.options import Options
 from harness.schema.problem import Problem
 from harness.schema.result import Observation, Result, Verdict
-from harness.schema.statistics import geometric_interval, geometric_mean
+from harness.schema.score import Scoring
 from harness.schema.tasks import Evaluate, OnProgress
 
+if TYPE_CHECKING:
+    # Only Linux can import it, and a server's client needs `unjudged`.
+    from harness.backends.shared_device import SharedDevice
 
-def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> Result:
+
+def evaluate(task: Evaluate, device: "SharedDevice", on_progress: OnProgress) -> Result:
     """Lint the entry, have a judge run it unless that refuses it, and work out the score."""
     started, report, seen = time.monotonic(), LintReport(), Observation()
     try:
@@ -32,6 +36,7 @@ def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> R
         failure = Failure.of(error)
 
     timings = [case.timing for case in seen.cases if case.timing and not failure]
+    scoring = Scoring.of(seen.cases, task.problem.mean)
     broken_rule = [failure.finding] if failure and failure.finding else []
     return Result(
         problem=task.problem.name,
@@ -41,11 +46,11 @@ def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> R
         detail=failure.detail if failure else "",
         replay=_replay_command(task, seen) if failure and seen.seed is not None else None,
         language=seen.language,
-        score_us=geometric_mean(timing.median_us for timing in timings),
-        interval_us=geometric_interval([timing.interval_us for timing in timings]) if timings else None,
-        kernel_us=geometric_mean(timing.kernel_us for timing in timings),
-        baseline_us=geometric_mean(timing.baseline_us for timing in timings),
-        floor_us=geometric_mean(timing.floor_us for timing in timings),
+        score_us=scoring.score(timing.median_us for timing in timings),
+        interval_us=scoring.interval([timing.interval_us for timing in timings]),
+        kernel_us=scoring.score(timing.kernel_us for timing in timings),
+        baseline_us=scoring.score(timing.baseline_us for timing in timings),
+        floor_us=scoring.score(timing.floor_us for timing in timings),
         escape_hatch_percent=report.escape_hatch_percent,
         findings=(*report.findings, *broken_rule, *seen.warnings),
         mode=task.options.mode,
@@ -61,6 +66,7 @@ def evaluate(task: Evaluate, device: SharedDevice, on_progress: OnProgress) -> R
         trivial_answers=seen.trivial_answers,
         passing_tolerance=seen.passing_tolerance,
         build=seen.build,
+        mean=task.problem.mean,
     )
 
 

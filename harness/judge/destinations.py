@@ -26,4 +26,4 @@ def destinations_for(task: EntryTask[Any], output: Any) -> Destinations | None:
             "tuple of tensors. Write a Python entry that returns it."
         )
     layouts = tuple((str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for tensor in tensors)
-    return Destinations(layouts, is_tuple, task.problem.format == "sol")
+    return Destinations(layouts, is_tuple, task.problem.rules.zeroed_outputs)

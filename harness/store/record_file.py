@@ -10,12 +10,14 @@ from harness.schema.entry import hash_of
 from harness.schema.errors import UsageError
 from harness.schema.record import Record
 from harness.schema.result import SCHEMA, Timing
-from harness.schema.statistics import geometric_mean
+from harness.schema.score import Scoring
 from harness.schema.timestamps import read_timestamp
 from harness.store.names import storable_name
 
 _NUMBER_LIST = re.compile(r"\[\n(?: +[-+.\de]+,?\n)+ +\]")
 _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
+_HEAVIEST = 1e200
+"""Beyond this, a weighted sum could overflow."""
 _ROUNDING = 1e-3
 
 
@@ -81,9 +83,12 @@ def _check_figures(record: Record) -> None:
             raise ValueError("a shape's samples are missing, or are not all times")
         if not _between(min(samples), timing.median_us, max(samples)):
             raise ValueError("a shape's time lies outside its samples")
-    derived = geometric_mean(timing.median_us for timing in timings) or 0.0
+    scoring = Scoring(tuple(case.weight for case in record.cases if case.timing), record.mean)
+    if not all(0 < weight < _HEAVIEST for weight in scoring.weights):
+        raise ValueError("a shape's weight is not a positive number")
+    derived = scoring.score(timing.median_us for timing in timings) or 0.0
     if not math.isclose(derived, record.score_us, rel_tol=_ROUNDING):
-        raise ValueError("its score is not the geometric mean of its shapes' times")
+        raise ValueError(f"its score is not the {scoring.name} of its shapes' times")
 
 
 def _check_times(what: str, time_us: float, interval: tuple[float, float], beside: Record | Timing) -> None:
