@@ -17,6 +17,7 @@ from harness.schema.tasks import OnProgress, Progress
 from harness.schema.timestamps import now
 from harness.store.arrival import arrival_time
 from harness.store.competition import read_competition
+from harness.store.entry_forms import holds
 from harness.store.names import checked_name
 from harness.store.origins import Origins
 from harness.store.workspace import Store
@@ -50,7 +51,7 @@ def submit(
     record: bool = True,
 ) -> Submitted:
     store, author = Store(root), checked_name(author, "author")
-    name = checked_name(Path(entry.path).stem if name is None else name, "entry's name")
+    name = checked_name(entry.default_name if name is None else name, "entry's name")
     submitted_at = _submitted_at(root, store.place_for(problem.name, author, name), entry, on_progress)
     result = evaluate(backend, problem, entry, dataclasses.replace(options, mode="leaderboard"), on_progress)
 
@@ -79,12 +80,11 @@ def submit(
 def _submitted_at(root: Path, place: Path, entry: Entry, on_progress: OnProgress) -> str:
     """The time held against the deadline: now, unless this very source is stored already."""
     competition, moment = read_competition(root), now()
-    stored = Entry.read(place).source if place.is_file() else None
-    if stored == entry.source:
+    if is_stored := holds(place, entry):
         moment = min(moment, arrival_time(place))
     if competition.deadline and competition.is_late(moment):
         passed = f"The deadline, {figures.moment(competition.deadline)}, has passed"
-        if stored not in (None, entry.source):
+        if place.exists() and not is_stored:
             raise UsageError(f"{passed}, and a late entry cannot replace {place}. Give it another --name.")
         on_progress(Progress(f"{passed}. A new entry is shown, but not ranked.", kind="warning"))
     return moment

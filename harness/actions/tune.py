@@ -40,6 +40,8 @@ def tune(
     """An entry that fails before any tuning gives that result instead."""
     deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
     cases, entry = _chosen_cases(problem, shapes), Entry.read(file)
+    if entry.is_plain_cuda or Path(file).is_dir():
+        raise UsageError(f"kh tune rewrites one Python file, and '{file}' is not one.")
     original = Path(file).read_bytes()
     tuner = Tuner(backend, problem, original, file, options)
     if not all(device.gpu_uuid for device in backend.describe()):

@@ -14,7 +14,8 @@ def annotations(check: GateCheck) -> Iterator[str]:
     on_a_line = [finding for finding in check.findings if finding.line]
     for finding in on_a_line:
         message = f"{finding.message} {finding.remedy}"
-        yield _command(finding.severity, check.path, finding.rule, message, finding.line)
+        path = f"{check.path}/{finding.file}" if finding.file else check.path
+        yield _command(finding.severity, path, finding.rule, message, finding.line)
     said = any(finding.severity == "error" and finding.message in check.message for finding in on_a_line)
     if (level := _LEVELS.get(check.status)) and not said:
         yield _command(level, check.path, check.verdict or "refused", f"{check.message}\n{check.detail}")

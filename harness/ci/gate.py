@@ -41,7 +41,7 @@ class Gate:
         self, changes: Sequence[Change] | None = None, entrant: str | None = None
     ) -> Generator[GateCheck, None, None]:
         """Checks come in a fixed order, each as soon as it is known."""
-        if entrant is not None and (refusals := trespasses(changes or (), entrant)):
+        if entrant is not None and (refusals := trespasses(self.root, changes or (), entrant)):
             # Nothing may run now: a problem's code, which may have been edited, runs outside the sandbox.
             yield from refusals
             return
@@ -88,7 +88,7 @@ class Gate:
         try:
             entry = dataclasses.replace(Entry.read(self.root / path), path=path)
         except UsageError as error:
-            refusal = refused_file(path, str(error))
+            refusal = refused_file(path, str(error).replace(str(self.root / path), path))
             return lambda: refusal
         on_gpu = self._on_gpu
         options = dataclasses.replace(self.options, mode="leaderboard" if on_gpu else "test")

@@ -11,8 +11,9 @@ import fcntl
 import functools
 import json
 import os
+import posixpath
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from typing import Any
 from harness.host.atomic_file import write_atomically
 from harness.host.cache import cache_root, shared_cache
 from harness.host.entry_caches import CacheInUse, quota_bytes
+from harness.lint import plain_cuda
 from harness.lint.inline_builds import inline_builds
-from harness.lint.parsing import Unparsable, parse
+from harness.lint.parsing import Unparsable
 from harness.lint.program import Program
 from harness.process.channel import Channel, ChannelClosed
 from harness.process.requests import Confinement, Quota, SpawnRequest
@@ -29,6 +31,7 @@ from harness.process.sandbox import chosen_mechanisms
 from harness.process.scratch import new_directory
 from harness.process.spawner import STARTUP_TIMEOUT_S, Spawner
 from harness.schema.building import (
+    INCLUDABLE,
     PREBUILT_PREFIX,
     TORCH_HEADER,
     Built,
@@ -38,6 +41,7 @@ from harness.schema.building import (
     RunBuild,
 )
 from harness.schema.codec import DecodeError, encode
+from harness.schema.entry import Entry
 from harness.schema.errors import HarnessError
 from harness.schema.messages import Done, Ready
 from harness.schema.tasks import EntryTask
@@ -55,9 +59,29 @@ def start_on_the_kit(spawner: Spawner, task: EntryTask[Any]) -> None:
 
 
 def _may_need_kit(task: EntryTask[Any]) -> bool:
-    source = task.entry.source
-    has_headers = "no_implicit_headers" not in source or TORCH_HEADER.search(source) is not None
-    return "cpp_extension" in source and has_headers and not task.options.plain_build
+    source = "\n".join(task.entry.files.values())
+    implies_headers = "load_inline" in source and "no_implicit_headers" not in source
+    has_headers = implies_headers or TORCH_HEADER.search(source) is not None
+    return _builds(task.entry) and has_headers and not task.options.plain_build
+
+
+def _builds(entry: Entry) -> bool:
+    return entry.is_plain_cuda or any("cpp_extension" in text for text in entry.files.values())
+
+
+def _planned(task: EntryTask[Any], architecture: str) -> tuple[Sequence[dict[str, Any]], str]:
+    """The arguments of each build that can be foreseen, and the architecture that the entry will ask for."""
+    entry = task.entry
+    if entry.is_plain_cuda:
+        return [plain_cuda.load_arguments(entry.files, entry.main_file)], plain_cuda.whole_architecture(
+            architecture
+        )
+    try:
+        found = inline_builds(Program.of(entry, task.problem))
+    except Unparsable:
+        return [], architecture
+    is_chosen = architecture and found.architectures not in (None, "", "native")
+    return found.calls, str(found.architectures) if is_chosen else architecture
 
 
 def prebuild(
@@ -69,22 +93,21 @@ def prebuild(
     link: bool = True,
 ) -> None:
     """`architecture` is such as "9.0", or empty without a GPU. `link` is False for `kh compile`."""
-    source, options, limits = task.entry.source, task.options, task.problem.limits
-    if "cpp_extension" not in source:
+    options, limits = task.options, task.problem.limits
+    if not _builds(task.entry):
         return
     if _may_need_kit(task):
         _prepare_kit(spawner, shared_cache())
-    try:
-        found = inline_builds(
-            Program(parse(source), [point.name for point in task.entry.entry_points(task.problem)])
-        )
-    except Unparsable:
-        return
-    if architecture and found.architectures not in (None, "", "native"):
-        architecture = str(found.architectures)
+    calls, architecture = _planned(task, architecture)
+    # A builder gets only the files that its key covers, so a build that names another is the worker's.
+    files = {name: text for name, text in task.entry.files.items() if name.endswith(INCLUDABLE)}
+    others = [
+        posixpath.basename(name) for name in task.entry.files.keys() - files if not name.endswith(".py")
+    ]
+    calls = [it for it in calls if not _mentions([*files.values(), json.dumps(it)], others)]
 
     def build(arguments: dict[str, Any]) -> None:
-        request = PlanBuild(json.dumps(arguments), architecture, options.plain_build, link)
+        request = PlanBuild(json.dumps(arguments), architecture, options.plain_build, link, files)
         confinement = Confinement(
             (), (*private_paths, str(cache_root())), chosen_mechanisms(), (str(shared_cache()),)
         )
@@ -98,7 +121,11 @@ def prebuild(
                 _build(channel, request, task.entry.sha256, options.timeout_s or limits.timeout_s)
 
     with ThreadPoolExecutor(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
-        list(pool.map(build, found.calls[:_MOST_EXTENSIONS]))
+        list(pool.map(build, calls[:_MOST_EXTENSIONS]))
+
+
+def _mentions(texts: list[str], names: list[str]) -> bool:
+    return any(name in text for text in texts for name in names)
 
 
 def _build(channel: Channel, request: PlanBuild, source_sha256: str, timeout_s: float) -> None:

@@ -3,12 +3,14 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
+from typing import Literal
 
-from harness.lint.cpp_sources import compiled_strings, without_comments
+from harness.lint.cpp_sources import compiled_files, compiled_strings, without_comments
 from harness.lint.kernels import Kernels
 from harness.lint.program import Program
 from harness.lint.values import within
+from harness.schema.building import CPP_SUFFIXES
 from harness.schema.operators import family
 from harness.schema.problem import Problem
 from harness.schema.result import Finding
@@ -27,6 +29,9 @@ _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 _CPP_CALL = re.compile(
     r"\b(?:at|torch)::((?:(?:native|nn|functional|cuda|cpu|_ops)::){0,2})(\w+)(?:::call)?\s*\("
 )
+_CPP_BRANCH = re.compile(
+    r"^[ \t]*#[ \t]*(?:ifndef[ \t]+(\w+)\s+#[ \t]*define[ \t]+\1\b|(if|endif))", re.MULTILINE
+)
 _CPP_CONDITION = re.compile(r"^[ \t]*#[ \t]*if", re.MULTILINE)
 
 
@@ -35,6 +40,19 @@ def check(program: Program, problem: Problem, kernels: Kernels) -> Iterator[Find
         yield from _named(program, kernels, banned)
         yield from _on_unknown_values(program, kernels, banned)
         yield from _in_cpp(program, banned)
+    yield from in_cpp_files(program.other_texts, compiled_files(program), problem)
+
+
+def in_cpp_files(files: Mapping[str, str], compiled: Container[str], problem: Problem) -> Iterator[Finding]:
+    for file, text in files.items():
+        is_code = file in compiled or file.endswith(CPP_SUFFIXES)
+        code = without_comments(text) if is_code and problem.rules.banned and "::" in text else ""
+        for banned in problem.rules.banned:
+            if match := _banned_call(code, banned):
+                certain = file in compiled and not _is_conditional(code[: match.start()])
+                line = code.count("\n", 0, match.start()) + 1
+                severity: Literal["error", "warning"] = "error" if certain else "warning"
+                yield Finding(_RULE, severity, _cpp_message(match, banned), line, _REMEDY, file)
 
 
 def _named(program: Program, kernels: Kernels, banned: str) -> Iterator[Finding]:
@@ -133,19 +151,37 @@ def _on_unknown_values(program: Program, kernels: Kernels, banned: str) -> Itera
 
 
 def _in_cpp(program: Program, banned: str) -> Iterator[Finding]:
-    covers = family(banned).covers_operator
     for node, text, traced in compiled_strings(program):
         code = without_comments(text) if "::" in text else ""
-        for match in _CPP_CALL.finditer(code):
-            operator = match[2][:100]
-            if covers(_RENAMED.get(operator, operator) if "functional" in match[1] else operator):
-                called = match[0][:100].rstrip("(").strip()
-                message = f"The C++ source calls {called}, and this problem bans {banned}."
-                # A piece of an f-string may start inside a C++ comment, and an #if may remove the call.
-                is_piece = isinstance(program.scopes.parent[node], ast.JoinedStr)
-                in_comment = is_piece and ("*/" in code or "\n" not in code[: match.start()])
-                certain = traced and not in_comment and not _CPP_CONDITION.search(code)
-                finding = (program.error if certain else program.warning)(_RULE, node, message, _REMEDY)
-                line = min(node.lineno + code.count("\n", 0, match.start()), node.end_lineno or node.lineno)
-                yield dataclasses.replace(finding, line=line)
-                break
+        if match := _banned_call(code, banned):
+            # A piece of an f-string may start inside a C++ comment, and an #if may remove the call.
+            is_piece = isinstance(program.scopes.parent[node], ast.JoinedStr)
+            in_comment = is_piece and ("*/" in code or "\n" not in code[: match.start()])
+            certain = traced and not in_comment and not _CPP_CONDITION.search(code)
+            report = program.error if certain else program.warning
+            line = min(node.lineno + code.count("\n", 0, match.start()), node.end_lineno or node.lineno)
+            yield dataclasses.replace(report(_RULE, node, _cpp_message(match, banned), _REMEDY), line=line)
+
+
+def _banned_call(code: str, banned: str) -> re.Match[str] | None:
+    covers = family(banned).covers_operator
+    for match in _CPP_CALL.finditer(code):
+        operator = match[2][:100]
+        if covers(_RENAMED.get(operator, operator) if "functional" in match[1] else operator):
+            return match
+    return None
+
+
+def _cpp_message(call: re.Match[str], banned: str) -> str:
+    return f"The C++ source calls {call[0][:100].rstrip('(').strip()}, and this problem bans {banned}."
+
+
+def _is_conditional(code_before: str) -> bool:
+    """Whether an #if is still open at the end of this code. A header's guard does not count."""
+    conditions: list[bool] = []
+    for guard, word in _CPP_BRANCH.findall(code_before):
+        if word == "endif":
+            del conditions[-1:]
+        else:
+            conditions.append(not guard)
+    return any(conditions)

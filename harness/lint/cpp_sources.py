@@ -1,13 +1,16 @@
 """The C++ and CUDA that an entry compiles."""
 
 import ast
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from harness.lint.program import Program, argument
 from harness.lint.values import within
 
 _LOAD_INLINE = "torch.utils.cpp_extension.load_inline"
+_LOAD = "torch.utils.cpp_extension.load"
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]{1,300})', re.MULTILINE)
 _CUDA_BUILDERS = (
     *("torch.cuda._compile_kernel", "torch.cuda._utils._nvrtc_compile", "torch.cuda.jiterator"),
     *("cuda.bindings", "cuda.nvrtc", "cuda.cuda", "cuda.core", "cupy", "pycuda"),
@@ -19,7 +22,40 @@ def builds_cuda(program: Program, call: ast.Call, name: str) -> bool:
     if name == _LOAD_INLINE:
         sources = argument(call, 2, "cuda_sources")
         return sources is not None and program.values.truth(sources) is not False
+    if name == _LOAD:
+        return any(file.endswith(".cu") for file in files_loaded_by(program, call))
     return within(name, *_CUDA_BUILDERS)
+
+
+def files_loaded_by(program: Program, load: ast.Call) -> list[str]:
+    sources = argument(load, 1, "sources")
+    return program.files_named(program.behind([sources], set())) if sources and program.other_texts else []
+
+
+def compiled_files(program: Program) -> set[str]:
+    """The entry's files that a build which surely runs is given, with all that those include."""
+    builds = [
+        call for call, name in program.calls if name in (_LOAD, _LOAD_INLINE) and call in program.reached
+    ]
+    parts = list(program.behind(builds, set())) if program.other_texts else []
+    strings = (it.value for it in parts if isinstance(it, ast.Constant) and isinstance(it.value, str))
+    named = program.files_named(parts)
+    return {
+        *named,
+        *included_by([*strings, *map(program.other_texts.__getitem__, named)], program.other_texts),
+    }
+
+
+def included_by(texts: Iterable[str], files: Mapping[str, str]) -> set[str]:
+    """The files that the texts include, directly or not. Only the last part of a path is compared."""
+    found: set[str] = set()
+    pending = list(texts)
+    while pending:
+        names = set(map(posixpath.basename, _INCLUDE.findall(pending.pop())))
+        new = {file for file in files if posixpath.basename(file) in names} - found if names else set()
+        found |= new
+        pending += map(files.__getitem__, new)
+    return found
 
 
 def compiled_strings(program: Program) -> Iterator[tuple[ast.Constant, str, bool]]:

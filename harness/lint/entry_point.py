@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator
 
+from harness.lint.modules import module_name
 from harness.lint.program import Program
-from harness.lint.values import MODULE, within
+from harness.lint.values import within
+from harness.schema.entry import Entry
 from harness.schema.problem import Problem
 from harness.schema.result import Finding
 
 _CAN_DEFINE_NAMES = (
     *(f"builtins.{name}" for name in ("globals", "locals", "vars", "exec", "eval", "setattr")),
-    *(MODULE, "sys.modules", "sys._getframe", "inspect.currentframe"),
+    *("sys.modules", "sys._getframe", "inspect.currentframe"),
 )
 
 
-def check(program: Program, problem: Problem) -> Iterator[Finding]:
-    scopes = program.scopes
-    if program.entry_points or scopes.star_imports or "__getattr__" in scopes.module.variables:
+def check(program: Program, problem: Problem, entry: Entry) -> Iterator[Finding]:
+    main = program.scopes.main
+    if program.entry_points or main.library_stars or "__getattr__" in main.variables:
         return
-    if not any(within(name, *_CAN_DEFINE_NAMES) for _, name in program.uses):
+    if not any(within(name, module_name(main.file), *_CAN_DEFINE_NAMES) for _, name in program.uses):
+        wanted = f"custom_kernel(data), a class ModelNew, or a function named {problem.plain_name}"
         message = (
-            "The file has no entry point. Define custom_kernel(data), a class ModelNew, "
-            f"or a function named {problem.plain_name}."
+            f"The file has no entry point. Define {entry.entry_point.name if entry.entry_point else wanted}."
         )
-        yield Finding("entry-point", "error", message, remedy="Put it at the top level of the file.")
+        yield Finding(
+            "entry-point", "error", message, None, "Put it at the top level of the file.", main.file
+        )

@@ -19,7 +19,8 @@ def check(program: Program, problem: Problem, share: Share | None) -> Iterator[F
         return
     limit = problem.rules.max_escape_hatch_percent
     if share.percent > limit:
-        lines = sorted({hatch.node.lineno for hatch in share.hatches})
+        places = sorted({(program.file_of(hatch.node), hatch.node.lineno) for hatch in share.hatches})
+        lines = [f"{file}:{line}" if len(program.scopes.files) > 1 else line for file, line in places]
         listed = ", ".join(map(str, lines[:_MOST_LINES_LISTED])) + ", ..." * (len(lines) > _MOST_LINES_LISTED)
         total = share.hatch_statements + share.helion_statements
         message = (
@@ -27,7 +28,7 @@ def check(program: Program, problem: Problem, share: Share | None) -> Iterator[F
             f"statements, at line{'s' * (len(lines) > 1)} {listed}), and this problem allows {limit:g}%."
         )
         remedy = "Write more of the kernel in Helion, or all of it in Triton."
-        yield Finding("escape-hatch", "error", message, lines[0], remedy)
+        yield Finding("escape-hatch", "error", message, places[0][1], remedy, places[0][0])
     for hatch in share.hatches:
         message = (
             f"{hatch.what} is {hatch.statements} statement{'s' * (hatch.statements != 1)} of escape hatch."

@@ -6,11 +6,11 @@ from harness.lint.cpp_sources import builds_cuda
 from harness.lint.parsing import Function, children
 from harness.lint.program import Program
 
-_Simple = ast.Expr | ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return
+_Simple = ast.Expr | ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return | ast.Import | ast.ImportFrom
 _Conditional = ast.IfExp | ast.BoolOp | ast.Lambda | ast.comprehension
 
 
-def cuda_build_line(program: Program) -> int | None:
+def sure_cuda_build(program: Program) -> ast.Call | None:
     builds = {call for call, name in program.calls if builds_cuda(program, call, name)}
     if not builds:
         return None
@@ -24,9 +24,11 @@ def cuda_build_line(program: Program) -> int | None:
         seen.add(node)
         if isinstance(node, ast.Call):
             if node in builds:
-                return node.lineno
+                return node
             if isinstance(callee := program.values.of(node.func), Function):
                 pending.append(callee)
+        for name in program.scopes.imported.get(node, ()):
+            pending += [program.scopes.files[file].node for file in program.scopes.modules.run_by(name)]
         if isinstance(node, ast.ClassDef):
             pending += [part for part in node.body if getattr(part, "name", "") in ("__init__", "forward")]
         elif isinstance(node, ast.Module | Function | ast.With | ast.If):

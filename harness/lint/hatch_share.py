@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass
 
 from harness.lint.kernels import Kernels
-from harness.lint.parsing import Function
+from harness.lint.parsing import Function, Reference
 from harness.lint.program import Program, argument
 from harness.lint.snippets import Snippet, Snippets, line_count, may_write
 from harness.lint.useful_statements import Knowledge, own_nodes, useful_statements
@@ -82,7 +82,9 @@ class _Meter:
             self._hatch(call) for call in self._kinds if call in calls and not self._function_passed(call)
         ]
         hatches += [Hatch(f"The Triton function {f.name[:60]}", f, self._triton_size(f)) for f in triton]
-        hatches.sort(key=lambda hatch: (hatch.node.lineno, hatch.node.col_offset))
+        hatches.sort(
+            key=lambda hatch: (program.file_of(hatch.node), hatch.node.lineno, hatch.node.col_offset)
+        )
         return Share(tuple(hatches), helion_statements)
 
     def _follow(self, launched: set[Function]) -> tuple[int, set[ast.Call]]:
@@ -96,7 +98,7 @@ class _Meter:
                 size += not hatches
                 calls |= hatches
                 sources = {self._source(call) for call in hatches}
-                for name in (node for node in nodes if isinstance(node, ast.Name) and node not in sources):
+                for name in (node for node in nodes if isinstance(node, Reference) and node not in sources):
                     if isinstance(helper := self._values.of(name), Function) and helper not in seen:
                         seen.add(helper)
                         pending.append(helper)
@@ -135,8 +137,8 @@ class _Meter:
 
     def _function_passed(self, call: ast.Call) -> Function | None:
         value = self._values.of(self._source(call))
-        if isinstance(value, str) and (variable := self._program.scopes.module.variables.get(value)):
-            value = next((binding.value for binding in variable.reaching() or ()), None)
+        if isinstance(value, str):
+            value = self._values.global_beside(call, value)
         return value if isinstance(value, Function) and self._kinds[call] == "triton_kernel" else None
 
     def _snippet(self, call: ast.Call) -> Snippet | None:
@@ -149,8 +151,11 @@ class _Meter:
         what = f"hl.{self._kinds[call]}"
         if snippet := self._snippet(call):
             return Hatch(what, call, max(snippet.statements, 1))
-        parts = self._program.behind([self._source(call)], self._estimated)
+        parts = list(self._program.behind([self._source(call)], self._estimated))
         texts = [
             node.value for node in parts if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
+        if files := self._program.files_named(parts):
+            # The name of a file that is read is no line of the hatch.
+            texts = [text for text in texts if "\n" in text] + [self._program.other_texts[it] for it in files]
         return Hatch(what, call, max(sum(map(line_count, texts)), 1), exact=False)

@@ -4,11 +4,12 @@ import io
 import re
 from collections.abc import Iterator
 
+from harness.schema.entry import Entry
 from harness.schema.problem import Problem
 from harness.schema.result import Finding
 from harness.schema.text import printable
 
-_DIRECTIVE = re.compile(r"#[ \t]*!POPCORN[ \t]+leaderboard[ \t]+(\S{1,200})", re.IGNORECASE)
+_DIRECTIVE = re.compile(r"(?:#|//)[ \t]*!POPCORN[ \t]+leaderboard[ \t]+(\S{1,200})", re.IGNORECASE)
 
 
 def header_problem(source: str) -> str | None:
@@ -16,16 +17,18 @@ def header_problem(source: str) -> str | None:
     return _find(source)[0]
 
 
-def check(source: str, problem: Problem) -> Iterator[Finding]:
-    name, line = _find(source)
+def check(entry: Entry, problem: Problem) -> Iterator[Finding]:
+    name, line = _find(entry.source)
     if name and name not in (problem.name, *problem.aliases):
         message = f"The header names the problem {printable(name)}, but this is {problem.name}."
-        yield Finding("header", "warning", message, line, "Check the problem, or correct the header.")
+        yield Finding(
+            "header", "warning", message, line, "Check the problem, or correct the header.", entry.main_file
+        )
 
 
 def _find(source: str) -> tuple[str | None, int | None]:
     for number, line in enumerate(map(str.strip, io.StringIO(source.removeprefix("\ufeff"))), 1):
-        if line and not line.startswith("#"):
+        if line and not line.startswith(("#", "//")):
             break
         if match := _DIRECTIVE.match(line):
             return match[1], number

@@ -1,13 +1,16 @@
-"""The `load_inline` calls of an entry that can be read without running it."""
+"""The `load_inline` and `load` calls of an entry that can be read without running it."""
 
 import ast
 from dataclasses import dataclass
 from typing import Any
 
+from harness.lint.cpp_sources import files_loaded_by
 from harness.lint.program import Program
 
-_LOAD_INLINE = "torch.utils.cpp_extension.load_inline"
-_POSITIONAL = ("name", "cpp_sources", "cuda_sources")
+_POSITIONAL = {
+    "torch.utils.cpp_extension.load_inline": ("name", "cpp_sources", "cuda_sources"),
+    "torch.utils.cpp_extension.load": ("name", "sources"),
+}
 _WITHOUT_EFFECT = ("verbose", "keep_intermediates", "use_pch")
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 
@@ -24,14 +27,20 @@ def inline_builds(program: Program) -> InlineBuilds:
     """A wrong reading costs only time: a build is filed by what was built, so the entry would not find it."""
     calls = []
     for call, name in program.calls:
-        if name == _LOAD_INLINE and call in program.maybe_reached and len(call.args) <= len(_POSITIONAL):
-            nodes = dict(zip(_POSITIONAL, call.args, strict=False)) | {
+        if name in _POSITIONAL and call in program.maybe_reached and len(call.args) <= len(_POSITIONAL[name]):
+            nodes = dict(zip(_POSITIONAL[name], call.args, strict=False)) | {
                 it.arg or "": it.value for it in call.keywords
             }
             given = {
                 key: program.values.of(node) for key, node in nodes.items() if key not in _WITHOUT_EFFECT
             }
-            if all(map(_is_plain, given.values())) and not _needs_files(given) and given not in calls:
+            if "sources" in given and not _is_plain(given["sources"]):
+                given["sources"] = files_loaded_by(program, call)
+            if (
+                all(map(_is_plain, given.values()))
+                and not _needs_files(program, given)
+                and given not in calls
+            ):
                 calls.append(given)
     settings = (
         program.values.text(statement.value)
@@ -49,6 +58,11 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | bool)
 
 
-def _needs_files(given: dict[str, Any]) -> bool:
-    """The entry may write headers before it builds, and they would not be there yet."""
-    return any(given.get(key) for key in ("extra_include_paths", "build_directory"))
+def _needs_files(program: Program, given: dict[str, Any]) -> bool:
+    """The entry may write sources or headers before it builds, and they would not be there yet."""
+    if "sources" in given:
+        sources = given["sources"] if isinstance(given["sources"], list) else [given["sources"]]
+        return not (sources and all(source in program.other_texts for source in sources))
+    return bool(
+        given.get("build_directory") or (given.get("extra_include_paths") and not program.other_texts)
+    )

@@ -1,15 +1,17 @@
-"""Which functions are Helion or Triton code."""
+"""Which functions are Helion, Triton or Gluon code."""
 
 import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
-from harness.lint.parsing import Function
+from harness.lint.parsing import Function, Reference
 from harness.lint.program import Program
 from harness.lint.values import within
 
 _HELION_WRAPPERS = ("helion.kernel", "helion.jit", "helion.runtime.kernel", "helion.aot_kernel")
-_TRITON_WRAPPERS = ("triton.jit", "triton.runtime.jit", "triton.experimental.gluon.jit")
+_TRITON_WRAPPERS = ("triton.jit", "triton.runtime.jit")
+GLUON = "triton.experimental.gluon"
+_GLUON_WRAPPERS = (f"{GLUON}.jit", f"{GLUON}._runtime.jit")
 _DEVICE_LOOPS = ("helion.language.tile", "helion.language.grid")
 # Host code uses these types too, so a call to one does not make a function a kernel.
 _TYPES = ("helion.language.constexpr", "triton.language.constexpr", "triton.language.dtype")
@@ -23,11 +25,16 @@ class Kernels:
         self._program = program
         self.helion: set[Function] = set()
         self.triton: set[Function] = set()
+        self.gluon: set[Function] = set()
+        """These are in `triton` too, since Triton compiles them."""
         for node, name in program.uses:
             if within(name, *_HELION_WRAPPERS):
                 self.helion.update(self._wrapped_by(node))
             elif within(name, *_TRITON_WRAPPERS):
                 self.triton.update(self._wrapped_by(node))
+            elif within(name, *_GLUON_WRAPPERS):
+                self.gluon.update(self._wrapped_by(node))
+        self.triton |= self.gluon
         for language, functions in (("helion.language", self.helion), ("triton.language", self.triton)):
             for call, name in program.calls:
                 function = program.scopes.function_of(call) if within(name, language) else None
@@ -51,9 +58,10 @@ class Kernels:
 
     def _find_device_code(self) -> None:
         program = self._program
+        references: list[Reference] = [*program.nodes(ast.Name), *program.nodes(ast.Attribute)]
         named = [
             (name, value)
-            for name in program.nodes(ast.Name)
+            for name in references
             if isinstance(name.ctx, ast.Load) and name in program.maybe_reached
             if isinstance(value := program.values.of(name), Function)
         ]
@@ -74,8 +82,8 @@ class Kernels:
         self._mark({*self.only_inlined})
 
     def _mark(self, roots: set[ast.AST]) -> None:
-        for node in self._program.scopes.nodes[1:]:
-            if node in roots or self._program.scopes.parent[node] in self.device_code:
+        for node in self._program.scopes.nodes:
+            if node in roots or self._program.scopes.parent.get(node) in self.device_code:
                 self.device_code.add(node)
 
     def _wrapped_by(self, wrapper: ast.AST) -> list[Function]:

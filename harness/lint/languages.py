@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from harness.lint.cpp_sources import builds_cuda
 from harness.lint.kernels import Kernels
+from harness.lint.modules import OWN
 from harness.lint.program import Program
 from harness.lint.values import within
 from harness.schema.problem import Language, Problem
 from harness.schema.result import Finding
 
-_BUILDS_NO_KERNEL = ("torch", "task", "math", "typing", "functools", "builtins")
+_BUILDS_NO_KERNEL = ("torch", "task", "math", "typing", "functools", "builtins", OWN)
 _BUILDS_KERNELS = (
     *("torch.utils", "torch.cuda", "torch.ops.load_library"),
     *("builtins.exec", "builtins.eval", "builtins.__import__"),
@@ -21,7 +22,10 @@ def evidence(program: Program, kernels: Kernels) -> dict[Language, ast.AST]:
     """The first use of each kernel language in code that can run. Code that surely runs is preferred."""
     signs: dict[Language, list[ast.stmt | ast.expr]] = {
         "helion": [*kernels.helion],
-        "triton": [*kernels.triton],
+        "triton": [*kernels.triton - kernels.gluon],
+        "gluon": [*kernels.gluon],
+        "tilelang": _uses(program, "tilelang.jit", "tilelang.compile", "tilelang.language"),
+        "cute": _uses(program, "cutlass.cute.kernel", "cutlass.cute.jit", "cutlass.cute.compile"),
         "cuda": [call for call, name in program.calls if builds_cuda(program, call, name)],
     }
     return {
@@ -31,6 +35,10 @@ def evidence(program: Program, kernels: Kernels) -> dict[Language, ast.AST]:
     }
 
 
+def _uses(program: Program, *packages: str) -> list[ast.stmt | ast.expr]:
+    return [node for node, name in program.uses if within(name, *packages)]
+
+
 def check(program: Program, problem: Problem, found: dict[Language, ast.AST]) -> Iterator[Finding]:
     allowed = problem.rules.languages
     ending = f"and this problem allows only {', '.join(allowed)}."
@@ -38,8 +46,8 @@ def check(program: Program, problem: Problem, found: dict[Language, ast.AST]) ->
     # A mixture is only a warning here. The judge decides by which language's kernels take the time.
     report = program.warning if any(language in allowed for language in found) else program.error
     for language, node in found.items():
-        # Triton inside a Helion entry is left to the escape-hatch limit.
-        if language not in allowed and not (language == "triton" and "helion" in found):
+        # Triton and Gluon inside a Helion entry are left to the escape-hatch limit.
+        if language not in allowed and not (language in ("triton", "gluon") and "helion" in found):
             yield report("language", node, f"The entry has {language} code, {ending}", remedy)
     if not found and "torch" not in allowed:
         plain = all(
@@ -47,4 +55,6 @@ def check(program: Program, problem: Problem, found: dict[Language, ast.AST]) ->
             for _, name in program.uses
         )
         message = f"The entry has no kernel of its own that can be seen, {ending}"
-        yield Finding("language", "error" if plain else "warning", message, 1, remedy)
+        yield Finding(
+            "language", "error" if plain else "warning", message, 1, remedy, program.scopes.main.file
+        )

@@ -1,17 +1,20 @@
 """From text to a syntax tree, within the limits that keep Python's own compiler quick."""
 
 import ast
+import dataclasses
 import re
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from harness.schema import limits
 from harness.schema.result import Finding
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Reference = ast.Name | ast.Attribute
+"""What can name a function: `norm`, or `kernels.norm`."""
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _OpensScope = Function | Comprehension | ast.ClassDef | ast.Lambda
 # Threads parse one at a time: they share the warning filters, and Python 3.11's AST depth counter.
@@ -27,19 +30,41 @@ _SCOPES_A_NODE = 8
 
 class Unparsable(Exception):
     def __init__(
-        self, rule: Literal["syntax", "too-complex"], message: str, line: int | None, remedy: str
+        self,
+        rule: Literal["syntax", "too-complex"],
+        message: str,
+        line: int | None,
+        remedy: str,
+        file: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.finding = Finding(rule, "error", message, line, remedy)
+        self.finding = Finding(rule, "error", message, line, remedy, file)
+
+
+def parse_all(files: Mapping[str, str]) -> dict[str, ast.Module]:
+    """The Python files among them, which share one limit of size."""
+    trees, cost = {}, _CompileCost()
+    for file, source in files.items():
+        try:
+            if file.endswith(".py"):
+                trees[file] = _parse(source, cost, and_compile=True)
+        except Unparsable as error:
+            error.finding = dataclasses.replace(error.finding, file=file)
+            raise
+    return trees
 
 
 def parse(source: str, *, and_compile: bool = True) -> ast.Module:
+    return _parse(source, _CompileCost(), and_compile=and_compile)
+
+
+def _parse(source: str, cost: "_CompileCost", *, and_compile: bool) -> ast.Module:
     """Compiling catches what the parser accepts, such as `return` outside a function. Nothing is run."""
     _limit_formatted_fields(source)
     try:
         with _COMPILER, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-            _limit_tree(tree)
+            _limit_tree(tree, cost)
             if and_compile:
                 compile(source, "submission.py", "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -72,15 +97,15 @@ def _limit_formatted_fields(source: str) -> None:
             raise Unparsable("too-complex", message, source.count("\n", 0, match.start()) + 1, "Split it.")
 
 
-def _limit_tree(tree: ast.Module) -> None:
-    size, cost = 0.0, _CompileCost()
+def _limit_tree(tree: ast.Module, cost: "_CompileCost") -> None:
+    cost.begin_file()
     pending: list[tuple[ast.AST, int, int, int]] = [(tree, 0, 0, 1)]
     while pending:
         node, depth, scopes, copies = pending.pop()
         if depth > limits.SOURCE_DEPTH:
             raise _too_deep(getattr(node, "lineno", None))
         scopes += isinstance(node, _OpensScope)
-        size += copies * (1 + scopes // _SCOPES_A_NODE + cost.pairs_added_by(node) / _PAIRS_A_NODE)
+        cost.size += copies * (1 + scopes // _SCOPES_A_NODE + cost.pairs_added_by(node) / _PAIRS_A_NODE)
         final: set[ast.AST] = set()
         ways_out = 1
         # The compiler copies a `finally` block for each way out of its `try`.
@@ -88,8 +113,8 @@ def _limit_tree(tree: ast.Module) -> None:
             final = set(node.finalbody)
             inside = [each for part in (*node.body, *node.handlers, *node.orelse) for each in ast.walk(part)]
             ways_out = 2 + sum(isinstance(each, _EXITS) for each in inside)
-            size += len(inside) // 4
-        if size > limits.SOURCE_NODES:
+            cost.size += len(inside) // 4
+        if cost.size > limits.SOURCE_NODES:
             message = f"The code is too large: the limit is {limits.SOURCE_NODES:,} syntax nodes."
             raise Unparsable("too-complex", message, None, "Compute large tables, or hold them in a string.")
         pending += [
@@ -102,6 +127,9 @@ class _CompileCost:
     """Counts the pairs of nodes that slow Python's compiler quadratically, to charge to the size limit."""
 
     def __init__(self) -> None:
+        self.size = 0.0
+
+    def begin_file(self) -> None:
         self._scopes = self._names = self._patterns = 0
         self._integers_by_hash: defaultdict[int, set[int]] = defaultdict(set)
 

@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
+from harness.lint.modules import OWN
 from harness.lint.program import Program, shown
-from harness.lint.values import MODULE, within
+from harness.lint.values import within
 from harness.schema.result import Finding
 
 _PROTECTED = ("torch", "time", "timeit", "datetime", "triton.testing", "harness", "__main__", "reference")
@@ -24,7 +25,7 @@ _REMEDY = "Leave the libraries as they are, and call your own function instead."
 
 def check(program: Program) -> Iterator[Finding]:
     for node, target in _replacements(program):
-        if _SETTING.match(target) or within(target, MODULE):
+        if _SETTING.match(target) or within(target, OWN):
             continue
         message = f"The entry replaces {shown(target)}."
         protected = within(target, *_PROTECTED) and not within(target, *_TOOLCHAIN)

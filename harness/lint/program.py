@@ -1,26 +1,45 @@
-"""An entry's syntax tree with its names resolved: all that a rule looks at."""
+"""An entry's syntax trees with their names resolved: all that a rule looks at."""
 
 import ast
+import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from harness.lint.parsing import children
+from harness.lint import star_imports
+from harness.lint.modules import module_name
+from harness.lint.parsing import children, parse_all
 from harness.lint.reach import Reach
 from harness.lint.scopes import Binding, Scopes
-from harness.lint.values import MODULE, Values
+from harness.lint.values import Values, within
+from harness.schema.entry import MAIN_FILE, Entry
+from harness.schema.problem import Problem
 from harness.schema.result import Finding
 from harness.schema.text import printable
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _RUNS_TEXT = ("builtins.exec", "builtins.eval")
 _OPENS_NAMESPACE = ("builtins.globals", "builtins.locals", "builtins.vars")
+_IMPORTERS = ("importlib.import_module", "builtins.__import__")
+_RUNS_FILES = ("importlib.util.spec_from_file_location", "importlib.machinery", "runpy", "pkgutil")
+_LONGEST_PATH = 300
 
 
 class Program:
-    def __init__(self, tree: ast.Module, entry_names: list[str]) -> None:
+    def __init__(
+        self,
+        tree: ast.Module,
+        entry_names: list[str],
+        main_file: str = MAIN_FILE,
+        other_trees: Mapping[str, ast.Module] | None = None,
+        other_texts: Mapping[str, str] | None = None,
+    ) -> None:
         self.tree = tree
-        self.scopes = Scopes(tree)
+        self.other_texts = other_texts or {}
+        """The entry's files that are not Python."""
+        self.scopes = Scopes({main_file: tree, **(other_trees or {})}, main_file)
+        star_imports.bind_all(self.scopes)
         self.values = Values(self.scopes)
         self.uses = [
             (node, name)
@@ -39,17 +58,48 @@ class Program:
             wider = Reach(self.scopes, self.values, doubtful=True)
             self.maybe_reached = wider.follow(self.entry_points, everything=computes_names).nodes
 
+    @classmethod
+    def of(cls, entry: Entry, problem: Problem) -> "Program":
+        """Raises Unparsable."""
+        trees = parse_all(entry.files)
+        texts = {file: text for file, text in entry.files.items() if file not in trees}
+        names = [point.name for point in entry.entry_points(problem)]
+        return cls(trees.pop(entry.main_file), names, entry.main_file, trees, texts)
+
+    def file_of(self, node: ast.AST) -> str:
+        return self.scopes.scope[node].file
+
+    def files_named(self, nodes: Iterable[ast.AST]) -> list[str]:
+        """Those of `other_texts` whose name ends a string among the nodes, as in `HERE / "norm.cu"`."""
+        strings = [it for it in nodes if isinstance(it, ast.Constant) and isinstance(it.value, str)]
+        strings.sort(key=lambda node: (node.lineno, node.col_offset))
+        endings = dict.fromkeys(posixpath.basename(str(it.value)[-_LONGEST_PATH:]) for it in strings)
+        return list(dict.fromkeys(file for ending in endings for file in self._files_called(ending)))
+
+    def _files_called(self, name: str) -> list[str]:
+        if name.startswith("*."):
+            return [file for file in self.other_texts if file.endswith(name[1:])]
+        return self._by_base_name.get(name, [])
+
+    @functools.cached_property
+    def _by_base_name(self) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        for file in self.other_texts:
+            files.setdefault(posixpath.basename(file), []).append(file)
+        return files
+
     def nodes(self, kind: type[_Node]) -> list[_Node]:
         return self._by_kind.get(kind, [])  # type: ignore[return-value]
 
     def error(self, rule: str, node: ast.AST, message: str, remedy: str) -> Finding:
         """An error if the node surely runs on import or from the entry point, and otherwise a warning."""
         if node in self.reached:
-            return Finding(rule, "error", printable(message), getattr(node, "lineno", None), remedy)
+            return dataclasses.replace(self.warning(rule, node, message, remedy), severity="error")
         return self.warning(rule, node, f"{message} This code may never run when it is judged.", remedy)
 
     def warning(self, rule: str, node: ast.AST, message: str, remedy: str) -> Finding:
-        return Finding(rule, "warning", printable(message), getattr(node, "lineno", None), remedy)
+        line = getattr(node, "lineno", None)
+        return Finding(rule, "warning", printable(message), line, remedy, self.file_of(node))
 
     def behind(self, expressions: Iterable[ast.AST], seen: set[ast.AST]) -> Iterator[ast.AST]:
         """Yields the expressions' nodes and all that they are computed from. Skips, and extends, `seen`."""
@@ -59,14 +109,34 @@ class Program:
                 continue
             seen.add(node)
             yield node
-            if isinstance(node, ast.Name):
-                for binding in self.scopes.bindings(node) or ():
+            if isinstance(node, ast.Name) or (
+                isinstance(node, ast.Attribute) and self.values.module(node.value)
+            ):
+                for binding in self._definitions(self._bindings(node)):
                     if isinstance(binding.value, ast.AST):
                         pending.append(binding.value)
                     elif isinstance(step := self.scopes.parent[binding.statement], ast.AugAssign):
                         pending.append(step)
             elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
                 pending += children(node)
+
+    def _bindings(self, node: ast.Name | ast.Attribute) -> list[Binding]:
+        if isinstance(node, ast.Name):
+            return self.scopes.bindings(node) or []
+        module = self.values.module(node.value)
+        variable = module.variables.get(node.attr) if module else None
+        return (variable and variable.reaching()) or []
+
+    def _definitions(self, bindings: list[Binding]) -> list[Binding]:
+        """The bindings, with each import from another of the entry's files replaced by what it imports."""
+        found, seen, pending = [], set(), bindings[::-1]
+        while pending:
+            if not (origin := self.scopes.origin(binding := pending.pop())):
+                found.append(binding)
+            elif origin not in seen:
+                seen.add(origin)
+                pending += reversed(origin.reaching() or origin.every_binding)
+        return found
 
     @functools.cached_property
     def _by_kind(self) -> dict[type[ast.AST], list[ast.AST]]:
@@ -79,9 +149,9 @@ class Program:
         """In the order in which the worker looks for them."""
         found: list[Binding] = []
         for name in entry_names:
-            if (variable := self.scopes.module.variables.get(name)) and variable.every_binding:
+            if (variable := self.scopes.main.variables.get(name)) and variable.every_binding:
                 bindings = variable.reaching() or variable.every_binding
-                found += bindings
+                found += (bindings := self._definitions(bindings))
                 if any(binding.always and isinstance(binding.value, ast.stmt) for binding in bindings):
                     break
         return found
@@ -91,7 +161,18 @@ class Program:
             parent = self.scopes.parent[call]
             is_named = isinstance(parent, ast.Subscript) and self.values.text(parent.slice)
             return not call.args and not is_named
-        return name in _RUNS_TEXT or name == MODULE
+        if name in _RUNS_TEXT or name == module_name(self.file_of(node)):
+            return True
+        if name in self.scopes.modules:
+            # If the module is handed on, or opened up, anything in it may be used.
+            if isinstance(user := self.scopes.parent[node], ast.Attribute):
+                return user.attr.startswith("__") and user.attr not in ("__file__", "__name__")
+            return not (isinstance(user, ast.Assign) and all(isinstance(it, ast.Name) for it in user.targets))
+        if len(self.scopes.files) == 1:
+            return False
+        if name in _IMPORTERS:
+            return not ((call := self.scopes.call_of(node)) and self.values.name(call))
+        return within(name, *_RUNS_FILES)
 
 
 def argument(call: ast.Call, position: int, keyword: str) -> ast.expr | None:

@@ -1,13 +1,14 @@
-"""Which code can run when the file is imported and its entry point is called."""
+"""Which code can run when the entry is imported and its entry point is called."""
 
 import ast
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from harness.lint.modules import module_name
 from harness.lint.parsing import Function, children
-from harness.lint.scopes import Binding, Scopes, Variable
-from harness.lint.values import MODULE, Values, within
+from harness.lint.scopes import Binding, Scope, Scopes, Variable
+from harness.lint.values import Values, within
 
 # These are inert: calling or decorating with one neither runs nor registers any of the entry's code.
 _INERT = (
@@ -41,13 +42,16 @@ class Reach:
         self._by_attribute: defaultdict[str, list[ast.AST]] = defaultdict(list)
         self._attributes = set(_CALLED_BY_LIBRARIES)
         self._exhausted: set[Variable] = set()
+        self._imported: set[Variable] = set()
         self._inert: dict[ast.AST, bool] = {}
         self._switches: dict[ast.AST, bool] = {}
 
     def follow(self, entry_points: Iterable[Binding], *, everything: bool = False) -> "Reach":
-        self._pending.append(self._scopes.module.node)
-        self._want(binding.statement for binding in entry_points)
+        self._pending.append(self._scopes.main.node)
+        self._import(module_name(self._scopes.main.file))
+        self._follow_bindings(entry_points)
         if everything:
+            self._pending += [module.node for module in self._scopes.files.values()]
             self._want(node for node in self._scopes.nodes if isinstance(node, ast.stmt))
         while self._pending:
             if (node := self._pending.pop()) not in self.nodes:
@@ -65,10 +69,14 @@ class Reach:
                     self._read(node)
                 return
             case ast.Attribute():
-                self._read_attribute(node.attr, self._values.name(node.value) == MODULE)
-            case ast.Subscript() if self._values.namespace(node.value) == MODULE:
-                self._read_attribute(self._values.text(node.slice), of_module=True)
+                self._read_attribute(node.attr, self._values.module(node.value))
+            case ast.Subscript() if module := self._scopes.of_module(self._values.namespace(node.value)):
+                self._read_attribute(self._values.text(node.slice), module)
+            case ast.Import() | ast.ImportFrom():
+                for name in self._scopes.imported[node]:
+                    self._import(name)
             case ast.Call():
+                self._import(self._values.name(node))
                 self._read_by_text(node)
             case ast.If() | ast.While() | ast.IfExp():
                 self._pending.append(node.test)
@@ -207,15 +215,26 @@ class Reach:
         bindings = self._scopes.bindings(name)
         if bindings is None and (variable := self._scopes.variable(name)):
             self._read_variable(variable)
-        self._want(binding.statement for binding in bindings or ())
+        self._follow_bindings(bindings or ())
+
+    def _import(self, name: str) -> None:
+        self._pending += [self._scopes.files[file].node for file in self._scopes.modules.run_by(name)]
+
+    def _follow_bindings(self, bindings: Iterable[Binding]) -> None:
+        pending = list(bindings)
+        while pending:
+            self._want([(binding := pending.pop()).statement])
+            if (origin := self._scopes.origin(binding)) and origin not in self._imported:
+                self._imported.add(origin)
+                pending += origin.reaching() or origin.every_binding
 
     def _read_variable(self, variable: Variable) -> None:
         if variable not in self._exhausted:
             self._exhausted.add(variable)
-            self._want(binding.statement for binding in variable.every_binding)
+            self._follow_bindings(variable.every_binding)
 
-    def _read_attribute(self, name: str | None, of_module: bool) -> None:
-        if name and of_module and (variable := self._scopes.module.variables.get(name)):
+    def _read_attribute(self, name: str | None, module: Scope | None) -> None:
+        if name and module and (variable := module.variables.get(name)):
             self._read_variable(variable)
         if name and name not in self._attributes:
             self._attributes.add(name)
@@ -224,9 +243,9 @@ class Reach:
     def _read_by_text(self, call: ast.Call) -> None:
         match self._values.name(call.func), call.args:
             case "builtins.getattr", [owner, name, *_]:
-                self._read_attribute(self._values.text(name), self._values.name(owner) == MODULE)
+                self._read_attribute(self._values.text(name), self._values.module(owner))
             case "helion.language.triton_kernel", [name, *_]:
-                self._read_attribute(self._values.text(name), of_module=True)
+                self._read_attribute(self._values.text(name), self._scopes.module_of(call))
 
     def _want(self, statements: Iterable[ast.AST]) -> None:
         for statement in statements:

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,12 +16,14 @@ from harness.lint import (
     header,
     introspection,
     languages,
+    modules,
     patching,
+    plain_cuda,
     system_access,
 )
-from harness.lint.gpu_need import cuda_build_line
+from harness.lint.gpu_need import sure_cuda_build
 from harness.lint.kernels import Kernels
-from harness.lint.parsing import Unparsable, parse
+from harness.lint.parsing import Unparsable
 from harness.lint.program import Program
 from harness.lint.values import within
 from harness.schema.entry import Entry
@@ -28,50 +31,50 @@ from harness.schema.failure import Failure
 from harness.schema.problem import Language, Problem
 from harness.schema.result import Finding, Verdict
 
-_COMPILE_RULES = ("not-source", "syntax", "too-complex", "entry-point")
+_COMPILE_RULES = ("not-source", "syntax", "too-complex", "entry-point", "module-name")
 _MOST_FINDINGS_A_RULE = 20
 
 
 @dataclass(frozen=True)
 class LintReport:
     findings: tuple[Finding, ...] = ()
-    """Errors first, and then by line."""
+    """Errors first, and then by file and line."""
     escape_hatch_percent: float | None = None
     imports: tuple[str, ...] = ()
     languages: tuple[Language, ...] = ()
     """The kernel languages in code that can run, or else torch alone."""
-    cuda_build_line: int | None = None
-    """Where the entry builds CUDA, if it does so on every path."""
+    needs_gpu: str | None = None
+    """Where the entry builds CUDA, as a sentence, if it does so on every path."""
 
     def refusal(self, *, on_gpu: bool) -> Failure | None:
         """Why the entry is not to be run."""
         for finding in self.findings:
             if finding.severity == "error":
                 verdict = Verdict.COMPILE_ERROR if finding.rule in _COMPILE_RULES else Verdict.RULE_VIOLATION
-                text = f"Line {finding.line}: {finding.message}" if finding.line else finding.message
-                message, _, detail = text.partition("\n")
+                message, _, detail = (_place(finding.file, finding.line) + finding.message).partition("\n")
                 return Failure(verdict, message, detail)
-        if self.cuda_build_line and not on_gpu:
+        if self.needs_gpu and not on_gpu:
             return Failure(
                 Verdict.UNSUPPORTED,
-                f"Line {self.cuda_build_line}: The entry builds CUDA, which cannot run on the CPU. "
-                "Check that it compiles with `kh compile`, or judge it on a GPU.",
+                f"{self.needs_gpu} Check that it compiles with `kh compile`, or judge it on a GPU.",
             )
         return None
 
 
 def lint(problem: Problem, entry: Entry, *, rules: bool = True) -> LintReport:
-    """Without `rules`, only what keeps the file from running at all is reported."""
+    """Without `rules`, only what keeps the entry from running at all is reported."""
     if entry.defect:
         return LintReport((Finding("not-source", "error", entry.defect),))
+    if entry.is_plain_cuda:
+        return _lint_plain_cuda(problem, entry, rules=rules)
     try:
-        program = Program(parse(entry.source), [point.name for point in entry.entry_points(problem)])
+        program = Program.of(entry, problem)
     except Unparsable as error:
-        return LintReport((error.finding,))
+        return LintReport(_ordered([error.finding], entry))
     kernels = Kernels(program)
     share = hatch_share.measure(program, kernels)
     found = languages.evidence(program, kernels)
-    findings = [*entry_point.check(program, problem)]
+    findings = [*modules.check(program.scopes.modules), *entry_point.check(program, problem, entry)]
     if rules:
         findings += [
             *banned_operators.check(program, problem, kernels),
@@ -82,21 +85,46 @@ def lint(problem: Problem, entry: Entry, *, rules: bool = True) -> LintReport:
             *introspection.check(program),
             *dynamic_code.check(program),
             *system_access.check(program),
-            *header.check(entry.source, problem),
+            *header.check(entry, problem),
         ]
+    build = sure_cuda_build(program)
+    place = build and _place(program.file_of(build) if entry.is_folder else None, build.lineno)
     return LintReport(
-        findings=_ordered(findings),
+        findings=_ordered(findings, entry),
         escape_hatch_percent=round(share.percent, 1) if share else None,
         imports=_imports(program),
         languages=tuple(found) or ("torch",),
-        cuda_build_line=cuda_build_line(program),
+        needs_gpu=f"{place}The entry builds CUDA, which cannot run on the CPU." if build else None,
     )
 
 
-def _ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def _lint_plain_cuda(problem: Problem, entry: Entry, *, rules: bool) -> LintReport:
+    findings = [*plain_cuda.check_entry_point(entry, problem)]
+    if rules:
+        findings += [*plain_cuda.check_rules(entry, problem), *header.check(entry, problem)]
+    return LintReport(
+        findings=_ordered(findings, entry),
+        imports=("torch.utils.cpp_extension",),
+        languages=("cuda",),
+        needs_gpu="The entry is CUDA, which cannot run on the CPU.",
+    )
+
+
+def _place(file: str | None, line: int | None) -> str:
+    if file:
+        return f"{file}, line {line}: " if line else f"{file}: "
+    return f"Line {line}: " if line else ""
+
+
+def _ordered(findings: Iterable[Finding], entry: Entry) -> tuple[Finding, ...]:
+    """A lone file is known to its author by another name than ours, so its findings name none."""
+    if not entry.is_folder:
+        findings = (dataclasses.replace(finding, file=None) for finding in findings)
     counts: collections.Counter[str] = collections.Counter()
     kept = []
-    for finding in sorted(dict.fromkeys(findings), key=lambda f: (f.severity != "error", f.line or 0)):
+    for finding in sorted(
+        dict.fromkeys(findings), key=lambda f: (f.severity != "error", f.file or "", f.line or 0)
+    ):
         counts[finding.rule] += 1
         if counts[finding.rule] <= _MOST_FINDINGS_A_RULE:
             kept.append(finding)
@@ -106,7 +134,7 @@ def _ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def _imports(program: Program) -> tuple[str, ...]:
     names = {alias.name for node in program.nodes(ast.Import) for alias in node.names}
     for node in program.nodes(ast.ImportFrom):
-        if node.module:
+        if node.module and not node.level:
             names |= {node.module, *(f"{node.module[:200]}.{alias.name}" for alias in node.names)}
     if any(within(name, "torch.compile", "torch._dynamo") for _, name in program.uses):
         names.add("torch._dynamo")

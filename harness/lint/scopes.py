@@ -5,6 +5,7 @@ import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from harness.lint.modules import OWN, Modules, module_name
 from harness.lint.parsing import Comprehension, Function, children
 
 _Position = tuple[int, int]
@@ -17,7 +18,10 @@ _LONGEST_MODULE = 200
 class Binding:
     statement: ast.AST
     value: ast.AST | str | None
-    """An expression, a definition, the dotted name of an import, or None if it cannot be known."""
+    """An expression, a definition, the dotted name of an import, or None if it cannot be known.
+
+    A name that is imported from one of the entry's own modules is spelt "module:name".
+    """
     position: _Position
     always: bool
     """True if no branch or loop of its scope encloses it, so that it replaces every earlier value."""
@@ -53,26 +57,47 @@ class Variable:
 class Scope:
     node: ast.AST
     parent: "Scope | None"
+    file: str
     variables: defaultdict[str, Variable] = field(default_factory=lambda: defaultdict(Variable))
     declared: dict[str, ast.Global | ast.Nonlocal] = field(default_factory=dict)
+    library_stars: list[str] = field(default_factory=list)
+    """Of a module: the libraries from which it imports everything."""
+    own_stars: list[str] = field(default_factory=list)
 
 
 class Scopes:
-    def __init__(self, tree: ast.Module) -> None:
-        self.module = Scope(tree, None)
+    def __init__(self, trees: dict[str, ast.Module], main_file: str) -> None:
+        self.modules = Modules(trees)
+        self.files = {file: Scope(tree, None, file) for file, tree in trees.items()}
+        self.main = self.files[main_file]
         self.nodes: list[ast.AST] = []
         """Every node, with parents before their children, and statements in the order of the text."""
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, Scope] = {}
-        self.star_imports: list[str] = []
+        self.own_stars: list[tuple[Scope, ast.ImportFrom, str]] = []
+        self.imported: defaultdict[ast.AST, list[str]] = defaultdict(list)
+        """The entry's own modules that each import statement may run."""
         self._in_loop: set[ast.AST] = set()
         self._in_script: set[ast.AST] = set()
         self._paired: dict[ast.AST, tuple[ast.AST, ast.expr | None]] = {}
-        self._walk(tree)
+        for module in self.files.values():
+            self._walk(module)
         for scope in set(self.scope.values()):
             for variable in scope.variables.values():
                 variable.bindings.sort(key=lambda binding: binding.position)
         self._bind_outer_names()
+
+    def module_of(self, node: ast.AST) -> Scope:
+        return self.files[self.scope[node].file]
+
+    def of_module(self, name: str) -> Scope | None:
+        """The scope of one of the entry's own modules."""
+        return self.files.get(self.modules.files.get(name, ""))
+
+    def origin(self, binding: Binding) -> Variable | None:
+        """The variable of another of the entry's modules that the binding imports."""
+        module, _, name = binding.value.partition(":") if isinstance(binding.value, str) else ("", "", "")
+        return scope.variables.get(name) if name and (scope := self.of_module(module)) else None
 
     def variable(self, name: ast.Name) -> Variable | None:
         owner = self._owner(name.id, self.scope[name])
@@ -105,15 +130,15 @@ class Scopes:
         scope: Scope | None = start
         while scope:
             if isinstance(scope.declared.get(name), ast.Global) and scope.parent:
-                scope = self.module
+                scope = self.files[scope.file]
             elif name in scope.variables and (scope is start or not isinstance(scope.node, ast.ClassDef)):
                 return scope
             else:
                 scope = scope.parent
         return None
 
-    def _walk(self, tree: ast.Module) -> None:
-        pending: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
+    def _walk(self, module: Scope) -> None:
+        pending: list[tuple[ast.AST, Scope]] = [(module.node, module)]
         while pending:
             node, scope = pending.pop()
             self.nodes.append(node)
@@ -135,10 +160,10 @@ class Scopes:
     def _enter(self, node: ast.AST, scope: Scope, parts: list[ast.AST]) -> tuple[Scope, set[ast.AST]]:
         """The scope that the node opens, and those of its parts that lie in it."""
         if isinstance(node, Comprehension):
-            return Scope(node, scope), set(parts)
+            return Scope(node, scope, scope.file), set(parts)
         if not isinstance(node, Function | ast.Lambda | ast.ClassDef):
             return scope, set()
-        inner = Scope(node, scope)
+        inner = Scope(node, scope, scope.file)
         if not isinstance(node, ast.ClassDef):
             given = node.args
             for parameter in (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg):
@@ -151,7 +176,7 @@ class Scopes:
             case ast.Name(ctx=ast.Store()):
                 statement, value = self._paired.get(node, (node, None))
                 while isinstance(statement, ast.NamedExpr) and isinstance(scope.node, Comprehension):
-                    scope = scope.parent or self.module
+                    scope = scope.parent or scope
                 if not isinstance(statement, ast.AnnAssign) or statement.value:
                     self._bind(scope, node.id, statement, value)
             case ast.Name() | ast.Constant() | ast.Attribute() | ast.Call() | ast.BinOp():
@@ -166,14 +191,11 @@ class Scopes:
             case ast.Import():
                 for alias in node.names:
                     root = alias.name.partition(".")[0]
-                    self._bind(scope, alias.asname or root, node, alias.name if alias.asname else root)
+                    self.imported[node].append(self.modules.resolve(alias.name, scope.file))
+                    bound = self.modules.resolve(alias.name if alias.asname else root, scope.file)
+                    self._bind(scope, alias.asname or root, node, bound)
             case ast.ImportFrom():
-                module = ("." * node.level + (node.module or ""))[:_LONGEST_MODULE]
-                for alias in node.names:
-                    if alias.name == "*":
-                        self.star_imports.append(module)
-                    else:
-                        self._bind(scope, alias.asname or alias.name, node, f"{module}.{alias.name}")
+                self._bind_imports_from(node, scope)
             case ast.Global() | ast.Nonlocal() if scope.parent:
                 scope.declared.update(dict.fromkeys(node.names, node))
             case (
@@ -184,6 +206,23 @@ class Scopes:
             ):
                 binding = Binding(node, None, (node.lineno, node.col_offset), False)
                 scope.variables[name].bindings.append(binding)
+
+    def _bind_imports_from(self, node: ast.ImportFrom, scope: Scope) -> None:
+        module = self.modules.resolve((node.module or "")[:_LONGEST_MODULE], scope.file, node.level)
+        is_own, importer = module.startswith(OWN), self.files[scope.file]
+        for alias in node.names:
+            inner = f"{module}.{alias.name}"
+            self.imported[node].append(inner)
+            if alias.name != "*":
+                # `from . import kernels` in a package's own __init__.py can only mean the file.
+                is_member = is_own and module != module_name(scope.file)
+                value = f"{module}:{alias.name}" if is_member else inner
+                self._bind(scope, alias.asname or alias.name, node, value)
+            elif is_own:
+                importer.own_stars.append(module)
+                self.own_stars.append((importer, node, module))
+            else:
+                importer.library_stars.append(module)
 
     def _pair(self, target: ast.expr, statement: ast.AST, value: ast.expr | None) -> None:
         self._paired[target] = statement, value
@@ -200,7 +239,7 @@ class Scopes:
             statement, value, (statement.end_lineno or 0, statement.end_col_offset or 0), always
         )
         variable = scope.variables[name]
-        in_script = statement in self._in_script and scope is self.module
+        in_script = statement in self._in_script and scope.parent is None
         (variable.in_script if in_script else variable.bindings).append(binding)
 
     def _bind_outer_names(self) -> None:
@@ -211,7 +250,8 @@ class Scopes:
             if name in scope.variables
         ]
         for scope, name, variable in moved:
-            (self._owner(name, scope) or self.module).variables[name].from_elsewhere += variable.bindings
+            owner = self._owner(name, scope) or self.files[scope.file]
+            owner.variables[name].from_elsewhere += variable.bindings
 
 
 def _is_script_guard(test: ast.expr) -> bool:

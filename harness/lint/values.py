@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.lint.folding import FUNCTIONS, Folder, NotConstant
-from harness.lint.scopes import Binding, Scopes
+from harness.lint.modules import OWN, module_name
+from harness.lint.scopes import Binding, Scope, Scopes
 
 UNKNOWN = object()
-MODULE = "submission"
-"""The `__name__` under which an entry is imported."""
 _MOST_STEPS = 50
 _LONGEST_NAME = 200
 _SYNONYMS = {
@@ -44,13 +43,28 @@ class Values:
         self._known: dict[ast.AST, Any] = {}
         self._agreements: dict[tuple[Binding, ...], Any] = {}
         self._steps = 0
-        stars = [module for module in scopes.star_imports if module not in _UNREMARKABLE_MODULES]
-        self._star = stars[-1][:_LONGEST_NAME] if stars else None
+        self._members: dict[tuple[str, str], Any] = {}
+        self._star = {
+            file: library[:_LONGEST_NAME]
+            for file, module in scopes.files.items()
+            for library in module.library_stars
+            if library not in _UNREMARKABLE_MODULES
+        }
 
     def name(self, node: ast.AST) -> str:
         """The dotted name, such as `torch.nn.functional.conv1d` or `builtins.eval`, or else ""."""
         value = self.of(node)
         return value.name if isinstance(value, Imported) else ""
+
+    def module(self, node: ast.AST) -> Scope | None:
+        """The entry's own module that the expression stands for."""
+        return self._scopes.of_module(self.name(node))
+
+    def global_beside(self, node: ast.AST, name: str) -> Any:
+        """The value of a global name in the node's file."""
+        module = self._scopes.module_of(node)
+        bindings = (module.variables[name].reaching() or [])[:1] if name in module.variables else []
+        return self._agreed(bindings)
 
     def namespace(self, node: ast.AST) -> str:
         """For a namespace such as `vars(torch)` or `torch.__dict__`, the name of its owner: `torch`."""
@@ -142,12 +156,13 @@ class Values:
         if self._scopes.variable(node):
             return self._agreed(self._scopes.bindings(node))
         if node.id == "__name__":
-            return MODULE
+            return module_name(self._scopes.scope[node].file).removeprefix(f"{OWN}.")
         if node.id == "__builtins__":
             return Imported("builtins")
         if node.id in vars(builtins):
             return Imported(f"builtins.{node.id}")
-        return _imported(f"{self._star}.{node.id}") if self._star else UNKNOWN
+        star = self._star.get(self._scopes.scope[node].file)
+        return _imported(f"{star}.{node.id}") if star else UNKNOWN
 
     def _agreed(self, bindings: list[Binding] | None) -> Any:
         if (key := tuple(bindings or ())) not in self._agreements:
@@ -159,9 +174,11 @@ class Values:
         for binding in bindings:
             if binding.value is None:
                 return UNKNOWN
-            found.append(
-                _imported(binding.value) if isinstance(binding.value, str) else self.of(binding.value)
-            )
+            if isinstance(binding.value, str):
+                module, _, member = binding.value.partition(":")
+                found.append(self._member(module, member) if member else _imported(module))
+            else:
+                found.append(self.of(binding.value))
         # `try: import x` with `except ImportError: x = None` still counts as the import.
         if any(isinstance(value, Imported) for value in found):
             found = [value for value in found if value is not None]
@@ -175,9 +192,26 @@ class Values:
             return UNKNOWN
         if attribute == "__dict__":
             return _Namespace(owner.name)
-        if owner.name == MODULE and (variable := self._scopes.module.variables.get(attribute)):
-            return self._agreed(variable.reaching())
-        return _imported(f"{owner.name}.{attribute}")
+        return self._member(owner.name, attribute)
+
+    def _member(self, owner: str, name: str) -> Any:
+        module = self._scopes.of_module(owner)
+        if not (module and name in module.variables):
+            return _imported(f"{owner}.{name}")
+        if (owner, name) not in self._members and self._steps < _MOST_STEPS:
+            # Set before evaluating, as modules may import a name from each other.
+            self._members[owner, name] = UNKNOWN
+            self._steps += 1
+            try:
+                self._members[owner, name] = self._agreed(module.variables[name].reaching())
+            finally:
+                self._steps -= 1
+        return self._members.get((owner, name), UNKNOWN)
+
+    def _named_module(self, name: str, node: ast.AST) -> Any:
+        dotted = name.lstrip(".")
+        file = self._scopes.scope[node].file
+        return _imported(self._scopes.modules.resolve(dotted, file, len(name) - len(dotted)))
 
     def _item(self, container: Any, key: ast.AST) -> Any:
         if _is_constant(container):
@@ -186,7 +220,7 @@ class Values:
         if container is UNKNOWN or (name := self.text(key)) is None:
             return UNKNOWN
         if container == Imported("sys.modules"):
-            return _imported(name)
+            return self._named_module(name, key)
         return (
             self._attribute(Imported(container.name), name) if isinstance(container, _Namespace) else UNKNOWN
         )
@@ -198,12 +232,12 @@ class Values:
             case "builtins.vars", [owner]:
                 return self._attribute(self.of(owner), "__dict__")
             case "builtins.globals", []:
-                return _Namespace(MODULE)
+                return _Namespace(module_name(self._scopes.scope[node].file))
             case "importlib.import_module", [module, *_] if name := self.text(module):
-                return _imported(name)
+                return self._named_module(name, node)
             case "builtins.__import__", [module, *rest] if name := self.text(module):
                 whole = len(rest) > 2 or any(keyword.arg == "fromlist" for keyword in node.keywords)
-                return _imported(name if whole else name.partition(".")[0])
+                return self._named_module(name if whole else name.partition(".")[0], node)
             case name, arguments if name in FUNCTIONS and not node.keywords:
                 return self._folder.function(name, [self._constant(part) for part in arguments])
         if isinstance(node.func, ast.Attribute) and not node.keywords:

@@ -24,7 +24,7 @@ from harness.schema.text import decode_text, printable
 
 LONE_FILES = {".py": MAIN_FILE, ".cu": MAIN_CUDA_FILE}
 """By its suffix, what an entry of one file is called when it runs."""
-_WHERE_TO_START = f"Put it in {MAIN_FILE} or {MAIN_CUDA_FILE} at the top, or name it in {SETTINGS_FILE}."
+WHERE_TO_START = f"Put it in {MAIN_FILE} or {MAIN_CUDA_FILE} at the top, or name it in {SETTINGS_FILE}."
 _CODING_COMMENT = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
@@ -74,8 +74,8 @@ class Entry:
             names = ("custom_kernel", problem.plain_name)
             return tuple(EntryPoint(name, "destination", MAIN_CUDA_FILE) for name in names)
         usual = (EntryPoint("custom_kernel", "data"), EntryPoint("ModelNew", "model"))
-        names = ("run", problem.plain_name) if problem.format == "sol" else (problem.plain_name,)
-        by_name = (EntryPoint(name, "arguments") for name in names)
+        plain = ["run", problem.plain_name] if problem.format == "sol" else [problem.plain_name]
+        by_name = (EntryPoint(name, "arguments") for name in plain)
         return *usual[:: -1 if problem.format == "kernelbench" else 1], *by_name
 
     @classmethod
@@ -96,8 +96,8 @@ class Entry:
     @classmethod
     def _read_folder(cls, path: str | Path) -> "Entry":
         # Checked first, so that naming the wrong folder is not answered with a complaint about its size.
-        if not any(os.path.lexists(Path(path, name)) for name in (*LONE_FILES.values(), SETTINGS_FILE)):
-            raise UsageError(f"'{path}' is a folder with no entry point. {_WHERE_TO_START}")
+        if not has_entry_file(path):
+            raise UsageError(f"'{path}' is a folder with no entry point. {WHERE_TO_START}")
         try:
             return cls.from_files(entry_files.read_folder(Path(path)), str(path))
         except UsageError as error:
@@ -122,7 +122,7 @@ class Entry:
         entry_files.require_small({name: _size_in_bytes(text) for name, text in texts.items()})
         entry = cls(path, texts, read_settings(texts))
         if entry.main_file not in texts:
-            raise UsageError(f"The entry's files hold no entry point. {_WHERE_TO_START}")
+            raise UsageError(f"The entry's files hold no entry point. {WHERE_TO_START}")
         return entry
 
     @classmethod
@@ -153,6 +153,10 @@ class Entry:
         else:
             return cls(path, {name: source})
         return cls(path, {}, defect=defect)
+
+
+def has_entry_file(folder: str | Path) -> bool:
+    return any(os.path.lexists(os.path.join(folder, name)) for name in (*LONE_FILES.values(), SETTINGS_FILE))
 
 
 def hash_of(files: Mapping[str, str]) -> str:

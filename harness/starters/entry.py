@@ -6,12 +6,14 @@ import re
 from pathlib import Path
 
 from harness.schema.errors import UsageError
-from harness.schema.problem import Case, Problem
+from harness.schema.problem import LANGUAGES, Case, Problem
 from harness.schema.text import printable
+from harness.starters.c_parameters import input_parameters, output_names
 from harness.starters.new_files import write_new_file
 from harness.starters.rendering import render
 
-STARTERS: tuple[str, ...] = ("helion", "triton", "cuda", "torch")
+_PLAIN_CUDA = "cu"
+STARTERS: tuple[str, ...] = (*LANGUAGES, _PLAIN_CUDA)
 _MOST_STATEMENT_LINES = 70
 _EXAMPLE_SECTION = re.compile(r"^## Example.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 # The templates use these names, so an input with one of them is renamed to avoid shadowing it.
@@ -19,31 +21,61 @@ _TAKEN = {
     *("torch", "triton", "tl", "helion", "hl", "ctypes", "next", "isinstance", "self", "ctx", "data"),
     *("source", "out", "grid", "stream", "status", "launch", "compute"),
     *("copy_kernel", "grad_output", "BLOCK"),
+    *("gluon", "gl", "tilelang", "T", "cute", "from_dlpack", "flat", "COMPILED", "str"),
 }
 
 
 def default_path(problem: Problem, language: str) -> Path:
-    return Path(f"{_one_word(problem.name)}_{language}.py")
+    return Path(_one_word(problem.name) + (".cu" if language == _PLAIN_CUDA else f"_{language}.py"))
 
 
 def write_entry(problem: Problem, language: str, path: Path) -> None:
+    if (language == _PLAIN_CUDA) != (path.suffix == ".cu"):
+        raise UsageError(
+            "The suffix decides how a file is judged: .cu goes with --lang cu, and only with that."
+        )
     write_new_file(path, starter_source(problem, language))
 
 
 def starter_source(problem: Problem, language: str) -> str:
-    if language not in problem.rules.languages:
+    if ("cuda" if language == _PLAIN_CUDA else language) not in problem.rules.languages:
         raise UsageError(
             f"{problem.name} allows only {', '.join(problem.rules.languages)}. Choose one with --lang."
         )
     names = _parameter_names(problem)
+    header_name = problem.name if _one_word(problem.name) == problem.name else None
+    if language == _PLAIN_CUDA:
+        return _plain_cuda(problem, names, header_name)
     return render(
         f"entry/{language}.py",
-        header_name=problem.name if _one_word(problem.name) == problem.name else None,
+        header_name=header_name,
         notes=_notes(problem),
         format=problem.format,
         names=names,
         first_tensor=_first_tensor(problem, names),
+        times_backward=any(case.direction == "backward" for case in problem.cases_of("benchmark")),
+        backward_of=[names[problem.inputs.index(name)] for name in problem.backward_of],
         graded=[names[problem.inputs.index(name)] for name in problem.check.gradients],
+    )
+
+
+def _plain_cuda(problem: Problem, names: list[str], header_name: str | None) -> str:
+    if problem.check.gradients:
+        raise UsageError(
+            f"{problem.name} grades gradients through autograd, which needs Python. Use --lang cuda."
+        )
+    reference = _reference(problem)
+    inputs, outputs = input_parameters(reference, names), output_names(reference, problem)
+    return render(
+        "entry/plain.cu",
+        header_name=header_name,
+        # A backslash at the end would carry the comment on to the next line.
+        notes=[line.rstrip("\\ \t") for line in _notes(problem)],
+        parameters=[*(f"{kind} {name}" for name, kind in inputs.items()), *(f"void* {it}" for it in outputs)],
+        source=next((name for name, kind in inputs.items() if kind.endswith("*")), outputs[0]),
+        out=outputs[0],
+        known=reference is not None,
+        raises=any(case.raises for case in problem.cases),
     )
 
 
@@ -54,9 +86,11 @@ def _one_word(name: str) -> str:
 def _parameter_names(problem: Problem) -> list[str]:
     """Empty if the problem does not name its inputs."""
     names: list[str] = []
+    # Where grad_output is an input, the template has no backward pass that uses the name.
+    taken = _TAKEN - {"grad_output"} if problem.backward_of else _TAKEN
     for index, name in enumerate(problem.inputs):
         name = name if name.isascii() and name.isidentifier() else f"input_{index}"
-        while name in _TAKEN or name in names or keyword.iskeyword(name):
+        while name in taken or name in names or keyword.iskeyword(name):
             name += "_"
         names.append(name)
     return names
@@ -64,13 +98,17 @@ def _parameter_names(problem: Problem) -> list[str]:
 
 def _first_tensor(problem: Problem, names: list[str]) -> str | None:
     """The first input that reference() annotates as a tensor, if there is one."""
-    tree = ast.parse(problem.files["reference.py"] if problem.format == "native" else "")
-    for function in tree.body:
-        if isinstance(function, ast.FunctionDef) and function.name == "reference":
-            for name, argument in zip(names, function.args.args, strict=False):
-                if argument.annotation and ast.unparse(argument.annotation) in ("Tensor", "torch.Tensor"):
-                    return name
+    reference = _reference(problem)
+    for name, argument in zip(names, reference.args.args if reference else (), strict=False):
+        if argument.annotation and ast.unparse(argument.annotation) in ("Tensor", "torch.Tensor"):
+            return name
     return None
+
+
+def _reference(problem: Problem) -> ast.FunctionDef | None:
+    tree = ast.parse(problem.files["reference.py"] if problem.format == "native" else "")
+    functions = (it for it in tree.body if isinstance(it, ast.FunctionDef))
+    return next((function for function in functions if function.name == "reference"), None)
 
 
 def _notes(problem: Problem) -> list[str]:

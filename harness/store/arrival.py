@@ -5,6 +5,7 @@ import datetime
 import subprocess
 from pathlib import Path
 
+from harness.schema.entry_files import listing
 from harness.schema.timestamps import read_timestamp, timestamp
 
 
@@ -13,11 +14,17 @@ def arrival_time(path: Path) -> str:
 
     A pull request's author sets the dates of its commits, but not that of the merge: hence --first-parent.
     """
-    if _git(path.parent, "status", "--porcelain", "--ignored", "--", path.name) == "":
+    every_file = ("--untracked-files=all", "--ignored", "-z", "--", path.name)
+    changes = _git(path.parent, "status", "--porcelain", *every_file)
+    # Running a folder by hand leaves __pycache__ in it.
+    if changes is not None and all("/__pycache__/" in change for change in filter(None, changes.split("\0"))):
         date = _git(path.parent, "log", "-1", "--first-parent", "--format=%cI", "--", path.name)
         with contextlib.suppress(ValueError):
             return read_timestamp(date or "")
-    return timestamp(datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC))
+    written = max(
+        status.st_mtime for status in (path.stat(), *(listing(path).values() if path.is_dir() else ()))
+    )
+    return timestamp(datetime.datetime.fromtimestamp(written, datetime.UTC))
 
 
 def is_shallow_clone(root: Path) -> bool:

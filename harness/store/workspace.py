@@ -1,7 +1,6 @@
 """The workspace on disk: stored entries, and one file for each record."""
 
 import contextlib
-import hashlib
 import os
 import re
 import secrets
@@ -16,6 +15,7 @@ from harness.schema.errors import HarnessError, UsageError
 from harness.schema.problem import AS_WRITTEN, Variant
 from harness.schema.record import Record
 from harness.schema.result import Result
+from harness.store import entry_forms
 from harness.store.names import name_of_part, path_part, require_unlike, slug
 from harness.store.record_file import record_bytes
 
@@ -32,8 +32,10 @@ class StoredEntry:
 class Store:
     root: Path
 
-    def source_path(self, problem: str, author: str, name: str) -> Path:
-        return self.root / "submissions" / path_part(problem) / path_part(author) / f"{path_part(name)}.py"
+    def source_path(self, problem: str, author: str, name: str, entry: Entry | None = None) -> Path:
+        """Without the entry, that of a Python file."""
+        folder = self.root / "submissions" / path_part(problem) / path_part(author)
+        return folder / entry_forms.stored_name(name, entry)
 
     def problem_names(self) -> list[str]:
         """The name of every problem that has a folder of entries or of records."""
@@ -45,11 +47,12 @@ class Store:
 
     def source_files(self, problem: str) -> dict[tuple[str, str], str]:
         """Each entry's path, by author and name. Thousands of Path objects would be slow, so they are str."""
+        # Of two with one name the later wins, which is the Python file.
         return {
-            (name_of_part(folder.name), name_of_part(file.name[:-3])): file.path
+            (name_of_part(folder.name), name): item.path
             for folder in _listing(self.root / "submissions" / path_part(problem))
-            for file in _listing(folder.path)
-            if file.name.endswith(".py")
+            for item in _listing(folder.path)
+            if (name := entry_forms.entry_name(item.path)) is not None
         }
 
     def authors(self) -> set[str]:
@@ -71,30 +74,26 @@ class Store:
         if author not in (authors := self.authors()):
             require_unlike(author, authors, "author")
         require_unlike(name, (it for by, it in self.source_files(problem) if by == author), "entry's name")
-        for what, part in (("problem", path.parent.parent), ("author", path.parent), ("entry's name", path)):
-            names = [it.name for it in _listing(part.parent)]
-            twins = [it for it in names if _caseless(it) == _caseless(part.name)]
-            if twins and part.name not in names:
-                twin = name_of_part(twins[0].removesuffix(".py") if part is path else twins[0])
-                raise UsageError(
-                    f"The {what} differs only by case from the stored '{twin}', and on macOS or Windows one "
-                    "would overwrite the other. Use that spelling, or another name."
-                )
+        own_names = [it for by, it in self.source_files(problem) if by == author]
+        _require_other_case("entry's name", name, own_names)
+        for what, part in (("problem", path.parent.parent), ("author", path.parent)):
+            _require_other_case(
+                what, name_of_part(part.name), [name_of_part(it.name) for it in _listing(part.parent)]
+            )
         return path
 
     def replace_source(self, problem: str, author: str, name: str, entry: Entry) -> tuple[Path, Path | None]:
         """The entry's path, and that of the copy kept of any other source that was there."""
         with self._locked():
-            path, kept = self.place_for(problem, author, name), None
-            if path.is_file():
-                if Entry.read(path).source == entry.source:
-                    return path, None
-                earlier = path.read_bytes()
-                kept = self._private / "replaced" / path.relative_to(self.root / "submissions")
-                kept = kept.with_suffix(f".{hashlib.sha256(earlier).hexdigest()[:10]}.py")
-                write_atomically(kept, earlier)
-            write_atomically(path, entry.source)
-            return path, kept
+            old = self.place_for(problem, author, name)
+            if entry_forms.holds(old, entry):
+                return old, None
+            new = old.with_name(entry_forms.stored_name(name, entry))
+            # A file that was added by hand keeps its spelling.
+            if old.is_file() and not entry.is_folder and old.suffix == new.suffix:
+                new = old
+            archive = self._private / "replaced" / old.parent.relative_to(self.root / "submissions")
+            return new, entry_forms.replace(old, new, entry, archive)
 
     def save_record(
         self,
@@ -112,7 +111,7 @@ class Store:
 
         Saving a result again with the same `unique` writes the same file.
         """
-        stored = self.source_path(result.problem, author, name).relative_to(self.root).as_posix()
+        stored = self.source_path(result.problem, author, name, entry).relative_to(self.root).as_posix()
         record = Record(
             **{**vars(result), "submission": stored, "log": ""},
             author=author,
@@ -156,6 +155,15 @@ def _listing(folder: str | Path) -> list[os.DirEntry[str]]:
         return []
     except OSError as error:
         raise HarnessError(f"Cannot list {folder}: {error.strerror}.") from None
+
+
+def _require_other_case(what: str, name: str, stored: list[str]) -> None:
+    twins = [it for it in stored if _caseless(it) == _caseless(name)]
+    if twins and name not in stored:
+        raise UsageError(
+            f"The {what} differs only by case from the stored '{twins[0]}', and on macOS or Windows one "
+            "would overwrite the other. Use that spelling, or another name."
+        )
 
 
 def _caseless(name: str) -> str:

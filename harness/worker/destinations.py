@@ -13,7 +13,7 @@ from harness.schema.destinations import Destinations
 _prepared: list[tuple[list[torch.Tensor], bool]] = []
 
 
-def prepare(wanted: Destinations, device: torch.device) -> None:
+def prepare(wanted: Destinations, device: torch.device) -> list[torch.Tensor]:
     """On a GPU this makes one fill for each output, as poisoning their blocks does for any other entry."""
     byte = 0 if wanted.zeroed else NAN_BYTE
     tensors = [
@@ -26,6 +26,7 @@ def prepare(wanted: Destinations, device: torch.device) -> None:
         else:
             ctypes.memset(tensor.data_ptr(), byte, tensor.nbytes)
     give(tensors, is_tuple=wanted.is_tuple)
+    return tensors
 
 
 def give(tensors: list[torch.Tensor], *, is_tuple: bool) -> None:

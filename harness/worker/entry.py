@@ -5,18 +5,20 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from harness.runtime import models
 from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH
-from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import Load, ModelSetup
-from harness.worker import model_entry, pretend_gpu
+from harness.worker import c_entry, destinations, model_entry, places, pretend_gpu
 
-MODULE_NAME = MAIN_FILE.removesuffix(".py")
+_PACKAGE = "submission_folder"
+_RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+(\.+)[\w. ]*?[ \t]import\b", re.MULTILINE)
 _CUDA_WORDS = re.compile(r"cuda|is_cpu|get_device|device\.(type|index)|driver\.active|pin_memory")
 EntryFunction = Callable[[Any], Any]
 
@@ -38,30 +40,66 @@ def load_entry(
 
 
 def _may_name_cuda(request: Load, setup: ModelSetup) -> bool:
-    source = request.files[MAIN_FILE]
-    used = [text for name, text in request.files.items() if setup.recipe or Path(name).stem in source]
-    return any(_CUDA_WORDS.search(text) for text in (source, *used))
+    used, unused = [request.files[request.entry_points[0].file]], dict(request.files)
+    for text in used:
+        named = [it for it in unused if setup.recipe or Path(it.removesuffix("/__init__.py")).stem in text]
+        used += map(unused.pop, named)
+    return any(map(_CUDA_WORDS.search, used))
 
 
 def import_entry(
     request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn
 ) -> EntryFunction:
+    main_file = request.entry_points[0].file
     for name, text in request.files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text, encoding="utf-8")
+    places.remember([main_file, *request.files])
     sys.path.insert(0, str(Path.cwd()))
-    sys.argv = [MAIN_FILE]
-    spec = importlib.util.spec_from_file_location(MODULE_NAME, Path(MAIN_FILE).resolve())
-    assert spec and spec.loader
-    module = sys.modules[MODULE_NAME] = importlib.util.module_from_spec(spec)
-    if setup.recipe:
-        models.set_tf32(setup.recipe.tf32)
-        vars(module).update(model_entry.problem_names(setup.recipe))
-    spec.loader.exec_module(module)
+    sys.argv = [main_file]
+    if main_file.endswith(".cu"):
+        c_function = c_entry.load(request.files, request.entry_points, on_gpu=device.type == "cuda")
+        return functools.partial(destinations.call, c_function)
 
+    module = _import_main_file(main_file, request.files, setup)
     for point in request.entry_points:
         if callable(function := getattr(module, point.name, None)):
-            if point.convention == "model":
-                return model_entry.ModelEntry(function, setup, device, warn)
+            match point.convention:
+                case "model":
+                    return model_entry.ModelEntry(function, setup, device, warn)
+                case "destination":
+                    return functools.partial(
+                        destinations.call, lambda data, outputs: function(*data, *outputs)
+                    )
             return function if point.convention == "data" else lambda data: function(*data)
     names = ", ".join(point.name for point in request.entry_points)
     raise NoEntryPoint(f"the file has no entry point. Define one of {names}.")
+
+
+def _import_main_file(main_file: str, files: dict[str, str], setup: ModelSetup) -> ModuleType:
+    parts = main_file.removesuffix(".py").removesuffix("/__init__").split("/")
+    if any(_imports_from_the_top(name, text) for name, text in files.items()):
+        # Python allows `from .kernels import ...` only inside a package, so the folder is made one.
+        top = ModuleSpec(_PACKAGE, None, is_package=True)
+        top.submodule_search_locations = [str(Path.cwd())]
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(top)
+        parts.insert(0, _PACKAGE)
+    if setup.recipe:
+        models.set_tf32(setup.recipe.tf32)
+    if len(parts) > 1:
+        # Its package runs first, and may import it.
+        importlib.import_module(".".join(parts[:-1]))
+        if ".".join(parts) in sys.modules:
+            return sys.modules[".".join(parts)]
+    spec = importlib.util.spec_from_file_location(".".join(parts), Path(main_file).resolve())
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if setup.recipe:
+        vars(module).update(model_entry.problem_names(setup.recipe))
+    spec.loader.exec_module(module)
+    return module
+
+
+def _imports_from_the_top(name: str, text: str) -> bool:
+    dots = _RELATIVE_IMPORT.findall(text) if name.endswith(".py") else []
+    return any(len(it) > name.count("/") for it in dots)

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 import torch
 
+from harness.lint.c_signature import BadSignature
 from harness.runtime.shortage import cause_of
 from harness.schema import limits
-from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import FailureKind, Raised
 from harness.schema.text import printable
 from harness.worker.entry import NoEntryPoint
-from harness.worker.extensions.build_errors import line_in_entry
+from harness.worker.extensions.build_errors import place_in_entry
 from harness.worker.gradients import NoGradient
-from harness.worker.missing_library import missing_library
-from harness.worker.places import line_behind_helion
+from harness.worker.missing_library import missing_library, why_unsupported
+from harness.worker.places import name_of, place_behind_helion
 
 _COMPILER_ERRORS = {
     "SyntaxError",
@@ -30,8 +30,15 @@ _COMPILING_STEPS = {
     ("triton.runtime.jit", "_pack_args"),
     ("triton.runtime.jit", "_do_compile"),
     ("harness.worker.interpreter.compiler_check", "_run_front_end"),
+    ("tilelang.jit", "compile"),
+    ("tilelang.jit", "get_tir"),
+    ("tilelang.language.eager.builder", "prim_func"),
+    *(
+        ("cutlass.base_dsl.dsl", step)
+        for step in ("run_preprocessor", "generate_original_ir", "compile_and_jit")
+    ),
 }
-_OUR_LIMITS = {"InterpreterLimit", "CannotBuildHere"}
+_OUR_LIMITS = {"InterpreterLimit", "CannotBuildHere", "NeedsGpu"}
 _NEEDS_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME environment|0 active drivers"
     r"|requires CUDA|libcuda\.so|libnvrtc|dummy base class|Cannot get CUDA generator"
@@ -44,19 +51,19 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     names = tuple(kind.__name__ for kind in type(error).__mro__)
     text = _text_of(error).replace(os.getcwd() + os.sep, "")
     kind = _kind_of(error, text, on_gpu)
-    if isinstance(error, NoEntryPoint | NoGradient):
+    if isinstance(error, NoEntryPoint | NoGradient | BadSignature):
         return Raised(kind, names, text, "")
     if isinstance(error, SystemExit):
         text = f"the entry called exit({error.code!r}) instead of returning"
-    own_file = os.path.abspath(MAIN_FILE)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own_file]
     lines = [
-        f'File "{MAIN_FILE}", line {frame.lineno}, in {frame.name}\n    {frame.line}' for frame in frames
+        f'File "{file}", line {frame.lineno}, in {frame.name}\n    {frame.line}'
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (file := name_of(frame.filename))
     ]
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
     if library := missing_library(error):
-        kind, summary = "unsupported", f"the entry needs the Python package {library}, which is not installed"
+        kind, summary = "unsupported", why_unsupported(library)
     elif kind == "unsupported":
         summary = text if _OUR_LIMITS.intersection(names) else f"the entry needs a GPU ({summary})"
     shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
@@ -87,8 +94,8 @@ def _place_in_kernel(error: BaseException) -> str:
         source, line = getattr(cause, "src", None), getattr(getattr(cause, "node", None), "lineno", None)
         if not (isinstance(source, str) and isinstance(line, int)):
             continue
-        if number := line_behind_helion(source.split("\n")[:line]) or line_in_entry(source, line):
-            return f"{MAIN_FILE}, line {number}: "
+        if place := place_behind_helion(source.split("\n")[:line]) or place_in_entry(source, line):
+            return f"{place}: "
     return ""
 
 
@@ -114,14 +121,14 @@ def _kind_of(error: BaseException, text: str, on_gpu: bool) -> FailureKind:
         from_helion
         or _came_of_compiling(error)
         or names & _COMPILER_ERRORS
-        or isinstance(error, NoEntryPoint | ImportError)
+        or isinstance(error, NoEntryPoint | BadSignature | ImportError)
     ):
         return "compile"
     return "runtime"
 
 
 def _came_of_compiling(error: BaseException) -> bool:
-    """Triton refuses some kernels with a plain RuntimeError or AssertionError."""
+    """A compiler refuses some kernels with a plain RuntimeError or AssertionError."""
     steps = {
         (frame.f_globals.get("__name__"), frame.f_code.co_name)
         for frame, _ in traceback.walk_tb(error.__traceback__)

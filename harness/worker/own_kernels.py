@@ -6,7 +6,7 @@ import functools
 import mmap
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,6 +16,7 @@ import psutil
 
 from harness.runtime.tracer import Launches
 from harness.schema.problem import Language
+from harness.worker import kernel_languages
 
 _QUALIFIED_NAME = re.compile(r"(?:\w+::)*\w+(?=[<(]|$)")
 _INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for|spl|unk)_")
@@ -24,6 +25,8 @@ _PYTHON_LAUNCHERS = (
     ("triton.backends.nvidia.driver", "CudaLauncher", "__call__"),
     ("triton.runtime.interpreter", "GridExecutor", "__call__"),
     ("torch.cuda._utils", "_CudaKernel", "__call__"),
+    ("tilelang.jit.kernel", "JITKernel", "__call__"),
+    ("cutlass.base_dsl.jit_executor", "JitExecutor", "run_compiled_program"),
 )
 _C_LAUNCHERS = (
     *("cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel"),
@@ -32,8 +35,9 @@ _C_LAUNCHERS = (
 
 
 class OwnKernels:
-    def __init__(self, source: str, folders: Collection[Path]) -> None:
+    def __init__(self, files: Mapping[str, str] | str, folders: Collection[Path]) -> None:
         """`folders` are those that the entry can write to, and so the only ones that hold what it built."""
+        source = files if isinstance(files, str) else "\n".join(files.values())
         self._source, self._folders = source, folders
         self._words = set(re.findall(r"\w+", source))
         self._functions = set(re.findall(r"\bdef\s+(\w+)", source))
@@ -52,8 +56,8 @@ class OwnKernels:
 
     def _triton_language(self, name: str) -> Language | None:
         # torch.compile numbers the entry's own kernels when it takes them over.
-        if self._functions & {name, re.sub(r"_\d+$", "", name)}:
-            return "triton"
+        if functions := self._functions & {name, re.sub(r"_\d+$", "", name)}:
+            return "gluon" if functions & kernel_languages.gluon_functions else "triton"
         return "helion" if name.startswith("_helion_") else None
 
     def _language(
@@ -61,10 +65,14 @@ class OwnKernels:
     ) -> Language | None:
         if name in launches.by_torch or name.startswith(("Memcpy", "Memset")):
             return None
+        if name.startswith(kernel_languages.CUTE_PREFIX):
+            return kernel_languages.language_of(name, self._functions)
         found = _QUALIFIED_NAME.search(name.replace("(anonymous namespace)::", ""))
         parts = found[0].split("::") if found else [name]
         if "__global__" in self._source and self._words >= set(parts):
             return "cuda"
+        if language := kernel_languages.language_of(name, self._functions):
+            return language
         if "triton" in self._words and (language := self._triton_language(name)):
             return language
         mangled = "".join(f"{len(part)}{part}" for part in parts) if name != parts[0] else name
@@ -79,7 +87,7 @@ class OwnKernels:
         """Their launches do nothing. That does not reach a graph, or a compiler with its own launcher."""
         with contextlib.ExitStack() as stack:
             for module, kind, method in _PYTHON_LAUNCHERS:
-                if owner := getattr(sys.modules.get(module), kind, None):
+                if method in vars(owner := getattr(sys.modules.get(module), kind, object)):
                     stack.enter_context(mock.patch.object(owner, method, lambda *args, **kwargs: None))
             for start, end in self._linkage_ranges():
                 stack.enter_context(_launches_redirected(start, end))

@@ -16,9 +16,9 @@ from helion.runtime.kernel import Kernel
 from harness.process.channel import Parcel
 from harness.process.requests import Startup
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.schema.entry import MAIN_FILE
 from harness.schema.messages import Found, Search
 from harness.worker import main
-from harness.worker.entry import MODULE_NAME
 
 # Taken before helion_policy replaces it: the entry still cannot autotune, but we can.
 _run_search = BaseSearch.autotune
@@ -66,7 +66,7 @@ class TuningWorker(main.Worker):
         return Found(None if same else dict(shortest.config), self._tried)
 
     def _kernel_to_tune(self, key: tuple[Any, ...]) -> Any:
-        listed = getattr(sys.modules[MODULE_NAME], "SHAPE_CONFIGS", {}).get(key)
+        listed = getattr(sys.modules[MAIN_FILE.removesuffix(".py")], "SHAPE_CONFIGS", {}).get(key)
         kernels = [kernel for kernel in self._calls if listed in kernel.configs] or list(self._calls)
         if len(kernels) != 1:
             raise ValueError(

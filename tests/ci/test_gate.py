@@ -53,7 +53,7 @@ def root(tmp_path):
 
 
 def refused(root, entrant="ada"):
-    return {check.path for check in trespasses(changes_since(root, "main"), entrant)}
+    return {check.path for check in trespasses(root, changes_since(root, "main"), entrant)}
 
 
 def test_the_gate_goes_red_for_a_wrong_entry_and_a_weak_problem(root, monkeypatch):

@@ -88,7 +88,7 @@ def test_a_stored_twin_opens_but_passes_for_nobody(contest, twin):
 
 def test_a_file_that_is_nearly_an_entry_is_reported(contest):
     contest.add("ada", 10.0)
-    names = ["Fast.PY", "a.py.txt", "b.py ", "c.py\u200b", "d.pyw", "e.cu", "f.ipynb", "fast", "deeper/k.py"]
+    names = ["Fast.PY", "a.py.txt", "b.py ", "c.py\u200b", "d.pyw", "e.cpp", "f.ipynb", "fast", "deeper/k.py"]
     strays = {*(f"double/ada/{name}" for name in names), "double/k.py", "k.Py"}
     harmless = [
         "NOTES.md",
@@ -101,7 +101,7 @@ def test_a_file_that_is_nearly_an_entry_is_reported(contest):
     ]
     for path in (*strays, *(f"double/ada/{name}" for name in harmless)):
         put(contest, path)
-    assert refused_by_the_gate(contest) == strays
+    assert refused_by_the_gate(contest) == strays - {"double/ada/deeper/k.py"} | {"double/ada/deeper"}
     warned = {it.partition(" is not judged")[0] for it in read_leaderboard(contest.root).warnings}
     assert warned == {f"{contest.root}/submissions/{path}" for path in strays}
     assert len(read_leaderboard(contest.root, "double").warnings) == len(strays) - 1

@@ -8,6 +8,7 @@ import torch
 from harness.formats.binding import Binding
 from harness.host.compatibility import require_supported_triton
 from harness.judge.context import Context
+from harness.judge.destinations import destinations_for, takes_destinations
 from harness.judge.prebuild import prebuild
 from harness.judge.rejection import Rejection
 from harness.judge.worker_process import WorkerProcess, preload_libraries
@@ -20,6 +21,7 @@ from harness.schema.compilation import (
     CompileReport,
     Kernel,
 )
+from harness.schema.entry import Entry
 from harness.schema.messages import Done
 from harness.schema.problem import Case
 from harness.schema.result import Finding
@@ -27,7 +29,6 @@ from harness.schema.tasks import Compile, Progress, Reply
 from harness.schema.text import printable
 
 _WORKER_MODULE = "harness.worker.compiling.main"
-_ENTRY_LINE = re.compile(r'submission\.py"?, line (\d+)')
 _MOST_WARNINGS = 20
 
 
@@ -82,11 +83,14 @@ class _Compilation:
             with shapes_only.ShapesOnly():
                 data = self._binding.generate(case, 0)
             inputs = shapes_only.pack(data)
+            with shapes_only.ShapesOnly():
+                output = self._binding.reference(data) if takes_destinations(self._task) else None
+        destinations = destinations_for(self._task, output)
         where = f"on {case.kind} case {case.label}"
-        self._call(CompileCall(), case, where, inputs)
+        self._call(CompileCall(destinations=destinations), case, where, inputs)
         graded = self._problem.gradient_inputs
-        if graded and case.kind == "test":
-            self._call(CompileCall(graded), case, f"{where}, with gradients", inputs)
+        if graded and (case.kind == "test" or case.direction == "backward"):
+            self._call(CompileCall(graded, destinations), case, f"{where}, with gradients", inputs)
 
     def _call(self, request: CompileCall, case: Case, where: str, inputs: bytes) -> None:
         reply: CompiledCall = self._worker.ask(request, CompiledCall, where, inputs)
@@ -118,11 +122,13 @@ class _Compilation:
             detail=worst.detail if worst else "",
             kernels=kernels,
             cases=tuple(self._cases),
-            findings=(*map(_as_finding, self._failures), *warnings),
+            findings=(*(_as_finding(failure, self._task.entry) for failure in self._failures), *warnings),
         )
 
 
-def _as_finding(failure: Rejection) -> Finding:
-    lines = _ENTRY_LINE.findall(failure.message)[:1] or _ENTRY_LINE.findall(failure.detail)[-1:]
+def _as_finding(failure: Rejection, entry: Entry) -> Finding:
+    place = re.compile(rf'(?<![^\s"])({"|".join(map(re.escape, entry.files))})"?, line (\d{{1,9}})')
+    places = place.findall(failure.message)[:1] or place.findall(failure.detail)[-1:]
+    file, line = (places[0][0], int(places[0][1])) if places else (None, None)
     rule = failure.verdict.replace("_", "-")
-    return Finding(rule, "error", failure.message, int(lines[0][:9]) if lines else None)
+    return Finding(rule, "error", failure.message, line, file=file if entry.is_folder else None)

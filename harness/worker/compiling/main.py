@@ -14,7 +14,7 @@ from harness.process.requests import Startup
 from harness.runtime import shapes_only
 from harness.schema.compilation import Architecture, CompileCall, CompiledCall
 from harness.schema.messages import Done, Load, Raised, Ready
-from harness.worker import kernelbench_stand_in, pretend_gpu
+from harness.worker import destinations, kernel_languages, kernelbench_stand_in, pretend_gpu
 from harness.worker.compiling import nvrtc_target
 from harness.worker.compiling.ledger import CannotFollow, Ledger
 from harness.worker.entry import EntryFunction, import_entry
@@ -57,6 +57,9 @@ class CompilingWorker:
         ledger, failure = self.ledger, None
         ledger.launched = False
         data = shapes_only.unpack(parcel.blob)
+        if wanted := parcel.message.destinations:
+            blanks = [shapes_only.blank(shape, getattr(torch, dtype)) for dtype, shape in wanted.tensors]
+            destinations.give(blanks, is_tuple=wanted.is_tuple)
         try:
             if self._entry:
                 with pretend_gpu.tensors_on_gpu(), shapes_only.ShapesOnly(), torch.no_grad():
@@ -121,6 +124,7 @@ def _prepare_libraries(ledger: Ledger, *, strict_configs: bool) -> None:
     vars(torch)["compile"] = leave_uncompiled
     pretend_gpu.install(ledger.target)
     kernelbench_stand_in.install(pretend_gpu.GPU)
+    kernel_languages.refuse_what_cannot_compile()
     nvrtc_target.install(ledger)
     after_import("torch.utils.cpp_extension", prepare_extensions)
     after_import("triton", prepare_triton)

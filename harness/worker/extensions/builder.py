@@ -36,8 +36,12 @@ def serve(startup: Startup) -> None:
 
 def _recipe(request: PlanBuild) -> building.Recipe:
     os.environ["TORCH_CUDA_ARCH_LIST"] = request.architectures
-    load_inline: Any = cpp_extension.load_inline
-    extension: Extension = load_inline(**json.loads(request.arguments))
+    for name, text in request.files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text, encoding="utf-8")
+    arguments = json.loads(request.arguments)
+    load: Any = cpp_extension.load if "sources" in arguments else cpp_extension.load_inline
+    extension: Extension = load(**arguments)
     if extension.with_cuda and not request.architectures:
         raise CannotBuildHere(NEEDS_GPU)
     return building.Recipe.of(extension, plain_build=request.plain_build, link=request.link)

@@ -14,6 +14,7 @@ import torch
 
 from harness.host.atomic_file import write_atomically
 from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
+from harness.lint.plain_cuda import whole_architecture
 from harness.schema.result import Build
 from harness.worker.extensions.build_errors import build_failure
 from harness.worker.extensions.extension import Extension
@@ -74,3 +75,7 @@ def build_only_for(capability: tuple[int, int]) -> None:
     """Sets the target architecture, unless the entry has. torch itself gives way to an entry's -arch flag."""
     if os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native"):
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{capability[0]}.{capability[1]}"
+
+
+def use_whole_architecture() -> None:
+    os.environ["TORCH_CUDA_ARCH_LIST"] = whole_architecture(os.environ.get("TORCH_CUDA_ARCH_LIST", ""))

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from harness.host.toolkit import require_host_compiler, require_nvcc
+from harness.schema.building import INCLUDABLE
 
 SCRATCH_PREFIX = ".build-"
-_INCLUDABLE = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".c", ".cc", ".cpp", ".cu", ".ptx", ".o", ".a"}
 COMPILER_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
 # A CPU build of torch lacks the header that CMake generates for c10/cuda.
 NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
@@ -54,7 +54,7 @@ def toolchain(*, with_cuda: bool) -> object:
     """The facts about this machine that affect a build."""
     compilers = [require_host_compiler(), *([require_nvcc()] if with_cuda else [])]
     return (
-        [os.environ.get(variable) for variable in ("CC", "CXX", "CPATH", *COMPILER_VARIABLES)],
+        [os.environ.get(variable) for variable in ("CC", "CXX", "CPATH", "CUTLASS_DIR", *COMPILER_VARIABLES)],
         [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
         (sys.implementation.cache_tag, torch.__version__, torch.__file__),
     )
@@ -65,5 +65,5 @@ def _local_files() -> list[tuple[str, str]]:
     return [
         (str(path), hashlib.sha256(path.read_bytes()).hexdigest())
         for path in sorted(Path().rglob("*"))
-        if path.suffix in _INCLUDABLE and not path.parts[0].startswith(SCRATCH_PREFIX) and path.is_file()
+        if path.suffix in INCLUDABLE and not path.parts[0].startswith(SCRATCH_PREFIX) and path.is_file()
     ]

@@ -143,7 +143,8 @@ def nvrtc_flags() -> list[str]:
 
 
 def _extension(given: dict[str, Any]) -> Extension:
-    sources = tuple(Path(os.path.abspath(source)) for source in given["sources"])
+    named = [given["sources"]] if isinstance(given["sources"], str) else given["sources"]
+    sources = tuple(Path(os.path.abspath(source)) for source in named)
     has_cuda_source = any(source.suffix in (".cu", ".cuh") for source in sources)
     return Extension(
         name=given["name"],

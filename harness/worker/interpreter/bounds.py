@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.schema.entry import MAIN_FILE
-from harness.worker.places import running_line
+from harness.worker.places import running_place
 
 # A GPU maps memory in pages of this size, so a load that strays less far usually does no harm there.
 _PAGE_BYTES = 2 << 20
@@ -99,7 +98,7 @@ class Bounds:
         first = int(addresses[0])
         region = getattr(pointers.dtype, "region", None)
         region = region or min(self._arguments, key=lambda it: it.distance(first), default=Region(0, 0, 0))
-        place = f"{MAIN_FILE}, line {line}: " if (line := running_line()) else ""
+        place = f"{running}: " if (running := running_place()) else ""
         text = (
             f"{place}{self._kernel} {verb} element {(first - region.pointer) // width:,} of {region.name}, "
             f"which has {(region.end - region.pointer) // width:,}"
