@@ -38,6 +38,7 @@ TABLE = [
     ("GET", "/leaderboards", OPEN, True),
     ("GET", "/gpus/double", OPEN, True),
     ("GET", "/auth/init", (400, 401, 403, 400, 400, 400), False),
+    ("POST", "/user/join", (400, 401, 403, 400, 400, 400), False),
     ("POST", "/submission/double/cpu/test", QUEUED, True),
     ("POST", "/double/cpu/profile", ACCOUNTS, True),
     ("GET", "/user/submissions", ACCOUNTS, False),

@@ -99,7 +99,9 @@ def delete(request: HttpRequest, viewer: Viewer, job_id: int) -> dict[str, Any]:
 
 
 def register(request: HttpRequest, viewer: Viewer) -> None:
-    raise UsageError("Make a token on this contest's site, and write `cli_id: TOKEN` in ~/.popcorn.yaml.")
+    raise UsageError(
+        "Sign up on this server's site, make a token, and write `cli_id: TOKEN` in ~/.popcorn.yaml."
+    )
 
 
 def _enqueue(request: HttpRequest, viewer: Viewer, board: str, mode: Mode) -> Job:
@@ -190,7 +192,8 @@ def _numbered(kind: str, cases: list[CaseResult]) -> dict[str, Any]:
 
 
 def _seconds(time_us: float | None) -> float | None:
-    return time_us and time_us / 1e6
+    # The client prints every digit.
+    return time_us and round(time_us / 1e6, 12)
 
 
 def _events(viewer: Viewer, job_id: int) -> Iterator[str]:
@@ -225,6 +228,7 @@ urlpatterns = [
     route("user/submissions", GET=submissions),
     route("user/submissions/<int:job_id>", GET=submission, DELETE=delete),
     route("auth/init", GET=register),
+    route("user/join", POST=register),
 ]
 last_urlpatterns = [route("<str:board>/<str:gpu>/profile", POST=profile)]
 """This fits almost any path, so the pages come before it."""

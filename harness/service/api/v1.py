@@ -90,7 +90,7 @@ def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         found = board_report(
             boards, only=only, everything=query.all, by_shape=query.shapes, as_json=query.json
         )
-        return json.dumps(encode(_with_relative_paths(found)))
+        return json.dumps(encode(_made_public(found)))
 
     return json_text(snapshot.cached(("report", only, query.all, query.shapes, query.json), report))
 
@@ -144,10 +144,12 @@ def _entries(boards: Leaderboard, name: str) -> int:
     return len({(row.author, row.name) for it in boards.boards if it.problem == name for row in it.rows})
 
 
-def _with_relative_paths(report: BoardReport) -> BoardReport:
-    for board in report.json["boards"] if report.json else ():
-        for entry in board["entries"]:
+def _made_public(report: BoardReport) -> BoardReport:
+    if report.json:
+        for entry in (it for board in report.json["boards"] for it in board["entries"]):
             entry["record"] = entry["record"].removeprefix(f"{contest().root}/")
+        # The rows give the reasons. The list could name an entry that came in during the freeze.
+        report.json["competition"]["disqualified"] = []
     return report
 
 
