@@ -130,9 +130,7 @@ def main() -> int:
     served_s, alone_s = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"\n{'score, us (95% interval)':<32} {'on the board':<32}{'kh eval':<32}agree")
     print(*(text for text, _ in lines), sep="\n")
-    print(
-        f"One job, median of {len(rounds)}: {served_s:.2f} s on the server, {alone_s:.2f} s by a warm Evaluator."
-    )
+    print(f"A job, median of {len(rounds)}: {served_s:.2f} s served, {alone_s:.2f} s by a warm Evaluator.")
     print(f"In all, {time.monotonic() - started:.0f} s.")
     return 0 if all(agree for _, agree in lines) and served_s - alone_s <= MOST_EXTRA_S else 1
 

@@ -85,6 +85,7 @@ def configure(root: Path, database: str | None = None, host: str = "127.0.0.1") 
             DATABASES={"default": _database(database, folder.resolve())},
             ALLOWED_HOSTS=_allowed_hosts(host, url),
             CSRF_TRUSTED_ORIGINS=[url] if url else [],
+            CSRF_FAILURE_VIEW="harness.service.pages.errors.csrf_failure",
             CSRF_COOKIE_SECURE=is_secure,
             SESSION_COOKIE_SECURE=is_secure,
             SECURE_HSTS_SECONDS=86400 if is_secure else 0,

@@ -16,3 +16,4 @@ urlpatterns = [
     path("", include(pages)),
     *popcorn.last_urlpatterns,
 ]
+handler404, handler500 = pages.handler404, pages.handler500
