@@ -84,9 +84,7 @@ class Worker:
             on_gpu=self.on_gpu, strict_configs=parcel.message.strict_configs
         )
         cuda_build.configure(plain_build=parcel.message.plain_build)
-        self._own_kernels = OwnKernels(
-            "\n".join(parcel.message.files.values()), (Path.cwd(), extensions_cache().parent)
-        )
+        self._own_kernels = OwnKernels(parcel.message.files, (Path.cwd(), extensions_cache().parent))
         self.entry = load_entry(
             parcel.message, pickle.loads(parcel.blob), self.device, self.observations.warn
         )
