@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import secrets
 import threading
 
@@ -11,6 +12,9 @@ from harness.backends.server.errors import Unreachable
 from harness.schema.errors import HarnessError
 from harness.schema.tasks import OnProgress, Progress
 from harness.schema.wire import LONGEST_WAIT_S, JobRequest, JobStatus
+
+# Windows delivers Ctrl-C only once a read from a socket has returned.
+_WAIT_S = 3.0 if os.name == "nt" else LONGEST_WAIT_S
 
 
 class Jobs:
@@ -58,9 +62,9 @@ class Jobs:
             if status.finished:
                 return status
             on_progress(_step(status))
-            query = {"wait": LONGEST_WAIT_S, "seen": status.version}
+            query = {"wait": _WAIT_S, "seen": status.version}
             status = self._connection.ask(
-                JobStatus, route, query=query, held_s=LONGEST_WAIT_S, on_progress=on_progress
+                JobStatus, route, query=query, held_s=_WAIT_S, on_progress=on_progress
             )
 
     def _cancel(self, jobs: list[int]) -> None:
