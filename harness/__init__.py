@@ -5,7 +5,7 @@ import importlib
 # Every process of the harness runs this file, so it loads nothing until a name is asked for.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from harness.api import Evaluator, evaluate
+    from harness.api import Evaluator, Reward, evaluate
     from harness.schema.errors import HarnessError, ProblemError, UnsupportedError, UsageError
     from harness.schema.result import Result, Verdict
 else:
@@ -24,6 +24,7 @@ __all__ = [
     "HarnessError",
     "ProblemError",
     "Result",
+    "Reward",
     "UnsupportedError",
     "UsageError",
     "Verdict",
@@ -32,6 +33,7 @@ __all__ = [
 _HOMES = {
     "Evaluator": "harness.api",
     "evaluate": "harness.api",
+    "Reward": "harness.api",
     "Result": "harness.schema.result",
     "Verdict": "harness.schema.result",
 }

@@ -66,24 +66,26 @@ def _halved(source: str, *, forward: bool) -> str | None:
     """The largest number goes first. None if the problem fails as it is."""
     if not (best := _measure(source, forward=forward)):
         return None
-    literals = list(_literals(ast.parse(source)))
-    # Equal numbers stay equal, as the sides of a square must.
-    values = {number: number for _, number in literals}
-    untried = set(values)
-    while untried and best.largest > _SMALL_ELEMENTS:
-        number = max(untried, key=lambda it: (values[it], it))
-        for smaller in _halves(values[number], taken=set(values.values())):
-            sizes = _measure(_rewritten(source, literals, values | {number: smaller}), forward=forward)
-            if sizes and sizes.total < best.total:
-                values[number], best = smaller, sizes
-                break
-        else:
-            untried.remove(number)
-    return _rewritten(source, literals, values)
+    values = dict(_literals(ast.parse(source)))
+    # At first, equal numbers stay equal, as the sides of a square must, and unequal ones unequal, or an
+    # entry that mixes two sizes up would pass. If the tensors are still far too large, each goes its own way.
+    for keep_relations, enough in ((True, _SMALL_ELEMENTS), (False, 4 * _SMALL_ELEMENTS)):
+        untried = list(values)
+        while untried and best.largest > enough:
+            node = max(untried, key=values.__getitem__)
+            group = [it for it in values if values[it] == values[node]] if keep_relations else [node]
+            for half in _halves(values[node], taken=set(values.values()) if keep_relations else set()):
+                tried = values | dict.fromkeys(group, half)
+                sizes = _measure(_rewritten(source, tried), forward=forward)
+                if sizes and sizes.total < best.total:
+                    values, best = tried, sizes
+                    break
+            else:
+                untried = [it for it in untried if it not in group]
+    return _rewritten(source, values)
 
 
 def _halves(size: int, taken: set[int]) -> list[int]:
-    """Unequal sizes stay unequal, or an entry that mixes two of them up would pass."""
     halves = (size >> shift for shift in range(1, size.bit_length()))
     return [half for half in halves if half >= _LEAST_SIZE and half not in taken][:2]
 
@@ -99,11 +101,11 @@ def _literals(node: ast.AST) -> Iterator[tuple[ast.Constant, int]]:
             yield from _literals(child)
 
 
-def _rewritten(source: str, literals: list[tuple[ast.Constant, int]], values: dict[int, int]) -> str:
+def _rewritten(source: str, values: dict[ast.Constant, int]) -> str:
     lines = source.encode().split(b"\n")
-    for node, number in sorted(literals, key=lambda it: -it[0].col_offset):
-        if values[number] != number:
-            line, digits = lines[node.lineno - 1], b"%d" % values[number]
+    for node in sorted(values, key=lambda it: -it.col_offset):
+        if values[node] != node.value:
+            line, digits = lines[node.lineno - 1], b"%d" % values[node]
             lines[node.lineno - 1] = line[: node.col_offset] + digits + line[node.end_col_offset :]
     return b"\n".join(lines).decode()
 

@@ -1,0 +1,128 @@
+"""Judging one entry at a time from Python."""
+
+import os
+from typing import Any, Self, Unpack
+
+from harness.api.options import Keywords, read_options
+from harness.api.prompt import prompt_on
+from harness.api.reply import entry_in_reply
+from harness.api.session import Session, Source, StrPath, entry_of_source, name_of
+from harness.backends.evaluation import unjudged
+from harness.formats.entries import read_entry
+from harness.schema.entry import MAIN_FILE, Entry
+from harness.schema.errors import HarnessError, UsageError
+from harness.schema.problem import Language
+from harness.schema.result import Result
+from harness.schema.tasks import Evaluate
+
+# None is a reply too: a model's API gives it when the model said nothing.
+_NO_REPLY: Any = type("NoReply", (), {"__repr__": lambda self: "..."})()
+
+
+class Evaluator:
+    """Judges entries on one device or one server, and keeps its processes warm between them.
+
+    Any number of threads may share one. Its processes end at `close`, at the end of a `with` block,
+    when it is garbage-collected, and when the interpreter exits.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: str = "auto",
+        root: StrPath = ".",
+        server: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        """`device` is auto, cpu, cuda or cuda:N. Problems are looked up by name in `root`/problems.
+
+        With `server`, the address of a `kh serve`, that judges instead, and a name means its problem.
+        `token` defaults to KH_TOKEN, and then to the one that `kh login` kept.
+        """
+        self._session = Session(device, root, server, token)
+
+    def evaluate(
+        self,
+        problem: StrPath | None = None,
+        submission: StrPath | None = None,
+        *,
+        source: Source | None = None,
+        reply: Any = _NO_REPLY,
+        problem_source: str | None = None,
+        **options: Unpack[Keywords],
+    ) -> Result:
+        """Judge the entry at the path `submission`, the text `source`, or the code in a model's `reply`.
+
+        `problem` is a name or a path, and `problem_source` the text of a KernelBench file, which is trusted.
+        The options are those of `kh eval`, as listed in docs/batches.md. Whatever the entry holds or does,
+        the answer is a Result. A mistake in the call, such as an unknown problem, raises UsageError.
+        """
+        backend = self._session.backend
+        settings, variant = read_options(options)
+        entry = _entry_given(submission, source, reply)
+        try:
+            found = self._session.problem(problem, problem_source, variant)
+        except UsageError:
+            raise
+        except HarnessError as error:
+            return unjudged(error, name_of(problem), entry or MAIN_FILE, settings)
+        return backend.run(Evaluate(found, entry or entry_in_reply(reply, found), settings))
+
+    def prompt(
+        self,
+        problem: StrPath | None = None,
+        *,
+        problem_source: str | None = None,
+        language: Language | None = None,
+        **options: Unpack[Keywords],
+    ) -> str:
+        """The problem as text for a model, with a starter in `language`. Give the options of `evaluate`."""
+        settings, variant = read_options(options)
+        found = self._session.problem(problem, problem_source, variant)
+        return prompt_on(self._session.backend, found, language, settings)
+
+    def close(self) -> None:
+        """End its processes. A call under way in another thread gives `harness_error`."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def evaluate(
+    problem: StrPath | None = None,
+    submission: StrPath | None = None,
+    *,
+    source: Source | None = None,
+    reply: Any = _NO_REPLY,
+    problem_source: str | None = None,
+    device: str = "auto",
+    root: StrPath = ".",
+    server: str | None = None,
+    token: str | None = None,
+    **options: Unpack[Keywords],
+) -> Result:
+    """`Evaluator.evaluate`, once. Each call starts torch afresh, so keep an Evaluator for a loop."""
+    with Evaluator(device=device, root=root, server=server, token=token) as evaluator:
+        return evaluator.evaluate(
+            problem, submission, source=source, reply=reply, problem_source=problem_source, **options
+        )
+
+
+def _entry_given(submission: StrPath | None, source: Source | None, reply: object) -> Entry | None:
+    """None if it is in the reply. Text is never taken for a path: a model's answer could name any file."""
+    given = [it for it in (submission, source) if it is not None]
+    if not given and reply is not _NO_REPLY:
+        return None
+    if len(given) != 1 or not (reply is None or reply is _NO_REPLY):
+        raise UsageError(
+            "Give either the path of an entry, its text as source=, or a model's whole reply as reply=."
+        )
+    if submission is None:
+        return entry_of_source(source)
+    if "\n" in (path := os.fsdecode(submission)) and not os.path.exists(path):
+        raise UsageError("The second argument is the path of an entry. Pass its text as source=.")
+    return read_entry(path)
