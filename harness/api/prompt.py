@@ -10,6 +10,7 @@ from harness.schema.errors import UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Case, CaseKind, Language, Problem
 from harness.schema.result import DeviceSurvey, Environment
+from harness.schema.score import Scoring
 from harness.schema.tasks import Survey
 from harness.schema.text import printable
 from harness.starters.entry import starter_source
@@ -94,6 +95,7 @@ def _shapes(problem: Problem) -> Iterator[str]:
         if cases := problem.cases_of(kind):
             more = [f"- and {len(cases) - _MOST_SHAPES} more"] if len(cases) > _MOST_SHAPES else []
             yield from (heading, *map(_case_in_words, cases[:_MOST_SHAPES]), *more, "")
+    yield f"The score is the {Scoring.of(problem.cases, problem.mean).name} of the times."
     yield "Other shapes that the statement allows may be checked too."
 
 
@@ -101,7 +103,8 @@ def _case_in_words(case: Case) -> str:
     notes = [
         f"must raise {case.raises}" if case.raises else "",
         f"values: {case.distribution}" if case.distribution else "",
-        f"pass: {case.direction}" if case.direction != "forward" else "",
+        "forward and backward" if case.direction == "backward" else "",
+        f"weight {case.weight:g}" if case.weight != 1 else "",
         f"tolerance: {case.tolerance}" if case.tolerance else "",
     ]
     return f"- {case.label}" + (f" ({'; '.join(filter(None, notes))})" if any(notes) else "")
@@ -121,6 +124,11 @@ def _checking(problem: Problem, options: Options) -> Iterator[str]:
         yield (
             f"The gradients of {', '.join(problem.check.gradients)} are checked too, through "
             "`torch.autograd.grad`, so wrap your kernels in a `torch.autograd.Function`"
+        )
+    if problem.backward_of:
+        yield (
+            "The last input is the gradient of the reference's output, and the result is the gradients of "
+            + ", ".join(problem.backward_of)
         )
     yield "Every call gets new values, and every call's result is checked, the timed ones included"
     if options.robust:
@@ -153,6 +161,8 @@ def _convention(problem: Problem) -> str:
             "mode, and called with `*get_inputs()` on the GPU. Give it the parameters of `Model`, with the "
             "same names and in the same order, so that it gets the same weights."
         )
+    if problem.format == "sol":
+        return "Define `run`, which takes the inputs as the reference's `run` does, and returns the outputs."
     if problem.inputs:
         data = f"the tuple `({', '.join(problem.inputs)}{',' * (len(problem.inputs) == 1)})`"
     else:

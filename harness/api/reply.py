@@ -20,7 +20,7 @@ _END_OF_REASONING = re.compile(
     r"""(?<!["'`])</(?:think|thinking|thought|reasoning)>(?!["'])"""
     r"|<\|channel\|>final<\|message\|>|assistantfinal"
 )
-_REASONING = re.compile(r"\s*<(?:think|thinking|thought|reasoning)>")
+_REASONING = re.compile(r"<(?:think|thinking|thought|reasoning)>")
 _START_OF_CODE = re.compile(r"^(?:import \w|from [\w.]+ import |class \w+[(:]|def \w+\(|@\w)", re.MULTILINE)
 _PYTHON = ("python", "python3", "py")
 _BUILTINS = frozenset(vars(builtins))
@@ -35,12 +35,16 @@ def entry_in_reply(reply: object, problem: Problem) -> Entry:
     """`reply` is text, or a chat's message or messages. If it holds no entry, the defect says why."""
     names = "|".join(re.escape(point.name) for point in Entry(MAIN_FILE, {}).entry_points(problem))
     try:
-        answer = _answer_in(_text_of(reply))
+        answer = _answer_in(text := _text_of(reply))
         blocks = blocks_in(answer)[-_MOST_BLOCKS:]
         if code := _python_in(answer, blocks, names):
             return Entry.from_text(code)
         if code := _plain_cuda_in(blocks, names):
             return Entry.from_text(code, MAIN_CUDA_FILE, MAIN_CUDA_FILE)
+        # Some models write a closing tag after their answer, having never opened one.
+        is_stray = answer != text and not _REASONING.search(text) and all(it.is_closed for it in blocks)
+        if is_stray and (code := _python_in("", blocks_in(text)[-_MOST_BLOCKS:], names)):
+            return Entry.from_text(code)
         return Entry.from_text(_last_resort(answer, blocks))
     except _NoEntry as error:
         return Entry(MAIN_FILE, {}, defect=f"{error} {_ASK}")
@@ -66,7 +70,7 @@ def _text_of(reply: object) -> str:
 def _answer_in(text: str) -> str:
     """Drafts in the reasoning are not the answer. A chat template may have written the opening tag."""
     answer = _END_OF_REASONING.split(text)[-1]
-    if _REASONING.match(answer):
+    if _REASONING.match(answer.lstrip()):
         raise _NoEntry("The reply holds no code outside its reasoning, which was cut short.")
     return answer
 

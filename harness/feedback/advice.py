@@ -143,6 +143,8 @@ def _where_the_time_goes(case: CaseResult, timing: Timing, *, name_kernels: bool
     shape = f"On {_cut(case.label, 80)}: " if case.shape else ""
     if timing.floor_us and timing.profile:
         yield shape + what_binds(timing)
+    elif timing.bound:
+        yield f"{shape}{timing.bound.capitalize()} binds."
     if timing.kernels and name_kernels:
         yield f"{shape}Kernels of one call, the longest first:"
         kernels = sorted(timing.kernels, key=lambda it: -it.time_us)

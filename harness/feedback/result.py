@@ -4,6 +4,7 @@ import textwrap
 
 from harness.schema.compilation import CompileReport
 from harness.schema.result import Finding, Result, Timing
+from harness.schema.text import printable
 
 _LOG_LINES, _LOG_COLUMNS = 12, 200
 
@@ -16,9 +17,11 @@ def explanation(result: Result | CompileReport) -> str:
 
 def finding_in_words(finding: Finding, already_said: str = "") -> tuple[str, str]:
     """A label, and the text that follows it: the line, the reason and the remedy."""
-    line = f" line {finding.line}" if finding.line else ""
+    place = ", ".join(
+        filter(None, (printable(finding.file or ""), f"line {finding.line}" if finding.line else ""))
+    )
     reason = "" if finding.message in already_said else finding.message
-    rest = f"{line}: {reason} {finding.remedy}".replace(":  ", ": ").rstrip(": ")
+    rest = f"{place and ' '}{place}: {reason} {finding.remedy}".replace(":  ", ": ").rstrip(": ")
     return f"{finding.severity} [{finding.rule}]", rest
 
 

@@ -23,7 +23,7 @@ _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
 _TRIALS = 5
 # A model's weights reach 8 GB. They are built in host memory, and held twice if they have to be copied.
 _LIMITS = Limits(memory_gb=32.0)
-_VARIANT_SUFFIX = re.compile(r"(?:-(fp16|bf16))?(?:-(tf32|no-tf32))?$")
+_VARIANT_SUFFIX = re.compile(r"(?:-(fp16|bf16))?(?:-(tf32|no-tf32))?(-shrunk)?$")
 
 
 def recognises(path: Path) -> bool:
@@ -87,9 +87,16 @@ def posed(problem: Problem, variant: Variant) -> Problem:
     precision = variant.precision or "fp32"
     suffix = "" if precision == "fp32" else f"-{precision}"
     suffix += {None: "", True: "-tf32", False: "-no-tf32"}[variant.tf32]
+    suffix += "-shrunk" if variant.shrink else ""
     sha256 = hashlib.sha256((problem.sha256 + suffix).encode()).hexdigest() if suffix else problem.sha256
     return dataclasses.replace(
-        problem, name=problem.name + suffix, sha256=sha256, check=_check(precision), variant=variant
+        problem,
+        name=problem.name + suffix,
+        sha256=sha256,
+        # A time at another size would say nothing of the problem.
+        cases=problem.cases_of("test") if variant.shrink else problem.cases,
+        check=_check(precision),
+        variant=variant,
     )
 
 
@@ -100,6 +107,7 @@ def split_name(name: str, variant: Variant) -> tuple[str, Variant]:
         return name, variant
     named = {"precision": found[1], "tf32": found[2] and found[2] == "tf32"}
     changes = {key: value for key, value in named.items() if getattr(variant, key) is None}
+    variant = dataclasses.replace(variant, shrink=variant.shrink or bool(found[3]))
     return name[: found.start()], dataclasses.replace(variant, **changes)  # type: ignore[arg-type]
 
 

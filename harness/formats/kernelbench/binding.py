@@ -129,7 +129,7 @@ class KernelBenchBinding(Binding):
         if self.device.type == "cpu" and size_bytes > _LARGEST_SHARE * self._memory_bytes:
             raise UnsupportedError(
                 f"The problem's tensors take {size_bytes / 1e9:.1f} GB, too much to judge in this machine's "
-                f"{self._memory_bytes / 1e9:.0f} GB. Use a GPU, or a smaller --precision."
+                f"{self._memory_bytes / 1e9:.0f} GB. Use a GPU, or check it at a smaller size with --shrink."
             )
 
     def reference(self, data: Any) -> Any:
