@@ -86,11 +86,13 @@ def time_peers(runner: PeerRunner, problem: Problem) -> list[PeerTimes]:
     return peers
 
 
-def measure(contests: Sequence[Contest], device: Device, store: Store, *, record: bool) -> list[Section]:
+def measure(
+    contests: Sequence[Contest], device: Device, store: Store, folders: Sequence[Path], *, record: bool
+) -> list[Section]:
     with contextlib.ExitStack() as stack:
         threads = ThreadPoolExecutor(_THREADS_ON_GPU if device.is_gpu else 1)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        runner = stack.enter_context(contextlib.closing(PeerRunner(device)))
+        runner = stack.enter_context(contextlib.closing(PeerRunner(device, folders)))
         pending = []
         for contest in contests:
             # One for each problem, so that loading Helion for an entry does not hold up all the rest.
@@ -110,13 +112,29 @@ def measure(contests: Sequence[Contest], device: Device, store: Store, *, record
 @click.command(help=__doc__ + " PROBLEMS narrows the run. The exit status is 1 if any row failed.")
 @click.argument("problems", nargs=-1)
 @click.option("--peer", "outside", multiple=True, metavar="PROBLEM=FILE", help="Compare with this entry too.")
+@click.option(
+    "--peer-path",
+    "folders",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Look here too for the peers' packages, as `pip install --target` leaves them.",
+)
 @click.option("--record", is_flag=True, help="Save each stored entry's result on the leaderboard.")
 @device_option
 @root_option
-def main(problems: tuple[str, ...], outside: tuple[str, ...], record: bool, device: str, root: Path) -> None:
+def main(
+    problems: tuple[str, ...],
+    outside: tuple[str, ...],
+    folders: tuple[Path, ...],
+    record: bool,
+    device: str,
+    root: Path,
+) -> None:
     started, store = time.monotonic(), Store(root)
     try:
-        sections = measure(plan(store, problems, outside), resolve_device(device), store, record=record)
+        sections = measure(
+            plan(store, problems, outside), resolve_device(device), store, folders, record=record
+        )
     except HarnessError as error:
         terminal.complain(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 3)

@@ -10,8 +10,11 @@ from harness.schema.result import Result
 from harness.schema.text import printable
 
 _HEADINGS = ("Problem", "Entry or *peer*", "Score", "/ floor", "Trace, by shape", "Against each peer")
-# Its two small shapes mostly measure the launch.
-_ONLY_LARGEST = {"causal_conv1d": 3}
+# causal_conv1d's two small shapes mostly measure the launch. fp8_matmul's two kinds have different bounds.
+_SHAPE_SETS = {
+    "causal_conv1d": {"the three largest shapes": slice(2, None)},
+    "fp8_matmul": {"the large shapes": slice(2), "the thin ones": slice(2, None)},
+}
 _LEGEND = (
     "Microseconds, cold L2. A ratio is the entry's trace time over the peer's, or the inverse where it says "
     "faster: the geometric mean over the shapes, then the worst shape in brackets."
@@ -30,6 +33,12 @@ class Judged:
         on_gpu = self.result.environment.device_type == "cuda"
         return tuple((it.kernel_us or 0.0) if on_gpu else it.median_us for it in timings)
 
+    @property
+    def floor(self) -> PeerTimes:
+        """By the trace too, where the result's own ratio is by events."""
+        timings = [case.timing for case in self.result.cases if case.timing]
+        return PeerTimes("floor", tuple(it.floor_kernel_us or 0.0 for it in timings))
+
 
 @dataclass(frozen=True)
 class Section:
@@ -45,8 +54,9 @@ class Section:
 def markdown(sections: Sequence[Section]) -> str:
     rows = [_HEADINGS, ("---", "---", "--:", "--:", "---", "---")]
     lines = ["| " + " | ".join(row) + " |" for row in (*rows, *(row for it in sections for row in _rows(it)))]
-    largest = [f"For {name}, the {count} largest shapes." for name, count in _ONLY_LARGEST.items()]
-    return "\n".join([*lines, "", " ".join([*_machine(sections), _LEGEND, *largest])])
+    shown = [it.problem for it in sections if it.problem in _SHAPE_SETS]
+    sets = [f"For {name}, {' and then '.join(_SHAPE_SETS[name])}." for name in shown]
+    return "\n".join([*lines, "", " ".join([*_machine(sections), _LEGEND, *sets])])
 
 
 def _machine(sections: Sequence[Section]) -> list[str]:
@@ -65,24 +75,39 @@ def _rows(section: Section) -> Iterator[tuple[str, ...]]:
             yield problem, name, "", "", "not timed" if result.accepted else result.verdict.value, ""
         else:
             over_floor = f"{result.score_us / result.floor_us:.3f}" if result.floor_us else ""
-            ratios = [] if entry.is_peer else [_ratio(section.problem, entry.spans_us, it) for it in peers]
+            ratios = (
+                []
+                if entry.is_peer
+                else [_ratio(section.problem, entry.spans_us, it) for it in (entry.floor, *peers)]
+            )
             figures = (f"{result.score_us:.2f}", over_floor, _times(entry.spans_us))
             yield problem, name, *figures, "; ".join(filter(None, ratios))
         problem = ""
     for peer in section.peers:
-        yield problem, f"*{_escaped(peer.name)}*", "", "", _times(peer.spans_us) or "failed", ""
+        yield (
+            problem,
+            f"*{_escaped(peer.name)}*",
+            "",
+            "",
+            _times(peer.spans_us) or peer.absence or "failed",
+            "",
+        )
         problem = ""
 
 
 def _ratio(problem: str, spans_us: Sequence[float], peer: PeerTimes) -> str | None:
-    if len(spans_us) != len(peer.spans_us) or not all([*spans_us, *peer.spans_us]):
+    if not spans_us or len(spans_us) != len(peer.spans_us) or not all([*spans_us, *peer.spans_us]):
         return None
-    pairs = sorted(zip(peer.spans_us, spans_us, strict=True))[-_ONLY_LARGEST.get(problem, len(spans_us)) :]
-    ratios = [ours / theirs for theirs, ours in pairs]
+    ratios = [ours / theirs for ours, theirs in zip(spans_us, peer.spans_us, strict=True)]
+    sets = _SHAPE_SETS.get(problem, {"all": slice(None)}).values()
+    return f"{_escaped(peer.name)} " + ", ".join(
+        _summary(ratios[it], peer.as_speedup) for it in sets if ratios[it]
+    )
+
+
+def _summary(ratios: Sequence[float], as_speedup: bool) -> str:
     mean, worst = statistics.geometric_mean(ratios), max(ratios)
-    if peer.as_speedup:
-        return f"{_escaped(peer.name)} {1 / mean:.2f}x faster ({1 / worst:.2f})"
-    return f"{_escaped(peer.name)} {mean:.3f} ({worst:.3f})"
+    return f"{1 / mean:.2f}x faster ({1 / worst:.2f})" if as_speedup else f"{mean:.3f} ({worst:.3f})"
 
 
 def _times(spans_us: Sequence[float]) -> str:

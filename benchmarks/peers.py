@@ -3,28 +3,29 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from benchmarks import peers_attention
+from benchmarks.peers_attention import Calls
 from harness.formats.binding import Binding
-
-Calls = tuple[Callable[[], Any], ...]
 
 
 @dataclass(frozen=True)
 class Peer:
     name: str
     prepare: Callable[[Binding, Any], Calls]
-    """Ways to do the peer's work on these inputs. The fastest counts."""
+    """Ways to do the peer's work on these inputs. The fastest counts. A timed backward pass is added."""
     solves_problem: bool = True
+    """Its answer is then compared with the reference's."""
     as_speedup: bool = False
     imports: tuple[str, ...] = ()
-
-    def load_libraries(self) -> None:
-        for name in self.imports:
-            importlib.import_module(name)
+    package: str | None = None
+    """What to install for those imports, if the project does not depend on it."""
+    needs_gpu: bool = False
 
 
 def _copy_of_x(binding: Binding, data: Any) -> Calls:
@@ -54,11 +55,36 @@ def _contiguous_sum(binding: Binding, data: Any) -> Calls:
     return (lambda: torch.sum(values),)
 
 
-def _bare_read(binding: Binding, data: Any) -> Calls:
-    read = importlib.import_module("benchmarks.bare_read").read
-    words = _as_many_values(data).view(torch.int32)
-    sink = words.new_empty(1)
-    return (lambda: read(words, sink),)
+def _bare_read(values: Callable[[Any], torch.Tensor]) -> Peer:
+    def prepare(binding: Binding, data: Any) -> Calls:
+        read = importlib.import_module("benchmarks.bare_read").read
+        words = values(data).flatten().view(torch.int32)
+        sink = words.new_empty(1)
+        return (lambda: read(words, sink),)
+
+    return Peer("bare read", prepare, solves_problem=False, imports=("benchmarks.bare_read",), needs_gpu=True)
+
+
+def _baseline(binding: Binding, data: Any) -> Calls:
+    return (binding.baseline(data),)
+
+
+def _dao_causal_conv1d(binding: Binding, data: Any) -> Calls:
+    convolve = importlib.import_module("causal_conv1d").causal_conv1d_fn
+    return (lambda: convolve(*data),)
+
+
+def _liger_rms_norm(binding: Binding, data: Any) -> Calls:
+    norm = importlib.import_module("liger_kernel.ops.rms_norm").LigerRMSNormFunction.apply
+    epsilon, offset, in_place = importlib.import_module("task").EPSILON, 0.0, False
+    # "gemma" computes in float32 throughout, and "llama" rounds before the weight.
+    return tuple(partial(norm, *data, epsilon, offset, casting, in_place) for casting in ("llama", "gemma"))
+
+
+def _fast_scaled_mm(binding: Binding, data: Any) -> Calls:
+    a, b, a_scale, b_scale = data
+    operands = a, b.T, a_scale[:, None], b_scale[None, :]
+    return (lambda: torch._scaled_mm(*operands, out_dtype=torch.bfloat16, use_fast_accum=True),)
 
 
 def _compiled_reference(binding: Binding, data: Any) -> Calls:
@@ -71,13 +97,59 @@ _COMPILED = Peer(
     "torch.compile", _compiled_reference, as_speedup=True, imports=("torch._inductor.compile_fx",)
 )
 PEERS = {
-    "causal_conv1d": (_COPY,),
+    "causal_conv1d": (
+        _COPY,
+        Peer(
+            "causal-conv1d",
+            _dao_causal_conv1d,
+            imports=("causal_conv1d",),
+            package="causal-conv1d",
+            needs_gpu=True,
+        ),
+    ),
     "dilated_conv1d": (Peer("cuDNN channels-last", _cudnn_channels_last, as_speedup=True),),
     "masked_row_broadcast": (_COPY, Peer("torch.where", _reference)),
     "paged_kv_sum": (
-        Peer("bare read", _bare_read, solves_problem=False, imports=("benchmarks.bare_read",)),
+        _bare_read(_as_many_values),
         Peer("torch.sum", _contiguous_sum, solves_problem=False),
         _COMPILED,
     ),
     "paged_kv_dequant": (_COMPILED,),
+    "paged_decode_attention": (
+        _bare_read(peers_attention.cached_rows),
+        Peer(
+            "FlashInfer",
+            peers_attention.flashinfer,
+            imports=("flashinfer",),
+            package="flashinfer-python",
+            needs_gpu=True,
+        ),
+        Peer("contiguous flash", peers_attention.contiguous_flash, needs_gpu=True),
+        # These two get the same number of keys, but in sequences of equal length.
+        Peer("even SDPA flash", partial(peers_attention.even_sdpa, "FLASH_ATTENTION"), solves_problem=False),
+        Peer(
+            "even SDPA cuDNN",
+            partial(peers_attention.even_sdpa, "CUDNN_ATTENTION"),
+            solves_problem=False,
+            needs_gpu=True,
+        ),
+    ),
+    "rms_norm": (
+        Peer(
+            "Liger-Kernel",
+            _liger_rms_norm,
+            as_speedup=True,
+            imports=("liger_kernel.ops.rms_norm",),
+            package="liger-kernel",
+            needs_gpu=True,
+        ),
+        Peer("F.rms_norm", _baseline, as_speedup=True),
+        _COMPILED,
+    ),
+    "top_k": (Peer("torch.topk", _reference, solves_problem=False, as_speedup=True),),
+    "fp8_matmul": (
+        Peer("torch._scaled_mm", _baseline, as_speedup=True),
+        # It leaves the whole sum to the tensor cores' short accumulator, so it is not held to the tolerance.
+        Peer("with fast_accum", _fast_scaled_mm, solves_problem=False, as_speedup=True, needs_gpu=True),
+    ),
 }

@@ -1,7 +1,9 @@
 """Timing peers in processes that start as judges do, so that no record counts them as strangers."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.running import REPO
 from harness.host.cache import cache_root, cache_settings
@@ -25,14 +27,17 @@ class PeerTimes:
     as_speedup: bool = False
     """Entries are to be told as so many times faster, rather than as a share of its time."""
     failure: str | None = None
+    absence: str | None = None
+    """Why it cannot run on this machine, which is no failure."""
 
 
 class PeerRunner:
     """Safe to call from several threads."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, folders: Sequence[Path] = ()) -> None:
+        """`folders` are searched for the peers' packages."""
         inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        path = os.pathsep.join([str(REPO), *map(os.path.abspath, inherited)])
+        path = os.pathsep.join([str(REPO), *map(os.path.abspath, (*folders, *inherited))])
         self._server = ForkServer(device.settings() | {"PYTHONPATH": path})
 
     def time_peers(self, problem: Problem) -> list[PeerTimes]:
