@@ -56,8 +56,8 @@ class FaultProof:
 
     def warnings(self) -> list[str]:
         message = (
-            f"An entry with {self._fault.description} is accepted, with a warning, since the problem asks only "
-            "that most elements match."
+            f"An entry with {self._fault.description} is accepted, with a warning, since the problem asks "
+            "only that most elements match."
         )
         return [message] if self._count("reported") else []
 
