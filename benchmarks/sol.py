@@ -32,8 +32,8 @@ from harness.schema.errors import ProblemError
 from harness.schema.result import Result, Verdict
 
 _PARTS = ("described", "examples", "cheats", "references")
-# A verdict that is no fault of the entry shows nothing about a cheat.
-_REFUSALS = (Verdict.RULE_VIOLATION, Verdict.WRONG_ANSWER)
+# A cheat that could not be built or run here shows nothing.
+_REFUSALS = (Verdict.RULE_VIOLATION, Verdict.WRONG_ANSWER, Verdict.RUNTIME_ERROR, Verdict.MEMORY_LIMIT)
 _NOISE = 0.1
 
 

@@ -49,7 +49,7 @@ class ShareChecker:
             self.binding.problem.check.for_case(question.case),
             self.standard.rule_for(question.case),
         )
-        names = [f"output {printable(name)}" for name in self.standard.outputs]
+        names = [it if it == "output" else f"output {printable(it)}" for it in self.standard.outputs]
         if isinstance(outputs := self._in_order(output_of(answer)), Mismatch):
             return outputs
         expected = tree_leaves(output_of(run_reference(self.binding, question)))
