@@ -16,6 +16,7 @@ from harness.schema.errors import HarnessError, UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Problem
 from harness.schema.tasks import Evaluate, OnProgress, Progress
+from harness.schema.text import printable
 from harness.schema.wire import Identity, JobRequest, JobStatus
 from harness.store.names import checked_name
 
@@ -34,7 +35,12 @@ def server_problems(server: ServerBackend) -> ProblemList:
 def server_boards(
     server: ServerBackend, *, only: str | None, everything: bool, by_shape: bool, as_json: bool
 ) -> BoardReport:
-    query = {"problem": only, "all": everything or None, "shapes": by_shape or None, "json": as_json or None}
+    query = {
+        "problem": only and printable(only),
+        "all": everything or None,
+        "shapes": by_shape or None,
+        "json": as_json or None,
+    }
     return server.connection.ask(BoardReport, "/leaderboard", query=query)
 
 

@@ -179,6 +179,16 @@ def test_a_bad_answer_is_one_error(kh_here, mock, impatient, monkeypatch, answer
     assert words in json.loads(finished.stdout)["error"]
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("SSL_CERT_FILE", "missing.pem"), ("https_proxy", "odd://127.0.0.1:1")]
+)
+def test_a_bad_setting_for_https_is_named(kh_here, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("no_proxy", "")
+    finished = kh_here("list", "--server", "https://127.0.0.1:1")
+    assert finished.returncode == 2 and name.upper() in finished.stderr
+
+
 def test_a_short_limit_is_waited_out(kh_here, mock):
     server = mock({"/problems": [(429, Refusal("Slow down."), {"Retry-After": 1}), ProblemList(())]})
     finished = kh_here("list", "--server", server.url)

@@ -14,7 +14,7 @@ from harness.backends.server.answers import Answer, transport_failure
 from harness.backends.server.errors import Unreachable
 from harness.backends.server.tokens import checked_token, token_for
 from harness.schema.codec import encode
-from harness.schema.errors import HarnessError
+from harness.schema.errors import HarnessError, UsageError
 from harness.schema.tasks import OnProgress, Progress
 from harness.schema.wire import PREFIX
 
@@ -37,16 +37,7 @@ class Connection:
         self.token = checked_token(token) if (token := token or token_for(self.address)) else None
         self._on_progress, self._answering = on_progress, False
         self._closed = threading.Event()
-        encrypted = self.address.startswith("https:")
-        self._client = httpx2.Client(
-            base_url=self.address + PREFIX,
-            headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
-            follow_redirects=False,
-            # A proxy named in the environment could read the token of a plain request.
-            trust_env=encrypted,
-            # Every thread that waits for a job holds a connection.
-            limits=httpx2.Limits(max_connections=None),
-        )
+        self._client = _http_client(self.address, self.token)
 
     def ask(
         self,
@@ -107,3 +98,18 @@ class Connection:
             raise transport_failure(self.address, error) from None
         self._answering = self._answering or answer.status < 500
         return answer
+
+
+def _http_client(address: str, token: str | None) -> httpx2.Client:
+    try:
+        return httpx2.Client(
+            base_url=address + PREFIX,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            follow_redirects=False,
+            # A proxy named in the environment could read the token of a plain request.
+            trust_env=address.startswith("https:"),
+            # Every thread that waits for a job holds a connection.
+            limits=httpx2.Limits(max_connections=None),
+        )
+    except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
+        raise UsageError(f"SSL_CERT_FILE, HTTPS_PROXY or ALL_PROXY cannot be used: {error}") from None
