@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from harness.schema.options import Options
+from harness.schema.options import STRICTER_RULES, Options
 from harness.schema.problem import MOST_TOLERANCE, Variant
 
 Command = Callable[..., int | None]
@@ -126,4 +126,5 @@ gate_options = _bundled(
         for name in ("timeout_s", "require_sandbox", "robust", "require_kernel", "plain_build")
     },
 )
+prompt_options = _bundled("options", Options, {name: _JUDGING_OPTIONS[name] for name in STRICTER_RULES})
 variant_options = _bundled("variant", Variant, _VARIANT_OPTIONS)

@@ -7,14 +7,25 @@ from pathlib import Path
 import click
 from rich.markdown import Markdown
 
+from harness.backends.backend import Backend
+from harness.backends.opening import open_backend
 from harness.cli import place, terminal
 from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option, server_option, variant_options
+from harness.cli.options import (
+    device_option,
+    json_option,
+    prompt_options,
+    root_option,
+    server_option,
+    variant_options,
+)
 from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device
 from harness.schema.codec import encode
-from harness.schema.problem import Case, Problem, Variant
+from harness.schema.errors import UsageError
+from harness.schema.options import Options
+from harness.schema.problem import LANGUAGES, Case, Language, Problem, Variant
 from harness.schema.score import Scoring
 from harness.schema.text import printable
 
@@ -26,23 +37,60 @@ _JSON_KEYS = (
 
 @click.command("show")
 @click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
+@click.option("--prompt", "as_prompt", is_flag=True, help="Print the problem as text for a model.")
+@click.option(
+    "--lang", "language", type=click.Choice(LANGUAGES), help="The language of the prompt's starter."
+)
+@prompt_options
+@device_option
 @variant_options
 @server_option
 @root_option
 @json_option
-def command(problem_name: str, variant: Variant, server: str | None, root: Path, as_json: bool) -> None:
+def command(
+    problem_name: str,
+    as_prompt: bool,
+    language: Language | None,
+    options: Options,
+    device: str,
+    variant: Variant,
+    server: str | None,
+    root: Path,
+    as_json: bool,
+) -> None:
     """Show a problem's statement, shapes and rules."""
-    if remote := place.connect(server):
+    if not as_prompt and (language or options.stricter_rules()):
+        raise UsageError("--lang, --robust and --require-kernel go with --prompt.")
+    if remote := place.connect(server, device):
         view = remote.problems.find(problem_name, root, variant)
         problem, unsupported = view.problem, view.unsupported
     else:
         problem = find_problem(problem_name, root, variant)
-        unsupported = why_unsupported(problem, resolve_device("auto"))
+        unsupported = why_unsupported(problem, resolve_device(device))
+    if as_prompt:
+        _show_prompt(remote or open_backend(device, root), problem, language, options, as_json)
+    elif as_json:
+        shown = {key: encode(getattr(problem, key)) for key in _JSON_KEYS}
+        terminal.print_json(shown | {"unsupported": unsupported})
+    else:
+        _show(problem, unsupported)
+
+
+def _show_prompt(
+    backend: Backend, problem: Problem, language: Language | None, options: Options, as_json: bool
+) -> None:
+    # Imported here, as the starters' Jinja is slow to load.
+    from harness.api.prompt import prompt_on
+
+    with backend:
+        prompt = prompt_on(backend, problem, language, options)
     if as_json:
-        terminal.print_json(
-            {key: encode(getattr(problem, key)) for key in _JSON_KEYS} | {"unsupported": unsupported}
-        )
-        return
+        terminal.print_json({"prompt": prompt})
+    else:
+        terminal.print_plain(prompt.removesuffix("\n"))
+
+
+def _show(problem: Problem, unsupported: str | None) -> None:
     terminal.out.print(_markdown(problem.statement or f"# {problem.title}"), width=100)
     table = terminal.table("case", "shape", "")
     for case in problem.cases:

@@ -1,4 +1,6 @@
-"""What `kh show` and a result say of weights, means and timed gradients."""
+"""What `kh show` and a result say of weights, means and timed gradients, and what they tell a model."""
+
+import json
 
 from support import write_problem
 
@@ -20,6 +22,22 @@ def test_show_says_how_a_problem_is_scored(kh_here, tmp_path):
         shown = kh_here("show", write_problem(tmp_path / timed, SETTINGS % timed)).stdout
         expected = (words, "weight 3", "tolerance atol=0.5", "weighted arithmetic mean")
         assert all(it in shown for it in expected), shown
+
+
+def test_a_prompt_is_plain_text_or_one_key(kh_here):
+    line = ("show", "causal_conv1d", "--prompt", "--lang", "helion", "--require-kernel", "--device", "cpu")
+    prompt = kh_here(*line).stdout
+    assert prompt.startswith("# Causal") and "import helion" in prompt and "kernels of your own" in prompt
+    assert json.loads(kh_here(*line, "--json").stdout)["prompt"] == prompt
+    assert kh_here("show", "causal_conv1d", "--lang", "helion").returncode == 2
+
+
+def test_feedback_replaces_the_report_or_joins_the_json(kh_here, tmp_path):
+    (tmp_path / "k.py").write_text("def (")
+    line = ("eval", "causal_conv1d", "k.py", "--feedback", "--device", "cpu")
+    plain, result = kh_here(*line), json.loads(kh_here(*line, "--json").stdout)
+    assert (plain.returncode, result["verdict"]) == (1, "compile_error")
+    assert plain.stdout.strip() == result["feedback"].strip() and "Syntax error" in plain.stdout
 
 
 def test_a_result_names_its_mean_and_weights(capsys):

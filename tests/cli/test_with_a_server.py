@@ -87,6 +87,7 @@ def both(server, team, kh_here, backends, monkeypatch):
     [
         ("show double", 0),
         ("show double --json --tolerance 0.5", 0),
+        ("show double --prompt --lang cuda --require-kernel", 0),
         ("show nothing", 2),
         ("show double --precision fp16", 2),
         ("lint double empty.py", 1),
@@ -94,6 +95,7 @@ def both(server, team, kh_here, backends, monkeypatch):
         ("eval double add.py --mode test", 0),
         ("eval double parts --mode test", 0),
         ("eval double wrong.py empty.py --mode test --seed 3", 1),
+        ("eval double wrong.py --mode test --seed 3 --feedback", 1),
         ("eval double missing.py", 2),
     ],
 )
@@ -193,6 +195,14 @@ def test_a_laptop_goes_from_login_to_the_board(laptop, server):
     assert starter.returncode == 1 and starter.stdout.startswith("wrong_answer")
     assert laptop.kh("submit", "double", "add.py", "--name", "first", env=there).returncode == 0
     assert re.search(r"on a laptop +first", laptop.kh("leaderboard", "double", env=there).stdout)
+
+
+def test_an_evaluator_on_a_laptop(laptop, server, team):
+    code = f"""if True:
+        import harness
+        with harness.Evaluator(server={server.url!r}, token={team.token!r}) as judge:
+            print(*(judge.evaluate("double", it, mode="test").verdict for it in ("parts", "wrong.py")))"""
+    assert laptop.run("-c", code).stdout == "accepted wrong_answer\n"
 
 
 def test_an_interrupted_submission_is_cancelled_and_can_be_sent_again(laptop, server, team):
