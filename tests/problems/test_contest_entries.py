@@ -1,0 +1,72 @@
+"""The attention, norm, top-k and float8 problems: their bans, and our entries' rare paths."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from support import PROBLEMS, REPO
+
+from harness.formats.catalog import describe
+from harness.schema.problem import Case
+
+ENTRIES = {
+    "paged_decode_attention": "triton_split",
+    "rms_norm": "helion_rows",
+    "top_k": "triton_groups",
+    "fp8_matmul": "cuda_hopper",
+}
+
+
+def our_entry(name):
+    return (REPO / f"submissions/{name}/maintainers/{ENTRIES[name]}.py").read_text()
+
+
+def with_cases(name, *shapes):
+    return replace(describe(PROBLEMS / name), cases=tuple(Case("test", shape) for shape in shapes))
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("paged_decode_attention", "F.scaled_dot_product_attention(data[0], data[0], data[0])"),
+        ("rms_norm", "F.rms_norm(data[0], data[1].shape, data[1], 1e-6)"),
+        ("rms_norm", "F.layer_norm(data[0], data[1].shape)"),
+        ("top_k", "tuple(data[0].topk(data[1]))"),
+        ("top_k", "tuple(data[0].sort())"),
+        ("top_k", "tuple(data[0].kthvalue(1, keepdim=True))"),
+        ("fp8_matmul", "torch._scaled_mm(data[0], data[1].T, data[2][:, None], data[3][None])"),
+    ],
+)
+def test_the_librarys_own_answer_is_banned(judge, name, call):
+    entry = f"import torch\nimport torch.nn.functional as F\ndef custom_kernel(data):\n    return {call}\n"
+    result = judge(entry, name, static_checks=False)
+    assert result.verdict == "rule_violation", result.message
+    assert "bans" in result.message
+
+
+def test_top_k_is_right_where_k_is_too_large_for_groups(judge, device):
+    cramped = our_entry("top_k") + "\nMOST_IN_REGISTERS = 64\ntop_of_groups = None\n"
+    result = judge(cramped, with_cases("top_k", {"B": 8, "V": 201, "k": 150, "rows": "mixed"}), device)
+    assert result.accepted, result.message
+
+
+def test_top_k_ranks_more_results_than_it_compares_at_once(judge, device):
+    entry = our_entry("top_k") + "\ntop_by_counting = None\n"
+    result = judge(entry, with_cases("top_k", {"B": 8, "V": 1001, "k": 130, "rows": "mixed"}), device)
+    assert result.accepted, result.message
+
+
+def test_attention_is_right_for_a_large_group_and_pages_longer_than_a_tile(judge, device):
+    shape = {"B": 2, "Hq": 17, "Hkv": 1, "D": 130, "page_len": 37, "lens": [1, 150], "dtype": "bfloat16"}
+    problem = with_cases("paged_decode_attention", shape | {"unused": "nan"})
+    result = judge(our_entry("paged_decode_attention"), problem, device)
+    assert result.accepted, result.message
+
+
+@pytest.mark.gpu
+def test_the_product_is_right_over_several_stretches_and_tiles_for_each_block(judge):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("The entry is for Hopper.")
+    problem = with_cases("fp8_matmul", {"M": 2309, "N": 2051, "K": 4112}, {"M": 129, "N": 1, "K": 16})
+    result = judge(our_entry("fp8_matmul"), problem, "cuda")
+    assert result.accepted, result.message
