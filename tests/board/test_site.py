@@ -8,7 +8,7 @@ from browser_support import PHONE, chromium, overflow, watched_page
 from support import write_problem
 
 from harness.board.boards import read_leaderboard
-from harness.board.render.site.highlight import highlighted
+from harness.board.render.site.highlight import listings
 from harness.board.render.site.pages import site_pages
 from harness.board.render.site.statement import statement_html
 from harness.schema.errors import UsageError
@@ -118,7 +118,7 @@ def test_an_entry_that_no_longer_counts_leaves_the_history_chart(contest, fate):
     }[fate]()
     chart = page(contest, "problem").between('history">', "</section>").words
     assert "ada" in chart and "gone" not in chart
-    assert "gone" not in page(contest, "index").between("Latest changes", "</ol>").words
+    assert "gone" not in page(contest, "index").between("Latest best", "</ol>").words
 
 
 def test_the_share_of_the_floor_says_which_way_is_faster(contest):
@@ -178,10 +178,21 @@ def test_a_disqualification_shows_its_reason(contest):
 def test_cuda_inside_a_string_is_coloured_and_the_text_is_kept(opening):
     kernel = "__global__ void k() { return; } // <b>"
     source = f'# """\n{opening}\n{kernel}\n{opening[-3:]}\nimport x\ns = """void"""\n'
-    lines = highlighted(source)
+    lines = listings({"a.py": source}, "a.py")["a.py"].lines
     assert Html("\n".join(lines)).text + "\n" == source
     assert '<span class="kt">void</span>' in lines[-4] and '<span class="kn">import</span>' in lines[-2]
     assert "kt" not in lines[-1]
+
+
+def test_a_huge_entry_is_shown_plain_and_cut_short():
+    files = {
+        "b.py": "if x < 1: pass\n" * 3000,
+        "main.py": "if x < 1: pass\n" * 3000,
+        "c.py": "\n" * 1_000_000,
+    }
+    main, plain, cut = listings(files, "main.py").values()
+    assert "<span" in main.lines[0] and plain.lines[0] == "if x &lt; 1: pass"
+    assert (len(cut.lines), cut.lines_cut) == (4000, 996_000)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from harness.board.boards import Board
 from harness.board.rows import Row
 from harness.board.shapes import ShapeTime, shape_times
-from harness.schema.record import Record
 
 _MOST_KEPT = 512
 # A source that many authors sent has many records to read, and the leader's are wanted on every page.
@@ -28,11 +27,6 @@ def duel(board: Board, row: Row) -> Duel:
     rival = None if row.stale else next(others, None)
     theirs = {shape.label: shape for shape in _shape_times(rival)} if rival else {}
     return Duel(rival, [(shape, theirs.get(shape.label)) for shape in _shape_times(row)])
-
-
-def line_anchors(record: Record) -> dict[str, str]:
-    """What comes before a line's number in a link to it, for each file."""
-    return {name: f"F{index}L" if index else "L" for index, name in enumerate(record.files)}
 
 
 def _shape_times(row: Row) -> list[ShapeTime]:

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pygments  # type: ignore[import-untyped]
@@ -14,8 +15,8 @@ from pygments.token import String  # type: ignore[import-untyped]
 
 from harness.schema.text import printable
 
-# Colouring is slow, and a server does it for strangers. Past these sizes the text is shown plain.
-_MOST_CHARACTERS, _MOST_COLUMNS = 100_000, 1_000
+# Colouring is slow, and a server does it for strangers. These limits are for all the files of a page.
+_MOST_COLOURED_CHARACTERS, _MOST_LINES = 60_000, 10_000
 _CPP_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _LOOKS_LIKE_CPP = re.compile(r"__global__|__device__|#include\b|\b(?:torch|at)::Tensor\b")
 _COMMENT_OR_STRING = re.compile(
@@ -25,13 +26,37 @@ _COMMENT_OR_STRING = re.compile(
 )
 
 
-@functools.lru_cache(maxsize=32)
-def highlighted(source: str, file_name: str = "") -> list[Markup]:
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    text: str
+    lines: list[Markup]
+    lines_cut: int
+    anchor: str
+    """What comes before a line's number in a link to it."""
+
+
+def listings(files: Mapping[str, str], main_file: str) -> dict[str, Listing]:
+    """The main file comes first."""
+    found: dict[str, Listing] = {}
+    characters_left, lines_left = _MOST_COLOURED_CHARACTERS, _MOST_LINES
+    for index, name in enumerate(sorted(files, key=lambda name: name != main_file)):
+        lines = printable(files[name]).removesuffix("\n").split("\n")
+        shown = lines[:lines_left]
+        source, lines_left = "\n".join(shown), lines_left - len(shown)
+        if shown and len(source) <= characters_left:
+            html, characters_left = highlighted(source, name), characters_left - len(source)
+        else:
+            html = list(map(escape, shown))
+        found[name] = Listing(
+            name, files[name], html, len(lines) - len(shown), f"F{index}L" if index else "L"
+        )
+    return found
+
+
+@functools.lru_cache(maxsize=128)
+def highlighted(source: str, file_name: str) -> list[Markup]:
     """One piece of HTML a line. That is safe: Pygments escapes the text, and closes its tags on each line."""
-    source = printable(source).removesuffix("\n")
-    lines = source.split("\n")
-    if len(source) > _MOST_CHARACTERS or max(map(len, lines)) > _MOST_COLUMNS:
-        return [escape(line) for line in lines]
     tokens = (_cuda if file_name.endswith(_CPP_SUFFIXES) else _python_with_cuda)(source + "\n")
     html = pygments.format(tokens, HtmlFormatter(nowrap=True))
     return [Markup(line) for line in html.removesuffix("\n").split("\n")]

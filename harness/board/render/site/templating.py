@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from harness.board.render import figures
 from harness.board.render.site import charts, entry_view, problem_view
-from harness.board.render.site.highlight import highlighted
+from harness.board.render.site.highlight import listings
 from harness.board.render.site.statement import statement_html
 from harness.board.shapes import full_record
 from harness.board.standings import points_in
@@ -44,7 +44,6 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         gap=figures.gap,
         shown=shown_name,
         shell_word=shlex.quote,
-        highlighted=highlighted,
         statement=statement_html,
     )
     templates.globals.update(
@@ -52,7 +51,7 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         style_source=Markup(STYLE_SOURCE),
         charts=charts,
         duel=entry_view.duel,
-        line_anchors=entry_view.line_anchors,
+        listings=listings,
         full_record=full_record,
         points_in=points_in,
         rules_in_words=problem_view.rules_in_words,

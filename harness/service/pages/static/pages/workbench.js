@@ -18,6 +18,7 @@ ace.config.set("useStrictCSP", true);
 ace.config.set("basePath", given.ace);
 const editor = ace.edit("editor", {
   theme: { cssClass: "ace-page" },
+  scrollPastEnd: 1,
   showPrintMargin: false,
   showFoldWidgets: false,
   enableKeyboardAccessibility: true,
@@ -49,7 +50,14 @@ function save(name) {
 
 function choose(name) {
   language.value = name;
-  editor.setSession(sessionOf(name));
+  const session = sessionOf(name);
+  editor.setSession(session);
+  if (!session.getScrollTop()) {
+    // A starter opens with the statement, which the page shows already.
+    const code = session.doc.getAllLines().findIndex((line) => line && !/^(#( |!|$)|\/\/)/.test(line));
+    editor.resize(true);
+    editor.scrollToLine(code > 5 ? code : 0, false, false);
+  }
   byId("draft-state").textContent = drafts.get(name) === null ? "" : "Your draft";
 }
 
