@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.board.freeze import Sources, handed_in_by
-from harness.board.history import History, history_of
+from harness.board.history import History, attempts_of, history_of
 from harness.board.posed import posed_problems
 from harness.board.ranking import headline_rows, ranked
 from harness.board.rows import Row, entry_rows, first_submissions
@@ -34,6 +34,7 @@ class Board:
     rows: tuple[Row, ...]
     runs: Sequence[Run]
     competition: Competition = field(default_factory=Competition, compare=False)
+    known_history: History | None = field(default=None, compare=False, repr=False)
 
     @functools.cached_property
     def headline(self) -> list[Row]:
@@ -57,7 +58,9 @@ class Board:
 
     @functools.cached_property
     def history(self) -> History:
-        return history_of(self.problem, self.rows, self.runs, self.competition)
+        return self.known_history or history_of(
+            attempts_of(self.problem, self.rows, self.runs, self.competition)
+        )
 
     @functools.cached_property
     def setting(self) -> str:
@@ -105,9 +108,9 @@ def read_leaderboard(root: Path, only: str | None = None, *, as_of: str | None =
     for name in store.problem_names():
         if not _is_chosen(name, only):
             continue
+        sources: Sources = source_hashes(store, name)
         runs, skipped = read_runs(store, name)
         warnings += skipped
-        sources: Sources = source_hashes(store, name)
         if as_of:
             runs, sources = handed_in_by(as_of, runs, sources)
         boards += problem_boards(name, runs, sources, origins, competition, warnings)

@@ -20,40 +20,33 @@ VERSION = 3
 """Raise this when what is cached, or the checks behind it, change."""
 # File times are coarse, so a file newer than this is not cached: it could change and keep the same times.
 SETTLED_NS = 2_000_000_000
-# A server looks again after each submission. It keeps its caches here, and writes one out only once it has
-# grown by a tenth.
-_in_memory: dict[Path, tuple[dict[str, Any], int]] = {}
 
 
 def cached_by_file(topic: str, paths: Iterable[str], work_out: Callable[[str], Any]) -> dict[str, Any]:
     """Maps each path to `work_out(path)`, which must be a JSON value, or to the OSError that it raised."""
     place = cache_root() / "boards" / f"{hashlib.sha256(os.fsencode(topic)).hexdigest()[:32]}.json"
-    known, unsaved = _in_memory.get(place) or (_load(place), 0)
-    kept = {}
+    known, kept, changed = _load(place), {}, False
     values: dict[str, Any] = {}
     settled_before = time.time_ns() - SETTLED_NS
     for path in paths:
         try:
-            stamp, changed_ns = _stamp(path)
+            stamp, changed_ns = file_stamp(path)
             if (item := known.get(path)) and item[0] == stamp:
                 kept[path], values[path] = item, item[1]
                 continue
             values[path] = work_out(path)
             if changed_ns < settled_before:
-                kept[path], unsaved = [stamp, values[path]], unsaved + 1
+                kept[path], changed = [stamp, values[path]], True
         except OSError as error:
             values[path] = error
-    unsaved += max(len(known) - len(kept), 0)
-    if unsaved > (len(kept) // 10 if place in _in_memory else 0):
-        unsaved = 0
+    if changed or len(kept) != len(known):
         body = json.dumps(kept, separators=(",", ":")).encode()
         with contextlib.suppress(HarnessError):
             write_atomically(place, _heading(body) + b"\n" + body)
-    _in_memory[place] = kept, unsaved
     return values
 
 
-def _stamp(path: str) -> tuple[int, int]:
+def file_stamp(path: str) -> tuple[int, int]:
     """A number that changes with the file, or with any file in the folder, and the time of that change."""
     found = [os.stat(path)]
     if stat.S_ISDIR(found[0].st_mode):

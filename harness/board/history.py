@@ -2,7 +2,7 @@
 
 import collections
 import heapq
-import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -32,7 +32,14 @@ class History(NamedTuple):
     """The fastest on the board at each time, so the last is today's leader."""
 
 
-def history_of(problem: str, rows: Sequence[Row], runs: Sequence[Run], competition: Competition) -> History:
+def history_of(attempts: Sequence[Attempt]) -> History:
+    ordered = sorted(attempts, key=operator.itemgetter(0, 1, 2, 3))
+    return History(ordered, _leads(ordered))
+
+
+def attempts_of(
+    problem: str, rows: Sequence[Row], runs: Sequence[Run], competition: Competition
+) -> list[Attempt]:
     """Covers the sources that count, and those that they replaced. A removed entry is left out."""
     fresh = {(row.author, row.name): row for row in rows if not row.stale}
     found = [
@@ -46,8 +53,7 @@ def history_of(problem: str, rows: Sequence[Row], runs: Sequence[Run], competiti
         if not competition.is_late(attempt.submitted_at)
         and not competition.why_disqualified(attempt.author, problem, sha256)
     )
-    found.sort(key=lambda it: it.submitted_at)
-    return History(found, _leads(found))
+    return found
 
 
 def _replaced(fresh: dict[tuple[str, str], Row], runs: Sequence[Run]) -> Iterator[tuple[str, Attempt]]:
@@ -71,17 +77,17 @@ def _method(run: Run) -> tuple[str, int]:
 
 
 def _leads(attempts: Sequence[Attempt]) -> list[Lead]:
-    arrivals = {
-        moment: list(group) for moment, group in itertools.groupby(attempts, lambda it: it.submitted_at)
-    }
-    standing: list[tuple[float, int, Attempt]] = []
+    standing: list[tuple[float, int]] = []
     leads: list[Lead] = []
-    order = itertools.count()
-    for moment in sorted({*arrivals, *(it.replaced_at for it in attempts if it.replaced_at)}):
-        for attempt in arrivals.get(moment, ()):
-            heapq.heappush(standing, (attempt.score_us, next(order), attempt))
-        while standing and (end := standing[0][2].replaced_at) and end <= moment:
+    arrived = 0
+    for moment in sorted(
+        [*(it.submitted_at for it in attempts), *filter(None, (it.replaced_at for it in attempts))]
+    ):
+        while arrived < len(attempts) and attempts[arrived].submitted_at <= moment:
+            heapq.heappush(standing, (attempts[arrived].score_us, arrived))
+            arrived += 1
+        while standing and (end := attempts[standing[0][1]].replaced_at) and end <= moment:
             heapq.heappop(standing)
-        if standing and not (leads and leads[-1].attempt is standing[0][2]):
-            leads.append(Lead(moment, standing[0][2]))
+        if standing and not (leads and leads[-1].attempt is attempts[standing[0][1]]):
+            leads.append(Lead(moment, attempts[standing[0][1]]))
     return leads

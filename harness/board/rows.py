@@ -11,6 +11,7 @@ from harness.schema.statistics import pooled_score
 from harness.store.competition import Competition
 
 Status = Literal["ranked", "outdone", "late", "stale", "failed", "disqualified"]
+OUTDONE = "its author has a faster entry"
 
 
 class Row(NamedTuple):
@@ -116,7 +117,7 @@ def entry_rows(
         elif competition.is_late(submitted_at):
             status, reason = "late", "it came in after the deadline"
         else:
-            status, reason = "outdone", "its author has a faster entry"
+            status, reason = "outdone", OUTDONE
         pool = [] if failure else pools.accepted(run)
         score_us, interval_us = pooled(pool) if pool else (None, None)
         # The run that a row shows in full must be one that counts.

@@ -1,12 +1,13 @@
 """The board as of a time, disqualification, weights, and the boards that a server keeps in memory."""
 
+import random
 import time
 
 import pytest
 from board_support import Contest
 from support import DOUBLE_REFERENCE, write_problem
 
-from harness.board import file_cache, live
+from harness.board import file_cache, live, watched
 from harness.board.boards import read_leaderboard
 from harness.board.live import LiveBoards
 from harness.board.render.site.pages import site_pages
@@ -93,11 +94,46 @@ def test_live_boards_follow_every_kind_of_change(contest, monkeypatch):
         assert boards.current().leaderboard.boards == read_leaderboard(root).boards != before
 
 
+def test_an_edit_inside_a_stored_folder_is_seen(contest, monkeypatch):
+    monkeypatch.setattr(file_cache, "SETTLED_NS", 0)
+    contest.add("a", 10.0, source={"submission.py": "import x\n", "x/y.py": "1\n"})
+    boards = LiveBoards(contest.root)
+    assert places(boards.current().leaderboard) == [("a", 1)]
+    (contest.root / "submissions/double/a/k/x/y.py").write_text("22\n")
+    boards.refresh(everything=True)
+    assert places(boards.current().leaderboard) == [("a", "stale")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ranking_in_steps_gives_what_ranking_afresh_does(contest, seed):
+    rng, boards = random.Random(seed), LiveBoards(contest.root)
+    contest.settings(f"problems = ['double']\ndeadline = {AFTER}")
+    for _ in range(40):
+        author, name = rng.choice("abcd"), rng.choice("xy")
+        if rng.random() < 0.1:
+            contest.store.source_path("double", author, name).unlink(missing_ok=True)
+        else:
+            contest.add(
+                author,
+                rng.choice([None, 10.0, 10.0, 10.1, 12.0, 15.0, 20.0, 30.0]),
+                name,
+                source=f"# {rng.randrange(20)}\n",
+                device=rng.choice(["GPU A", "GPU A", "GPU B"]),
+                submitted_at=f"2020-02-0{rng.choice('1123')}T00:00:{rng.randrange(60):02}Z",
+                message="",
+            )
+        boards.refresh()
+        for as_of in (None, FREEZE):
+            stepped, afresh = boards.current(as_of).leaderboard, read_leaderboard(contest.root, as_of=as_of)
+            assert stepped.boards == afresh.boards
+            assert [it.history for it in stepped.boards] == [it.history for it in afresh.boards]
+
+
 def test_only_the_problem_that_changed_is_ranked_again(contest, monkeypatch):
     write_problem(contest.root / "problems" / "other")
     contest.add("a", 10.0)
     contest.add("a", 10.0, problem="other")
-    monkeypatch.setattr(live, "_TICK_NS", 0)
+    monkeypatch.setattr(watched, "_TICK_NS", 0)
     boards = LiveBoards(contest.root)
     first = boards.current()
     boards.refresh()

@@ -1,5 +1,6 @@
 """The static site, as files and in a browser."""
 
+import base64
 import shutil
 
 import pytest
@@ -172,6 +173,17 @@ def test_a_disqualification_shows_its_reason(contest):
     for start in ("problem", "author", "entry"):
         assert "It read the clock" in page(contest, start).words
     assert "ada/k is disqualified: It read the clock." in contest.run("leaderboard").stdout
+
+
+def test_each_file_of_an_entry_is_shown_and_can_be_downloaded(contest):
+    files = {"submission.py": "import helper # é\n", "kernel.cu": "__global__ void k() {}\n"}
+    contest.add("ada", 10.0, source=files)
+    assert contest.places() == [("ada", 1)]
+    entry = page(contest, "entry")
+    downloads = [link.partition(",")[2] for link in entry.links if link.startswith("data:application")]
+    assert {base64.b64decode(it).decode() for it in downloads} == set(files.values())
+    assert all(name in entry.text and text in entry.text for name, text in files.items())
+    assert '<span class="kt">void</span>' in entry.markup
 
 
 @pytest.mark.parametrize("opening", ['src = r"""', "f(\n" + "'" * 3])

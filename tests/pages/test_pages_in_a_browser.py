@@ -103,7 +103,7 @@ def test_from_sign_up_to_a_row_on_the_board(browser, server):
     assert page.evaluate(TEXT) == DOUBLE_ENTRY
     server.pause(False)
     assert page.inner_text("#panel .notice.success").startswith("Rank 1")
-    assert page.inner_text("#board tr.mine").split()[: 1 + len(TEAM.split())] == ["1", *TEAM.split()]
+    assert page.inner_text("#board tr[data-own]").split()[: 1 + len(TEAM.split())] == ["1", *TEAM.split()]
 
     page.click("#board a.entry")
     with page.expect_download() as download:

@@ -13,7 +13,7 @@ from board_support import Contest, Html
 from service_support import running_service, set_rules
 from support import DOUBLE_ENTRY, DOUBLE_INPUTS
 
-from harness.schema.result import Finding
+from harness.schema.result import CaseResult, Finding
 from harness.schema.timestamps import timestamp
 
 PROBLEMS = 'problems = ["double"]'
@@ -35,7 +35,9 @@ def server(tmp_path_factory):
     (contest.root / "problems" / "double" / "inputs.py").write_text(HIDDEN)
     finding = Finding("a-rule", "warning", "OWN_WORDS", 1)
     contest.add("owner", 20.0, source="# OWN_WORDS\n", seed=987654321, findings=(finding,))
-    contest.add("owner", None, "refused", message="SAW 31337", detail="SAW 31337", source="# OWN_WORDS 2\n")
+    hidden = CaseResult("hidden", "N=31337", {"N": 31337}, False, 1)
+    told = {"message": "SAW 31337", "detail": "SAW 31337", "cases": (hidden,)}
+    contest.add("owner", None, "refused", source="# OWN_WORDS 2\n", **told)
     contest.add("rival", 30.0)
     ten_minutes_ago = timestamp(datetime.datetime.now(datetime.UTC) - datetime.timedelta(minutes=10))
     contest.add("latecomer", 7.77, submitted_at=ten_minutes_ago)
@@ -107,7 +109,7 @@ def test_statuses(server, times, path, statuses):
     [
         ({"deadline": 1}, ["OWN_WORDS"], {"owner", "organiser"}),
         ({"deadline": -0.1}, ["OWN_WORDS"], set(VIEWERS)),
-        ({"deadline": 1}, ["SAW", "31337"], {"organiser"}),
+        ({"deadline": 1}, ["31337"], {"organiser"}),
         ({"deadline": 1}, ["987654321", "hidden_shapes", "--seed"], set()),
         ({"freeze": -1, "deadline": 1}, ["latecomer", "7.77 "], {"organiser"}),
         ({"start": 1}, ["N=4096", "20.00 "], {"organiser"}),

@@ -1,9 +1,11 @@
 """What the templates know of a contest, whether they are written to files or served."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
+
+from markupsafe import Markup
 
 from harness.board.boards import Board, Leaderboard
 from harness.board.history import Lead
@@ -30,6 +32,7 @@ class Site:
     leaderboard: Leaderboard
     posed: Mapping[str, Problem]
     links: Links
+    _drawn: dict[str, Markup] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def competition(self) -> Competition:
@@ -50,6 +53,13 @@ class Site:
     @functools.cached_property
     def authors(self) -> set[str]:
         return {author for board in self.leaderboard.boards for author in board.by_author}
+
+    def drawn_once(self, key: str, own_author: str | None, caller: Callable[[], Markup]) -> Markup:
+        """A part of a page that is the same for every reader, except that their own row stands out."""
+        if key not in self._drawn:
+            self._drawn[key] = caller()
+        row = Markup('<tr data-author="{}"').format(own_author or "")
+        return self._drawn[key].replace(row, row + " data-own")
 
     def problem(self, name: str) -> Problem | None:
         loaded = (board.current for board in self.boards[name] if board.current)
