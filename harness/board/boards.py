@@ -3,13 +3,12 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.board.freeze import Sources, handed_in_by
 from harness.board.history import History, attempts_of, history_of
-from harness.board.posed import posed_problems
 from harness.board.ranking import headline_rows, ranked
 from harness.board.rows import Row, entry_rows, first_submissions
 from harness.board.runs import Run, read_runs, source_hashes, variant_of
@@ -78,11 +77,12 @@ class Leaderboard:
     warnings: tuple[str, ...]
     as_of: str | None = None
     """The time after which nothing that was handed in is shown."""
-    posed: Callable[[], dict[str, Problem]] = field(default=dict, compare=False)
-    """Loads the problems, with those that have no board yet. Only the site wants them."""
+    root: Path | None = field(default=None, compare=False)
+    chosen: str | None = field(default=None, compare=False)
+    """The workspace that it was read from, and the one problem that was asked for, if any."""
 
     def only(self, problem: str | None) -> "Leaderboard":
-        boards = tuple(board for board in self.boards if _is_chosen(board.problem, problem))
+        boards = tuple(board for board in self.boards if is_chosen(board.problem, problem))
         return dataclasses.replace(self, boards=boards)
 
 
@@ -106,7 +106,7 @@ def read_leaderboard(root: Path, only: str | None = None, *, as_of: str | None =
     ]
     warnings += stray_warnings(root, path_part(only or ""))
     for name in store.problem_names():
-        if not _is_chosen(name, only):
+        if not is_chosen(name, only):
             continue
         sources: Sources = source_hashes(store, name)
         runs, skipped = read_runs(store, name)
@@ -118,11 +118,7 @@ def read_leaderboard(root: Path, only: str | None = None, *, as_of: str | None =
     warnings += [
         f"The author {name!a} looks like {plainer!a}, but is another." for name, plainer in twins.items()
     ]
-
-    def posed() -> dict[str, Problem]:
-        return {name: it for name, it in posed_problems(root, competition).items() if _is_chosen(name, only)}
-
-    return Leaderboard(competition, in_order(boards), tuple(dict.fromkeys(warnings)), as_of, posed)
+    return Leaderboard(competition, in_order(boards), tuple(dict.fromkeys(warnings)), as_of, root, only)
 
 
 def problem_boards(
@@ -156,7 +152,7 @@ def setting_places(boards: Iterable[Board]) -> dict[str, int]:
     return {setting: place for place, setting in enumerate(ordered)}
 
 
-def _is_chosen(name: str, only: str | None) -> bool:
+def is_chosen(name: str, only: str | None) -> bool:
     return only in (None, name, split_tolerance(name)[0])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.board.boards import Board, Leaderboard
+from harness.board.publishing import published
 from harness.board.render.site.site import Site
 from harness.board.render.site.templating import environment
 from harness.board.rows import Row
@@ -34,13 +35,14 @@ class FileLinks:
 def site_pages(leaderboard: Leaderboard) -> dict[str, Callable[[], str]]:
     """Each page's renderer, by file name. The index is last, so that it never links to a missing page."""
     links, templates = FileLinks(), environment()
-    site = Site(leaderboard, leaderboard.posed(), links)
+    leaderboard, problems, with_sources = published(leaderboard)
+    site = Site(leaderboard, problems, links)
 
     def page(template: str, **values: Any) -> Callable[[], str]:
         return functools.partial(templates.get_template(template).render, site=site, **values)
 
     pages = {
-        links.entry(board, row): page("entry.html", board=board, row=row)
+        links.entry(board, row): page("entry.html", board=board, row=row, source_is_open=with_sources)
         for board in leaderboard.boards
         for row in board.rows
     }

@@ -59,6 +59,5 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         # The live pages give these for each reader.
         layout="static.html",
         own_author=None,
-        source_is_open=True,
     )
     return templates
