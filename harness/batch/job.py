@@ -1,41 +1,54 @@
-"""One job of a batch, and finding the files that it names."""
+"""One job of a batch, and finding the problem and the entry that it names or carries."""
 
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from harness.api.reply import entry_in_reply
+from harness.api.session import Source, entry_of_source
+from harness.batch.place import Place
+from harness.formats import kernelbench
 from harness.formats.catalog import find_problem
-from harness.schema.entry import Entry
+from harness.formats.entries import read_entry
+from harness.schema.entry import MAIN_FILE, Entry
 from harness.schema.errors import UsageError
 from harness.schema.options import Options
 from harness.schema.problem import Problem, Variant
 
 JobId = str | int
 Rules = dict[str, bool | float]
-SWITCHES = ("robust", "require_kernel", "plain_build")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     id: JobId
-    problem: str
-    submission: str
-    robust: bool | None = None
-    """This and the rest override the batch's options, unless they are None."""
-    require_kernel: bool | None = None
-    plain_build: bool | None = None
-    tolerance: float | None = None
+    problem: str = kernelbench.TEXT_ORIGIN
+    submission: str | None = None
+    problem_source: str | None = None
+    """In place of `problem`."""
+    source: Source | None = None
+    reply: Any = None
+    """The entry is here if there is no `submission` and no `source`."""
+    own_options: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of Options and of Variant, in place of the batch's."""
+    place: Place = field(default_factory=Place)
+
+    @property
+    def entry_name(self) -> str:
+        return self.submission or MAIN_FILE
 
     def options(self, of_batch: Options) -> Options:
-        own = {name: value for name in SWITCHES if (value := getattr(self, name)) is not None}
-        return dataclasses.replace(of_batch, **own)
+        return dataclasses.replace(of_batch, **self._own(of_batch))
 
     def variant(self, of_batch: Variant) -> Variant:
-        return of_batch if self.tolerance is None else dataclasses.replace(of_batch, tolerance=self.tolerance)
+        return dataclasses.replace(of_batch, **self._own(of_batch))
+
+    def _own(self, of_batch: Options | Variant) -> dict[str, Any]:
+        return {name: value for name, value in self.own_options.items() if name in vars(of_batch)}
 
 
 class JobList(Protocol):
@@ -44,7 +57,8 @@ class JobList(Protocol):
     path: Path
     complaints: list[str]
     """One for each line or file that is no job."""
-    problems_without_entry: int
+    problems_without_entry: Mapping[int, int]
+    """By level."""
 
     def __iter__(self) -> Iterator[Job]: ...
 
@@ -61,7 +75,7 @@ class Loader:
         self._found = functools.lru_cache(maxsize=64)(self._find_problem)
 
     def problem(self, job: Job) -> Problem:
-        return self._found(job.problem, job.variant(self._variant))
+        return self._found(job.problem, job.problem_source, job.variant(self._variant))
 
     def rules(self, job: Job, of_batch: Options) -> Rules:
         """What this job counts as right, where that differs from its problem as written."""
@@ -71,10 +85,14 @@ class Loader:
             **({} if tolerance is None else {"tolerance": tolerance}),
         }
 
-    def entry(self, path: str) -> Entry:
-        return Entry.read(next(self._existing(path), path))
+    def entry(self, job: Job, problem: Problem) -> Entry:
+        if job.submission is not None:
+            return read_entry(next(self._existing(job.submission), job.submission))
+        return entry_in_reply(job.reply, problem) if job.source is None else entry_of_source(job.source)
 
-    def _find_problem(self, name: str, variant: Variant) -> Problem:
+    def _find_problem(self, name: str, source: str | None, variant: Variant) -> Problem:
+        if source is not None:
+            return kernelbench.from_text(source, variant)
         refusals = []
         # A folder of entries is often named after their problem, and must not hide it.
         for candidate in (*map(str, self._existing(name)), name):

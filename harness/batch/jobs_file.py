@@ -5,18 +5,22 @@ import contextlib
 import json
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import webencodings
 
-from harness.batch.job import SWITCHES, Job, JobId, is_id
+from harness.api.options import Keywords, read_options
+from harness.batch.job import Job, JobId, is_id
+from harness.batch.place import Place
 from harness.schema.errors import HarnessError, UsageError
 from harness.schema.problem import MOST_TOLERANCE
 from harness.schema.text import did_you_mean
 
-_KEYS = ("id", "problem", "submission")
+_PROBLEM_KEYS, _ENTRY_KEYS = ("problem", "problem_source"), ("submission", "source", "reply")
+_KEYS = ("id", *_PROBLEM_KEYS, *_ENTRY_KEYS)
+_SWITCHES = [name for name, kind in Keywords.__annotations__.items() if kind is bool]
 _UNDECODED = "\udcff"
 # Bytes that are not text cost their own line, and not the whole file.
 codecs.register_error("mark-undecoded", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
@@ -25,10 +29,9 @@ codecs.register_error("mark-undecoded", lambda error: (_UNDECODED, error.end))  
 class JobsFile:
     """Works from a copy on disk: the jobs may come from a pipe, be edited meanwhile, or be millions."""
 
-    problems_without_entry = 0
-
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.problems_without_entry: Mapping[int, int] = {}
         self._text = _copy_of(path)
         weakref.finalize(self, self._text.close)
         self._skipped: set[int] = set()
@@ -98,19 +101,49 @@ def _parse(line: str) -> Job:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict):
         raise ValueError("it is not a JSON object")
-    for key in _KEYS:
-        if key not in fields:
-            misspelt = [other for other in fields if other not in _KEYS and did_you_mean(other, [key])]
-            raise ValueError(f"it has no '{key}'" + (f", only {misspelt[0]!r}" if misspelt else ""))
+    _first_given(fields, ("id",))
     if not is_id(fields["id"]):
         raise ValueError("'id' must be a string or a whole number")
-    for key in _KEYS[1:]:
-        if not isinstance(fields[key], str) or not fields[key]:
+    given = {key: fields[key] for key in (_first_given(fields, it) for it in (_PROBLEM_KEYS, _ENTRY_KEYS))}
+    _check_types(given)
+    if "source" in given and fields.get("reply") is not None:
+        raise ValueError("it has both 'source' and 'reply'")
+    return Job(fields["id"], **given, own_options=_own_options(fields), place=Place.of_job(fields))
+
+
+def _first_given(fields: dict[str, Any], keys: tuple[str, ...]) -> str:
+    """A path comes before text, since a file of paths may use a key such as `source` for a note."""
+    # A table that is saved as JSON has null in the columns that a row does not use.
+    present = sorted((key for key in keys if key in fields), key=lambda key: fields[key] is None)
+    if present:
+        return "reply" if fields[present[0]] is None and "reply" in present else present[0]
+    misspelt = [other for other in fields if other not in _KEYS and did_you_mean(other, keys)]
+    others = f" (nor {' or '.join(map(repr, keys[1:]))})" if keys[1:] else ""
+    raise ValueError(f"it has no '{keys[0]}'" + (f", only {misspelt[0]!r}" if misspelt else others))
+
+
+def _check_types(given: dict[str, Any]) -> None:
+    """What a model wrote may be anything, and gets a verdict."""
+    for key, value in given.items():
+        if key in ("problem", "submission") and not (isinstance(value, str) and value):
             raise ValueError(f"'{key}' must be a string that is not empty")
-    for key in SWITCHES:
-        if not isinstance(fields.get(key), bool | None):
+        if key == "problem_source" and not isinstance(value, str):
+            raise ValueError("'problem_source' must be a string")
+        if key == "source" and not isinstance(value, str | dict):
+            raise ValueError("'source' must be a string, or an object of file names and texts")
+
+
+def _own_options(fields: dict[str, Any]) -> dict[str, Any]:
+    own = {key: fields[key] for key in Keywords.__annotations__ if fields.get(key) is not None}
+    for key in _SWITCHES:
+        if not isinstance(own.get(key, False), bool):
             raise ValueError(f"'{key}' must be true or false")
-    tolerance = fields.get("tolerance")
-    if tolerance is not None and not (type(tolerance) in (int, float) and 0 <= tolerance <= MOST_TOLERANCE):
+    tolerance = own.get("tolerance", 0)
+    if not (type(tolerance) in (int, float) and 0 <= tolerance <= MOST_TOLERANCE):
         raise ValueError("'tolerance' must be a number from 0 to a million")
-    return Job(**{key: fields[key] for key in (*_KEYS, *SWITCHES, "tolerance") if key in fields})
+    try:
+        if own:
+            read_options(own)
+    except UsageError as error:
+        raise ValueError(str(error).replace("Bad", "it has a bad", 1).removesuffix(".")) from None
+    return own

@@ -21,6 +21,7 @@ class Resumption:
 @dataclass(frozen=True, slots=True)
 class _Judged:
     problem: str
+    mode: str
     baseline: str | None
     rules: str
     problem_sha256: str
@@ -29,7 +30,7 @@ class _Judged:
 
 def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options, tally: Tally) -> Resumption:
     """Adds the finished jobs' results to the tally, and readies the file for the remaining jobs."""
-    pending = {job.id for job in jobs}
+    pending = {job.id: job.place.level for job in jobs}
     judged: dict[JobId, _Judged] = {}
     dropped_lines = set()
     for number, job_id, rules, result in results.read():
@@ -38,21 +39,26 @@ def resume(jobs: JobList, results: ResultsFile, loader: Loader, options: Options
         if _is_provisional(result):
             dropped_lines.add(number)
             continue
-        _require_same(results, job_id, f"with --mode {result.mode}", f"with --mode {options.mode}")
-        pending.remove(job_id)
         baseline = result.environment.settings.get("baseline")
         judged[job_id] = _Judged(
-            result.problem, baseline, _in_words(rules), result.problem_sha256, result.source_sha256
+            result.problem,
+            result.mode,
+            baseline,
+            _in_words(rules),
+            result.problem_sha256,
+            result.source_sha256,
         )
-        tally.add(result)
+        tally.add(result, pending.pop(job_id))
     outdated = []
     for job in jobs:
         if then := judged.get(job.id):
+            mode = job.options(options).mode
+            _require_same(results, job.id, f"with --mode {then.mode}", f"with --mode {mode}")
             _require_same(results, job.id, then.rules, _in_words(loader.rules(job, options)))
             if _has_changed(job, then, loader, results):
                 outdated.append(job.id)
     results.mend(dropped_lines)
-    return Resumption(pending, outdated)
+    return Resumption(set(pending), outdated)
 
 
 def _in_words(rules: Rules) -> str:
@@ -82,7 +88,7 @@ def _has_changed(job: Job, judged: _Judged, loader: Loader, results: ResultsFile
         now = f"with --baseline {problem.variant.baseline}"
         _require_same(results, job.id, f"with --baseline {judged.baseline}", now)
     with contextlib.suppress(HarnessError):
-        if loader.entry(job.submission).sha256 != judged.source_sha256:
+        if loader.entry(job, problem).sha256 != judged.source_sha256:
             return True
     return problem.sha256 != judged.problem_sha256
 

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
 import yaml
 
 from harness.batch.job import Job
+from harness.batch.place import Place
 from harness.schema.errors import UsageError
 
 _ENTRY = re.compile(r"level_([0-9]+)_problem_([0-9]+)_sample_([0-9]+)_kernel\.py")
@@ -30,19 +31,23 @@ class RunDirectory:
             )
         places = [problems] if problems else [path, *path.resolve().parents, Path(), root]
         self._levels = {level: _problems_of(level, places) for level in {entry[0] for entry in entries}}
-        self._entries: list[tuple[int, int, str]] = []
+        self._entries: list[tuple[int, int, int, str]] = []
         self.complaints: list[str] = []
-        for level, number, _, name in entries:
+        for level, number, sample, name in entries:
             if number in self._levels[level]:
-                self._entries.append((level, number, name))
+                self._entries.append((level, number, sample, name))
             else:
                 self.complaints.append(f"{path / name}: level {level} has no problem {number}.")
-        attempted = {(level, number) for level, number, _ in self._entries}
-        self.problems_without_entry = sum(map(len, self._levels.values())) - len(attempted)
+        attempted = {(level, number) for level, number, *_ in self._entries}
+        self.problems_without_entry: Mapping[int, int] = {
+            level: sum((level, number) not in attempted for number in numbers)
+            for level, numbers in self._levels.items()
+        }
 
     def __iter__(self) -> Iterator[Job]:
-        for level, number, name in self._entries:
-            yield Job(name.removesuffix("_kernel.py"), str(self._levels[level][number]), name)
+        for level, number, sample, name in self._entries:
+            problem = str(self._levels[level][number])
+            yield Job(name.removesuffix("_kernel.py"), problem, name, place=Place(level, number, sample))
 
     def half_precision(self) -> Literal["fp16", "bf16"] | None:
         """The precision that the run's entries were generated for, or None if it is the default, fp32."""

@@ -63,7 +63,7 @@ def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> R
     problem: Problem | None = None
     try:
         problem = loader.problem(job)
-        entry = loader.entry(job.submission)
+        entry = loader.entry(job, problem)
     except Exception as error:
-        return unjudged(error, problem or job.problem, job.submission, options)
+        return unjudged(error, problem or job.problem, job.entry_name, options)
     return backend.run(Evaluate(problem, entry, options))

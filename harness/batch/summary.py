@@ -1,13 +1,27 @@
-"""A batch's totals: verdict counts, fast_p and the mean speed-up. Results are counted, and not kept."""
+"""A batch's totals: verdicts, fast_p, pass@k and the mean speed-up. Results are counted, and not kept."""
 
+import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from harness.schema.result import Result, Verdict
 
 THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)
+_USUAL_K = (*range(1, 11), 16, 20, 25, 32, 50, 64, 100, 128, 200, 256, 500, 512, 1000, 1024)
+
+
+@dataclass(frozen=True)
+class LevelSummary:
+    """The figures of Summary, over one of KernelBench's levels."""
+
+    problems: int
+    jobs: int
+    accepted: int
+    fast_p: dict[str, float | None]
+    pass_at_k: dict[str, float]
+    geometric_mean_speedup: float | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,9 @@ class Summary:
     """Speed-ups on problems that zeros, or another input's output, pass."""
     nontrivial_geometric_mean_speedup: float | None
     missed_by_rounding: int
+    pass_at_k: dict[str, float]
+    """The chance that any of k jobs of a problem is right, for no k above the fewest jobs that one has."""
+    levels: dict[str, LevelSummary]
 
     @property
     def exit_status(self) -> int:
@@ -46,6 +63,7 @@ class _ProblemTally:
     timed: int = 0
     log_speedups: float = 0.0
     is_trivial: bool = False
+    level: int | None = None
 
 
 class Tally:
@@ -54,10 +72,11 @@ class Tally:
         self._problems: defaultdict[tuple[str, str], _ProblemTally] = defaultdict(_ProblemTally)
         self._failed_other_draws = self._missed_by_rounding = 0
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, level: int | None = None) -> None:
         self.verdicts[result.verdict] += 1
         problem = self._problems[result.problem, result.problem_sha256]
         problem.jobs += 1
+        problem.level = problem.level if level is None else level
         problem.is_trivial |= bool(result.trivial_answers)
         if result.accepted:
             # fast_0 means only "correct", so an accepted result counts for it even if it was not timed.
@@ -73,20 +92,12 @@ class Tally:
             problem.timed += 1
             problem.log_speedups += math.log(result.speedup)
 
-    def summary(self, resumed: int, skipped: tuple[str, ...], problems_without_entry: int) -> Summary:
-        tallies = self._problems.values()
+    def summary(self, resumed: int, skipped: tuple[str, ...], without_entry: Mapping[int, int]) -> Summary:
+        """`without_entry` counts, by level, the problems that have no job. They count as failed."""
+        tallies, problems_without_entry = self._problems.values(), sum(without_entry.values())
         problems = len(tallies) + problems_without_entry
-        timed = sum(it.timed for it in tallies)
-        speeds_unknown = self.verdicts[Verdict.ACCEPTED] > 0 and timed == 0
-
-        def shares(credit: Callable[[_ProblemTally, float], float]) -> dict[str, float | None]:
-            return {
-                f"{p:g}": None
-                if (p > 0 and speeds_unknown) or not problems
-                else sum(credit(it, p) for it in tallies) / problems
-                for p in THRESHOLDS
-            }
-
+        levels = sorted({it.level for it in tallies if it.level is not None} | without_entry.keys())
+        shares = functools.partial(_shares, tallies, problems)
         return Summary(
             jobs=self.verdicts.total(),
             resumed=resumed,
@@ -94,7 +105,7 @@ class Tally:
             verdicts={verdict.value: self.verdicts[verdict] for verdict in Verdict if self.verdicts[verdict]},
             problems=problems,
             problems_without_entry=problems_without_entry,
-            timed=timed,
+            timed=sum(it.timed for it in tallies),
             fast_p=shares(lambda it, p: it.faster_than[p] / it.jobs),
             best_fast_p=shares(lambda it, p: it.faster_than[p] > 0),
             geometric_mean_speedup=_mean_speedup(tallies),
@@ -103,7 +114,47 @@ class Tally:
             timed_on_trivial_problems=sum(it.timed for it in tallies if it.is_trivial),
             nontrivial_geometric_mean_speedup=_mean_speedup([it for it in tallies if not it.is_trivial]),
             missed_by_rounding=self._missed_by_rounding,
+            pass_at_k=_pass_at_k(tallies, problems, self._fewest_jobs),
+            levels={str(level): self._level(level, without_entry.get(level, 0)) for level in levels},
         )
+
+    @property
+    def _fewest_jobs(self) -> int:
+        return min((it.jobs for it in self._problems.values()), default=0)
+
+    def _level(self, level: int, without_entry: int) -> LevelSummary:
+        tallies = [it for it in self._problems.values() if it.level == level]
+        problems = len(tallies) + without_entry
+        return LevelSummary(
+            problems=problems,
+            jobs=sum(it.jobs for it in tallies),
+            accepted=sum(it.faster_than[0] for it in tallies),
+            fast_p=_shares(tallies, problems, lambda it, p: it.faster_than[p] / it.jobs),
+            pass_at_k=_pass_at_k(tallies, problems, self._fewest_jobs),
+            geometric_mean_speedup=_mean_speedup(tallies),
+        )
+
+
+def _shares(
+    tallies: Collection[_ProblemTally], problems: int, credit: Callable[[_ProblemTally, float], float]
+) -> dict[str, float | None]:
+    speeds_unknown = any(it.faster_than[0] for it in tallies) and not any(it.timed for it in tallies)
+    return {
+        f"{p:g}": None
+        if (p > 0 and speeds_unknown) or not problems
+        else sum(credit(it, p) for it in tallies) / problems
+        for p in THRESHOLDS
+    }
+
+
+def _pass_at_k(tallies: Collection[_ProblemTally], problems: int, fewest: int) -> dict[str, float]:
+    """Of all the ways to choose k of a problem's jobs, the share with a right one. That has no bias."""
+    return {
+        str(k): sum(1 - math.comb(it.jobs - it.faster_than[0], k) / math.comb(it.jobs, k) for it in tallies)
+        / problems
+        for k in sorted({*_USUAL_K, fewest})
+        if 0 < k <= fewest and problems
+    }
 
 
 def _mean_speedup(tallies: Collection[_ProblemTally]) -> float | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from harness.backends.opening import open_backend
+from harness.batch.eval_results import EvalResults
 from harness.batch.job import Job, JobId, JobList, Loader
 from harness.batch.jobs_file import JobsFile
 from harness.batch.results_file import ResultsFile
@@ -52,6 +53,12 @@ from harness.schema.result import Result
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The KernelBench clone, for a run directory that lies outside it.",
 )
+@click.option(
+    "--eval-results",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Also write KernelBench's eval_results.json, for its analysis script.",
+)
 @scheduler_option
 @judging_options
 @variant_options
@@ -64,6 +71,7 @@ def command(
     device: str,
     at_once: int | None,
     problems: Path | None,
+    eval_results: Path | None,
     scheduler: str | None,
     options: Options,
     variant: Variant,
@@ -73,11 +81,14 @@ def command(
     """Judge many entries. Run it again to resume.
 
     JOBS is a KernelBench run directory, or a file with one {"id", "problem", "submission"} a line.
+    A job may carry text in their place: "problem_source", and "source" or a model's "reply".
     """
     options = dataclasses.replace(options, mode=mode)
     jobs = _read_jobs(source, out, problems, root)
     loader = Loader(source if source.is_dir() else source.parent, root, _variant_for(jobs, variant))
-    tally = Tally()
+    if eval_results and os.path.realpath(eval_results) in map(os.path.realpath, (source, out)):
+        raise UsageError(f"'{eval_results}' holds this batch's jobs or results. Give another --eval-results.")
+    export, tally = EvalResults(eval_results, jobs) if eval_results else None, Tally()
     with ResultsFile(out) as results:
         resumption = resume(jobs, results, loader, options, tally)
         resumed = tally.verdicts.total()
@@ -88,11 +99,13 @@ def command(
 
                 def record(job: Job, result: Result) -> None:
                     results.append(job.id, loader.rules(job, options), result)
-                    tally.add(result)
+                    tally.add(result, job.place.level)
                     show(job, result)
 
                 pending = (job for job in jobs if job.id in resumption.pending)
                 run_jobs(pending, loader, options, backend, at_once, record)
+        for path in export.write(results) if export else ():
+            terminal.say(f"Wrote {path}.", console=terminal.err)
     summary = tally.summary(resumed, tuple(jobs.complaints), jobs.problems_without_entry)
     if as_json:
         terminal.print_json(summary)

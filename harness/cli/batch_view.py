@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich import progress as bars
+from rich.table import Table
 
 from harness.batch.job import Job
 from harness.batch.summary import Summary, Tally
 from harness.cli import terminal
 from harness.cli.terminal import say
+from harness.feedback.result import ratio
 from harness.schema.result import Result, Verdict
 
 _LOG_PERIOD_S = 10.0
@@ -75,6 +77,10 @@ def show_summary(summary: Summary, out: Path) -> None:
     if summary.jobs > summary.problems - summary.problems_without_entry:
         shares.add_row("best of each problem's jobs", *map(_percent, summary.best_fast_p.values()))
     terminal.out.print(shares)
+    if len(summary.pass_at_k) > 1:
+        say(", ".join(f"pass@{k} {_percent(share)}" for k, share in summary.pass_at_k.items()))
+    if summary.levels:
+        terminal.out.print(_level_table(summary))
 
     if (speedup := summary.geometric_mean_speedup) is not None:
         say(f"Geometric-mean speed-up: {speedup:.2f}x, over {_count(summary.timed, 'timed result')}.")
@@ -91,6 +97,17 @@ def show_summary(summary: Summary, out: Path) -> None:
         say(f"Wrong only by rounding, which a wider --tolerance would pass: {summary.missed_by_rounding:,}.")
     if untimed := summary.verdicts.get(Verdict.ACCEPTED, 0) - summary.timed:
         say(f"Accepted but not timed, so counted only at p = 0: {untimed:,}.")
+
+
+def _level_table(summary: Summary) -> Table:
+    most_k = list(summary.pass_at_k)[1:][-1:]
+    headings = ("problems", "jobs", "accepted", "pass@1", *(f"pass@{k}" for k in most_k), "fast_1", "fast_2")
+    table = terminal.table("level", *(f">{heading}" for heading in headings), ">speed-up")
+    for name, level in summary.levels.items():
+        shares = [*map(level.pass_at_k.get, ["1", *most_k]), level.fast_p["1"], level.fast_p["2"]]
+        counts = (f"{count:,}" for count in (level.problems, level.jobs, level.accepted))
+        table.add_row(name, *counts, *map(_percent, shares), ratio(level.geometric_mean_speedup, 1))
+    return table
 
 
 def _count(number: int, noun: str) -> str:

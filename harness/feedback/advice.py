@@ -90,7 +90,7 @@ def _explained(result: Result | CompileReport) -> str:
 def _findings(findings: Iterable[Finding], already_said: str, *, remedies_only: bool = False) -> list[str]:
     lines = []
     for finding in sorted(findings, key=lambda it: it.severity != "error"):
-        if finding.remedy or not remedies_only:
+        if finding.remedy or not (remedies_only or finding.message in already_said):
             said = finding.message if remedies_only else already_said
             lines.append(_cut(without_paths("".join(finding_in_words(finding, said))), 2 * _LINE_CHARS))
     return _first(list(dict.fromkeys(lines)), _MOST_FINDINGS, "findings")
@@ -153,6 +153,8 @@ def _where_the_time_goes(case: CaseResult, timing: Timing, *, name_kernels: bool
 
 
 def _next_step(result: Result) -> str:
+    if any(finding.rule == "not-source" for finding in result.findings):
+        return "Nothing was run."
     if not result.accepted:
         return _NEXT_STEPS.get(result.verdict, _NOT_JUDGED)
     if result.score_us is None:

@@ -1,0 +1,30 @@
+"""Where a job stands in KernelBench: its level, its problem's number and its sample's."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+_IN_ID = re.compile(r"level_(?P<level>\d{1,9})_problem_(?P<problem_id>\d{1,9})_sample_(?P<sample_id>\d{1,9})")
+_IN_PROBLEM = re.compile(
+    r"(?:^|/|kernelbench-)(?:level(?P<level>\d{1,9})[/-])?(?P<problem_id>\d{1,9})_[^/]*$"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The names are KernelBench's, and the keys of a job."""
+
+    level: int | None = None
+    problem_id: int | None = None
+    sample_id: int | None = None
+
+    @classmethod
+    def of_job(cls, fields: Mapping[str, Any]) -> "Place":
+        """By its own keys, else by an id like a run directory's, else by its problem's path or name."""
+        known: dict[str, int] = {}
+        for found in (_IN_PROBLEM.search(str(fields.get("problem"))), _IN_ID.search(str(fields["id"]))):
+            known |= (
+                {key: int(digits) for key, digits in found.groupdict().items() if digits} if found else {}
+            )
+        return cls(**known | {key: fields[key] for key in _IN_ID.groupindex if type(fields.get(key)) is int})

@@ -1,0 +1,48 @@
+"""kh mcp"""
+
+from pathlib import Path
+
+import click
+
+from harness.backends.opening import open_backend
+from harness.cli.options import device_option, judging_options, root_option, server_option, variant_options
+from harness.schema.errors import UnsupportedError
+from harness.schema.options import Options
+from harness.schema.problem import Variant
+from harness.store.names import checked_name
+
+
+@click.command("mcp")
+@click.option("--author", help="Whose entries `submit` stores.  [default: agent, or the token's team]")
+@click.option(
+    "--problems",
+    "folders",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="More problems to offer, such as a clone of KernelBench. It may be repeated.",
+)
+@device_option
+@server_option
+@judging_options
+@variant_options
+@root_option
+def command(
+    author: str | None,
+    folders: tuple[Path, ...],
+    device: str,
+    server: str | None,
+    options: Options,
+    variant: Variant,
+    root: Path,
+) -> None:
+    """Serve the judge to an agent, as MCP tools over stdio. The options apply to every call."""
+    try:
+        from harness.mcp.server import server_for
+        from harness.mcp.tools import Tools
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f"kh mcp needs '{error.name}', which is not installed: pip install 'kernel-harness[mcp]'"
+        ) from None
+    author = None if author is None else checked_name(author, "author")
+    with open_backend(device, root, server=server) as backend:
+        server_for(Tools(backend, root, folders, options, variant, author)).run()

@@ -1,0 +1,173 @@
+"""The tools. Each docstring is what a model reads about that tool."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from mcp.server.mcpserver import Context
+from mcp.types import CallToolResult, TextContent
+from pydantic import Field
+
+from harness.actions import judging
+from harness.actions.browse import ProblemRow, list_problems
+from harness.actions.remote import server_problems, submit_to_server
+from harness.actions.submit import submit
+from harness.api.prompt import device_in_words, prompt_on
+from harness.api.reply import entry_in_reply
+from harness.api.session import entry_of_source
+from harness.backends.backend import Backend
+from harness.backends.server.backend import ServerBackend
+from harness.feedback.advice import compile_feedback, lint_feedback, without_paths
+from harness.lint.report import lint
+from harness.mcp.running import run_action
+from harness.schema.compilation import ARCHITECTURES, DEFAULT_ARCH
+from harness.schema.entry import Entry
+from harness.schema.errors import UsageError
+from harness.schema.options import Mode, Options
+from harness.schema.problem import Language, Problem, Variant
+from harness.schema.result import Result
+from harness.schema.tasks import OnProgress, Survey
+
+ProblemName = Annotated[str, Field(description="A name from `problems`.")]
+Source = Annotated[
+    str | dict[str, str],
+    Field(description="The entry's whole text, with or without fences; or its files' texts, by name."),
+]
+Arch = Annotated[str, Field(description=f"One of {', '.join(ARCHITECTURES)}.")]
+Call = Context[Any, Any]
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The rules are set by whoever starts the server. A model cannot change them."""
+
+    backend: Backend
+    root: Path
+    folders: tuple[Path, ...]
+    """Of problems, beside the workspace's."""
+    options: Options
+    variant: Variant
+    author: str | None
+
+    async def problems(self, context: Call) -> CallToolResult:
+        """List the problems."""
+        found = await run_action(context, lambda _: self._problem_rows())
+        rows = [{"name": it.name, "title": it.title, "unsupported": it.unsupported} for it in found]
+        lines = (
+            f"{it.name}: {it.title}" + (f" (cannot run here: it {it.unsupported})" if it.unsupported else "")
+            for it in found
+        )
+        return _answer("\n".join(lines) or "There are no problems.", problems=rows)
+
+    async def prompt(
+        self, context: Call, problem: ProblemName, language: Language | None = None
+    ) -> CallToolResult:
+        """Read a problem: its statement, reference, shapes, rules, and a starter in `language`."""
+        return _answer(
+            await run_action(
+                context, lambda _: prompt_on(self.backend, self._problem(problem), language, self.options)
+            )
+        )
+
+    async def gpu(self, context: Call) -> CallToolResult:
+        """The GPU that judges: its size, and its measured bandwidth and arithmetic."""
+        survey = await run_action(context, lambda tell: self.backend.run(Survey(measure_ceilings=True), tell))
+        return _answer(device_in_words(survey))
+
+    async def lint(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+        """Check an entry's syntax and the rules at once, without running it."""
+        report = await run_action(context, lambda _: lint(*self._posed(problem, source)))
+        passed = all(finding.severity != "error" for finding in report.findings)
+        return _answer(lint_feedback(report.findings), passed=passed)
+
+    async def compile(
+        self, context: Call, problem: ProblemName, source: Source, arch: Arch = DEFAULT_ARCH
+    ) -> CallToolResult:
+        """Compile an entry for every shape, with no GPU. Gives each kernel's registers and shared memory."""
+
+        def action(tell: OnProgress) -> CallToolResult:
+            if arch not in ARCHITECTURES:
+                raise UsageError(f"arch must be one of {', '.join(ARCHITECTURES)}.")
+            posed = self._posed(problem, source)
+            report = judging.compile_entry(self.backend, *posed, self.options, arch, tell)
+            return _answer(compile_feedback(report), verdict=report.verdict)
+
+        return await run_action(context, action)
+
+    async def check(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+        """Run an entry on the test shapes, and say where it is wrong. It is not timed."""
+        return await self._evaluate(context, problem, source, "test")
+
+    async def benchmark(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+        """Check an entry, and time it beside the baseline and the floor."""
+        return await self._evaluate(context, problem, source, "benchmark")
+
+    async def profile(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+        """Benchmark an entry, with each kernel's time and the GPU's ceilings. It needs a GPU."""
+        return await self._evaluate(context, problem, source, "profile")
+
+    async def submit(
+        self, context: Call, problem: ProblemName, source: Source, name: str = "agent"
+    ) -> CallToolResult:
+        """Judge an entry with hidden cases, and put it on the leaderboard. It replaces one of that name."""
+
+        def action(tell: OnProgress) -> CallToolResult:
+            task = (*self._posed(problem, source), self.options, tell)
+            if isinstance(self.backend, ServerBackend):
+                done = submit_to_server(self.backend, *task, author=self.author, name=name)
+            else:
+                done = submit(self.backend, self.root, *task, author=self.author or "agent", name=name)
+            return _verdict(done.result, *done.notes, *filter(None, [done.error]))
+
+        return await run_action(context, action, has_hidden_cases=True)
+
+    async def _evaluate(self, context: Call, problem: str, source: Source, mode: Mode) -> CallToolResult:
+        options = dataclasses.replace(self.options, mode=mode)
+        return _verdict(
+            await run_action(
+                context,
+                lambda tell: judging.evaluate(self.backend, *self._posed(problem, source), options, tell),
+            )
+        )
+
+    def _problem_rows(self) -> list[ProblemRow]:
+        is_remote = isinstance(self.backend, ServerBackend)
+        own = server_problems(cast(ServerBackend, self.backend)) if is_remote else list_problems(self.root)
+        others = (row for folder in self.folders for row in list_problems(self.root, folder).problems)
+        return [*own.problems, *(dataclasses.replace(row, name=row.path) for row in others)]
+
+    def _problem(self, name: str) -> Problem:
+        """A problem's code runs unconfined, so a model may not name a file that it could have written."""
+        path = Path(name)
+        offered = map(os.path.abspath, (self.root / "problems", *self.folders))
+        is_offered = len(path.parts) == 1 or any(map(Path(os.path.abspath(path)).is_relative_to, offered))
+        if not is_offered or ".." in path.parts or "\0" in name:
+            raise UsageError("That is not among the problems on offer. Name one as `problems` does.")
+        return self.backend.find_problem(name, self.root, self.variant)
+
+    def _posed(self, name: str, source: Source) -> tuple[Problem, Entry]:
+        problem = self._problem(name)
+        return problem, entry_in_reply(source, problem) if isinstance(source, str) else entry_of_source(
+            source
+        )
+
+
+def _verdict(result: Result, *notes: str) -> CallToolResult:
+    return _answer(
+        "\n".join([result.feedback(), *map(without_paths, notes)]),
+        verdict=result.verdict.value,
+        score_us=result.score_us,
+        baseline_us=result.baseline_us,
+        floor_us=result.floor_us,
+        speedup=result.speedup,
+    )
+
+
+def _answer(text: str, **fields: Any) -> CallToolResult:
+    """Some clients show a model only the structured part, so that holds the text too."""
+    return CallToolResult(
+        content=[TextContent(type="text", text=text)],
+        structured_content={**fields, "text": text} if fields else None,
+    )
