@@ -7,6 +7,7 @@ from harness.api.options import Keywords, read_options
 from harness.api.prompt import prompt_on
 from harness.api.reply import entry_in_reply
 from harness.api.session import Session, Source, StrPath, entry_of_source, name_of
+from harness.backends.backend import Backend
 from harness.backends.evaluation import unjudged
 from harness.formats.entries import read_entry
 from harness.schema.entry import MAIN_FILE, Entry
@@ -41,6 +42,10 @@ class Evaluator:
         """
         self._session = Session(device, root, server, token)
 
+    @property
+    def _backend(self) -> Backend:
+        return self._session.backend
+
     def evaluate(
         self,
         problem: StrPath | None = None,
@@ -57,7 +62,7 @@ class Evaluator:
         The options are those of `kh eval`, as listed in docs/batches.md. Whatever the entry holds or does,
         the answer is a Result. A mistake in the call, such as an unknown problem, raises UsageError.
         """
-        backend = self._session.backend
+        backend = self._backend
         settings, variant = read_options(options)
         entry = _entry_given(submission, source, reply)
         try:
@@ -79,7 +84,7 @@ class Evaluator:
         """The problem as text for a model, with a starter in `language`. Give the options of `evaluate`."""
         settings, variant = read_options(options)
         found = self._session.problem(problem, problem_source, variant)
-        return prompt_on(self._session.backend, found, language, settings)
+        return prompt_on(self._backend, found, language, settings)
 
     def close(self) -> None:
         """End its processes. A call under way in another thread gives `harness_error`."""

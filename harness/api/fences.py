@@ -24,7 +24,9 @@ class Block:
 
     @property
     def code(self) -> str:
-        return textwrap.dedent("\n".join(self.lines)).strip("\n") + "\n"
+        text = "\n".join(self.lines).strip("\n") + "\n"
+        # As in a block under a list item. Other code is left exactly as it was written.
+        return textwrap.dedent(text) if text[0] in " \t" else text
 
 
 def blocks_in(text: str) -> list[Block]:

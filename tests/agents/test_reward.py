@@ -1,0 +1,156 @@
+import pickle
+import threading
+
+import pytest
+import warm_servers
+from agent_support import NO_KERNEL, PROBLEM, RIGHT, WRONG, fenced
+from service_support import contest_root, running_service
+from support import DOUBLE_ENTRY
+
+import harness
+from harness.api.reward import default_score
+from harness.backends.server import connection
+
+NEEDS_A_LIBRARY = f"import flashinfer\n{RIGHT}"
+DOES_NOT_IMPORT = f"{PROBLEM}\nraise KeyError('oops')\n"
+
+
+@pytest.fixture(scope="module")
+def reward():
+    with harness.Reward(device="cpu", mode="test") as made:
+        warm_servers.lend_to(made._judge.session.backend)
+        yield made
+
+
+@pytest.fixture(scope="module")
+def evaluator():
+    with harness.Evaluator(device="cpu") as made:
+        warm_servers.lend_to(made._backend)
+        yield made
+
+
+def test_as_trl_calls_it(reward):
+    replies = [fenced(RIGHT), fenced(WRONG), fenced(NO_KERNEL), "", None, fenced(NEEDS_A_LIBRARY)]
+    chats = [[{"role": "assistant", "content": reply}] for reply in replies]
+    columns = {
+        "prompts": ["?"] * 6,
+        "completion_ids": [[1]] * 6,
+        "trainer_state": object(),
+        "log_metric": print,
+    }
+    assert reward(completions=chats, code=[PROBLEM] * 6, **columns) == [1.0, 0.0, 0.0, 0.0, 0.0, None]
+    assert "[require-kernel]" in reward.judge([NO_KERNEL], problem_source=[PROBLEM])[0].feedback()
+
+
+def test_as_verl_calls_it(reward):
+    right = {"score": 1.0, "scored": True, "acc": True, "verdict": "accepted"}
+    unscored = {"score": 0.0, "scored": False, "acc": False, "verdict": "harness_error"}
+    assert reward(data_source="k", solution_str=fenced(RIGHT), ground_truth=PROBLEM, extra_info={}) == right
+    assert reward.compute_score("k", fenced(RIGHT), PROBLEM, None) == right
+    batch = {"solution_strs": [fenced(RIGHT)] * 2, "ground_truths": [PROBLEM, "nowhere"]}
+    assert reward(data_sources=["k"] * 2, extra_infos=[{}, {}], **batch) == [right, unscored]
+
+
+def test_a_bad_problem_costs_only_its_own_row(reward):
+    problems = [DOES_NOT_IMPORT, "class Model(:", "", 7, PROBLEM]
+    results = reward.judge([RIGHT] * 5, problem_source=problems)
+    assert [it.verdict for it in results] == [*["problem_error"] * 3, "harness_error", "accepted"]
+    assert "oops" in results[0].message and [reward.score(it) for it in results] == [None] * 4 + [1.0]
+
+
+def test_a_group_runs_side_by_side_and_each_source_once(monkeypatch):
+    with harness.Reward(problem_source=PROBLEM, device="cpu") as made:
+        backend, together, seen = made._judge.session.backend, threading.Barrier(2, timeout=60), []
+        run = backend.run
+
+        def run_in_pairs(task):
+            seen.append(task.entry.source)
+            together.wait()
+            return run(task)
+
+        monkeypatch.setattr(backend, "run", run_in_pairs)
+        monkeypatch.setattr(backend, "capacity", lambda: 2)
+        assert made([fenced("a = (\n"), "So:\n" + fenced("a = (\n"), fenced("b = (\n")]) == [0.0] * 3
+        assert made([fenced("b = (\n")]) == [0.0] and sorted(seen) == ["a = (\n", "b = (\n"]
+
+
+def test_it_can_be_pickled(reward):
+    with pickle.loads(pickle.dumps(reward)) as copy:
+        assert copy(["no code"], problem=["causal_conv1d"]) == [0.0]
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda it: it(["a"]), "have no problem"),
+        (lambda it: it("a", problem="causal_conv1d"), "must be a list"),
+        (lambda it: it(["a"], problem=["a", "b"]), "1 completions, but 2"),
+        (lambda it: harness.Reward("nowhere"), "no problem 'nowhere'"),
+        (lambda it: harness.Reward(robustt=True), "Did you mean 'robust'"),
+        (lambda it: harness.evaluate(PROBLEM, reply=""), "problem_source="),
+        (lambda it: harness.evaluate("a", problem_source=PROBLEM, reply=""), "Give either"),
+        (lambda it: harness.evaluate("causal_conv1d", source="a", reply="b"), "Give either"),
+    ],
+)
+def test_a_mistake_in_the_call_is_one_clear_error(reward, call, said):
+    with pytest.raises(harness.UsageError, match=said):
+        call(reward)
+
+
+@pytest.mark.parametrize(
+    ("score_us", "trivial", "score"), [(4.0, (), 3.0), (0.1, (), 11.0), (4.0, ("zeros",), 1.0)]
+)
+def test_speed_counts_within_bounds(score_us, trivial, score):
+    fields = {
+        "problem": "p",
+        "submission": "a",
+        "message": "",
+        "baseline_us": 8.0,
+        "trivial_answers": trivial,
+    }
+    assert (
+        default_score(harness.Result(verdict=harness.Verdict.ACCEPTED, score_us=score_us, **fields)) == score
+    )
+
+
+def test_a_problem_too_large_is_checked_at_a_smaller_size_and_says_so(evaluator):
+    large = PROBLEM.replace("rows = 8", "rows = 1048576").replace("width = 16", "width = 393216")
+    right, wrong = (evaluator.evaluate(problem_source=large, source=it, shrink=True) for it in (RIGHT, WRONG))
+    assert (right.verdict, right.score_us, wrong.verdict) == ("accepted", None, "wrong_answer")
+    for result in (right, wrong):
+        assert result.problem.endswith("-shrunk")
+        assert "smaller size: inputs [256, 192] in place of [1048576, 393216]" in result.feedback()
+
+
+def test_shrinking_keeps_what_the_model_needs(evaluator):
+    grouped = PROBLEM.replace("2 * x + self.bias", "(x + self.bias).view(-1, 3, 4096).sum(1)")
+    large = grouped.replace("rows = 8", "rows = 65536").replace("width = 16", "width = 12288")
+    result = evaluator.evaluate(problem_source=large, source=NO_KERNEL, shrink=True)
+    assert result.accepted and result.score_us is None and "smaller size" in result.findings[0].message
+
+
+def test_a_server_judges_alike_and_its_going_stops_nothing(evaluator, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE_S", 0.2)
+    with running_service(contest_root(tmp_path)) as server:
+        place = {"server": server.url, "token": server.token("boss", organiser=True)}
+        with harness.Evaluator(**place) as remote, harness.Reward("double", mode="test", **place) as reward:
+            asked = {"problem_source": PROBLEM, "reply": fenced(WRONG), "mode": "test", "seed": 5}
+            assert remote.evaluate(**asked).feedback() == evaluator.evaluate(**asked).feedback()
+            assert "holds no code" in remote.evaluate("double", reply="Sorry").message
+            assert "N=4096" in remote.prompt("double")
+            assert reward([DOUBLE_ENTRY]) == [0.0]
+            with (
+                harness.Evaluator(server=server.url, token=server.token("ann")) as entrant,
+                pytest.raises(harness.UsageError, match="organiser"),
+            ):
+                entrant.evaluate(**asked)
+            server.kill()
+            assert reward([DOUBLE_ENTRY + "# again\n"]) == [None]
+            assert remote.evaluate("causal_conv1d", source=DOUBLE_ENTRY).verdict == "harness_error"
+
+
+@pytest.mark.gpu
+def test_a_real_kernel_earns_its_speed():
+    with harness.Reward(problem_source=PROBLEM, device="cuda") as made:
+        right, wrong, no_kernel = made([fenced(RIGHT), fenced(WRONG), fenced(NO_KERNEL)])
+    assert right > 1 and wrong == no_kernel == 0
