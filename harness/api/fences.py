@@ -50,6 +50,8 @@ def _scan(lines: list[str]) -> Iterator[Block]:
                 block, quote = None, ""
         block = opened or block
     if block:
+        # The reply may end in the middle of the closing fence.
+        block.lines = "\n".join(block.lines).rstrip().rstrip("`").split("\n")
         yield block
 
 

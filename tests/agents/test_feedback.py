@@ -50,7 +50,7 @@ def test_nothing_of_a_hidden_case_is_told(judge, tmp_path, statement):
 
 def test_it_is_bounded_and_names_no_folder():
     noise = "\x1b[31m/home/ann/.venv/include/ATen/Half.h(3): error: a/b/c\n" * 2000
-    findings = tuple(Finding("rule", "warning", f"{n}{noise}", n) for n in range(50))
+    findings = tuple(Finding("rule", "warning", f"{n} {noise}", n) for n in range(50))
     result = Result(
         problem="p", submission="/home/ann/a.py", verdict=Verdict.COMPILE_ERROR, message=noise, detail=noise
     )
