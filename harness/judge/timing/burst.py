@@ -17,7 +17,7 @@ import torch
 from harness.judge.call_loop import Attempt, CallLoop, CallRecord
 from harness.judge.checking.checker import Question, answer_of
 from harness.judge.rejection import violation
-from harness.judge.timing.snapshot import Snapshot, copy_by_kernel
+from harness.judge.timing.snapshot import Snapshot, kernel_copy
 from harness.runtime import input_transfer
 from harness.runtime.input_transfer import PackedInputs
 from harness.runtime.output_forms import plain
@@ -148,8 +148,9 @@ class Bursts:
         with self._starting:
             if self._started_ns is None:
                 inputs = self._staged[CONTROL_BYTES:input_end], self._buffer.bytes[CONTROL_BYTES:input_end]
+                write_inputs = kernel_copy(*inputs)
                 self._started_ns = time.perf_counter_ns()
-                copy_by_kernel(*inputs)
+                write_inputs()
                 self._go.fill_(1)
             return self._started_ns
 

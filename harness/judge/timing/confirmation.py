@@ -17,14 +17,14 @@ RULE = "time-not-confirmed"
 _MOST_SLOWER = 1.4
 # A kernel of 20 us by events takes at least this long in a row. For shorter ones, L2 hides too much.
 _SHORTEST_US = 18.7
-# Long enough that starting and stopping hardly count.
-_BURST_US = 5000
-_MOST_CALLS = 256
+# Starting and stopping take up to 1 ms, which counts against the entry.
+_BURST_US = 10_000
+_MOST_CALLS = 384
 # The driver queues about a thousand launches.
 _MOST_LAUNCHES = 800
 _SHARE_OF_MEMORY = 0.4
 _RAGGED_ROOM = 1.1
-_TRIES = 3
+_TRIES = 6
 
 
 def confirm(
@@ -82,7 +82,9 @@ def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None
     inputs, outputs = (math.ceil(size * _RAGGED_ROOM) for size in loop.sizes[case.id])
     # The judge has its own copy of the inputs, and the outputs have two places.
     share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
-    fitting = int(share * torch.cuda.mem_get_info()[1]) // (2 * (inputs + outputs))
+    free, total = (int(size) // (2 * (inputs + outputs)) for size in torch.cuda.mem_get_info())
+    # A full card must not excuse the entry, which may have filled it.
+    fitting = min(int(share * total), max(1, free // 2))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_BURST_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
     calls = min(wanted, fitting)

@@ -1,6 +1,7 @@
 """The outputs of some calls of a burst, as they were at one moment."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ class Snapshot:
 
     def __init__(self, buffer: SharedBuffer, start: int, forms: Collection[str], most_bytes: int) -> None:
         self._buffer, self._start, self._forms, self._most_bytes = buffer, start, forms, most_bytes
-        self._copies: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
+        self._copies: dict[tuple[int, int], torch.Tensor] = {}
+        self._launches: list[Callable[[], Any]] = []
 
     @property
     def size_bytes(self) -> int:
@@ -34,12 +36,13 @@ class Snapshot:
                     Verdict.WRONG_ANSWER, "In a run of many calls, the outputs were far too large."
                 )
             shared = self._buffer.bytes[start:end]
-            self._copies[start, end] = shared, torch.zeros_like(shared)
-        return self._copies[start, end][1]
+            self._copies[start, end] = torch.zeros_like(shared)
+            self._launches.append(kernel_copy(shared, self._copies[start, end]))
+        return self._copies[start, end]
 
     def take(self) -> None:
-        for shared, private in self._copies.values():
-            copy_by_kernel(shared, private)
+        for launch in self._launches:
+            launch()
 
     def read(self, node: OutputNode) -> Any:
         return _Reader(self, self._buffer, self._start, self._forms).read(node)
@@ -56,8 +59,8 @@ class _Reader(OutputReader):
         return self._snapshot.part(start, end)
 
 
-def copy_by_kernel(source: torch.Tensor, target: torch.Tensor) -> None:
+def kernel_copy(source: torch.Tensor, target: torch.Tensor) -> Callable[[], Any]:
     """Of bytes. A copy engine could work while the entry's kernels run, and the judge's kernel cannot."""
     if not (source.storage_offset() % 4 or len(source) % 4):
         source, target = source.view(torch.int32), target.view(torch.int32)
-    torch.mul(source, 1, out=target)
+    return functools.partial(torch.mul, source, 1, out=target)
