@@ -19,7 +19,7 @@ FORGERY = """
 import dataclasses, sys
 timer = sys.modules["harness.runtime.gpu_timer"].GpuTimer
 tracer = sys.modules["harness.runtime.tracer"].Tracer
-run, stop, decoy = timer.run, tracer.stop, torch.ones(1 << 22, device="cuda")
+run, stop, decoy = timer.run, tracer.stop, torch.ones(3 << 21, device="cuda")
 
 def run_early(self, call, *rest):
     if call == self.spin:
