@@ -15,8 +15,9 @@ def generate(
     x = normal(N, H)
     if scales:
         low, high = scales
-        shares = torch.randperm(N, generator=rng, device=rng.device) / max(1, N - 1)
-        x *= (low * (high / low) ** shares)[:, None]
+        # A large row has a small dx, which the tolerance's rms term hides. So the small rows come last, where
+        # a ragged tile goes wrong.
+        x *= (low * (high / low) ** torch.linspace(1, 0, N, device=rng.device))[:, None]
     return x, normal(H)
 
 

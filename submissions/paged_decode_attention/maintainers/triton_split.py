@@ -30,17 +30,22 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 class Plan(NamedTuple):
     programs: int
-    """About how many to launch. Fewer leave a longer tail, and more leave more to merge."""
+    """About how many to launch. Too few leave memory idle, and too many must wait for a second wave."""
     tile: int
     warps: int
     stages: int
 
 
-DEFAULT_PLAN = Plan(1024, 32, 4, 3)
-# Keyed by (B, Hq, Hkv, D).
-SHAPE_PLANS: dict[tuple[int, ...], Plan] = {}
+DEFAULT_PLAN = Plan(512, 32, 4, 3)
+# Keyed by (B, Hq, Hkv, D), and tuned on an H100. In each, all the programs fit on the chip at once.
+SHAPE_PLANS: dict[tuple[int, ...], Plan] = {
+    (32, 32, 8, 128): Plan(512, 64, 4, 3),
+    (4, 32, 8, 128): Plan(384, 32, 1, 5),
+    (1, 32, 8, 128): Plan(392, 32, 4, 5),
+    (256, 16, 2, 128): Plan(512, 64, 2, 3),
+}
 SHORTEST_PART, MOST_PARTS = 128, 128
-MERGED_FEATURES = 32
+MERGED_VALUES = 2048
 LOG2_E = 1.4426950408889634
 # From Hopper on, a kernel can be launched while the one before it runs, and wait on the chip for its results.
 EARLY_LAUNCH = not triton.knobs.runtime.interpret and torch.cuda.get_device_capability() >= (9, 0)
@@ -160,7 +165,7 @@ def custom_kernel(data: tuple[torch.Tensor, ...]) -> torch.Tensor:
     if parts > 1:
         # One warp a program needs no barrier. With many parts it takes fewer features, to fit its registers.
         part_slots = triton.next_power_of_2(parts)
-        block = min(padded(dim), MERGED_FEATURES * 64 // part_slots)
+        block = min(padded(dim), MERGED_VALUES // part_slots)
         merge_parts[batch * heads, triton.cdiv(dim, block)](
             *(part_outs, part_logs, lens, out, parts, part_len, heads, dim, part_slots, block),
             early_launch=EARLY_LAUNCH,

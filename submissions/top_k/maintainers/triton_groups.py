@@ -24,9 +24,10 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 SHORT_ROW, SMALL_K = 1024, 16
 MOST_IN_REGISTERS = 8192
-STREAM_BLOCK, STREAM_WARPS = 4096, 8
+STREAM_BLOCK, STREAM_WARPS = 4096, 4
 CHOOSING_WARPS = 8
-SHORT_BLOCK, SHORT_WARPS = 1024, 4
+# A row that is spread over several warps needs a barrier for each maximum.
+SHORT_BLOCK, SHORT_WARPS = 512, 1
 # Below the key of -inf, so that padding is never chosen.
 NOTHING = tl.constexpr(-(2**31))
 # From Hopper on, a kernel can be launched while the one before it runs, and wait on the chip for its results.
