@@ -1,6 +1,7 @@
 """The `load_inline` and `load` calls of an entry that can be read without running it."""
 
 import ast
+import posixpath
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ _POSITIONAL = {
     "torch.utils.cpp_extension.load": ("name", "sources"),
 }
 _WITHOUT_EFFECT = ("verbose", "keep_intermediates", "use_pch")
+_INCLUDES = "extra_include_paths"
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 
 
@@ -36,6 +38,8 @@ def inline_builds(program: Program) -> InlineBuilds:
             }
             if "sources" in given and not _is_plain(given["sources"]):
                 given["sources"] = files_loaded_by(program, call)
+            if isinstance(folders := nodes.get(_INCLUDES), ast.List) and not _is_plain(given[_INCLUDES]):
+                given[_INCLUDES] = [_own_folder(program, it) for it in folders.elts]
             if (
                 all(map(_is_plain, given.values()))
                 and not _needs_files(program, given)
@@ -52,6 +56,18 @@ def inline_builds(program: Program) -> InlineBuilds:
     return InlineBuilds(tuple(calls), next(settings, None))
 
 
+def _own_folder(program: Program, path: ast.expr) -> str | None:
+    """The entry's folder that an expression such as `str(HERE / "include")` stands for."""
+    parts = list(program.behind([path], set()))
+    if not (start := next((it for it in parts if isinstance(it, ast.Name) and it.id == "__file__"), None)):
+        return program.values.text(path)
+    strings = sorted(
+        (it for it in parts if isinstance(it, ast.Constant)), key=lambda it: (it.lineno, it.col_offset)
+    )
+    folder = posixpath.join(posixpath.dirname(program.file_of(start)), *(str(it.value) for it in strings))
+    return (folder or ".") if any(file.startswith(folder) for file in program.other_texts) else None
+
+
 def _is_plain(value: object) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, str) for item in value)
@@ -63,6 +79,4 @@ def _needs_files(program: Program, given: dict[str, Any]) -> bool:
     if "sources" in given:
         sources = given["sources"] if isinstance(given["sources"], list) else [given["sources"]]
         return not (sources and all(source in program.other_texts for source in sources))
-    return bool(
-        given.get("build_directory") or (given.get("extra_include_paths") and not program.other_texts)
-    )
+    return bool(given.get("build_directory") or (given.get(_INCLUDES) and not program.other_texts))

@@ -44,6 +44,7 @@ _NEEDS_GPU = re.compile(
     r"|requires CUDA|libcuda\.so|libnvrtc|dummy base class|Cannot get CUDA generator"
 )
 _PTXAS_COMPLAINT = re.compile(r"^ptxas .*(?:error|fatal) +:.*", re.MULTILINE)
+_NVCC_COMPLAINT = re.compile(r"\(\d+\): error: (.*)")
 _SHOWN_FRAMES = 12
 
 
@@ -85,6 +86,9 @@ def _headline(error: BaseException, text: str) -> str:
         return _place_in_kernel(error) + reason
     if type(error).__name__ == "PTXASError" and (complaint := _PTXAS_COMPLAINT.search(text)):
         return complaint[0]
+    # TileLang puts the whole of the CUDA that it generated before nvcc's words.
+    if "tl_templates" in text and (complaint := _NVCC_COMPLAINT.search(text)):
+        return f"nvcc refused the generated CUDA: {complaint[1]}"
     return text.strip().partition("\n")[0]
 
 

@@ -133,7 +133,8 @@ def test_a_kernel_in_a_file_that_is_not_used_does_not_dilute_the_share():
 def test_cpp_files_are_searched_and_their_build_is_foreseen():
     files = {
         "submission.py": main("from build import ext", "ext.run(x)"),
-        "build.py": LOAD + "ext = load('ext', [os.path.join(HERE, 'csrc', 'k.cu')])\n",
+        "build.py": LOAD + "ext = load('ext', [os.path.join(HERE, 'csrc', 'k.cu')],\n"
+        "    extra_include_paths=[HERE, os.path.join(HERE, 'csrc')])\n",
         "csrc/k.cu": '#include "conv.cuh"\n// at::conv1d(x, x)\n',
         "csrc/conv.cuh": "#ifndef CONV\n#define CONV\nauto y = at::conv1d(x, x);\n#endif\n",
         "csrc/old.cpp": "auto y = at::conv1d(x, x);\n",
@@ -145,7 +146,7 @@ def test_cpp_files_are_searched_and_their_build_is_foreseen():
     ]
     assert report.languages == ("cuda",) and report.needs_gpu.startswith("build.py, line 4")
     builds = inline_builds(Program.of(Entry.from_files(files), CONV))
-    assert builds.calls == ({"name": "ext", "sources": ["csrc/k.cu"]},)
+    assert builds.calls == ({"name": "ext", "sources": ["csrc/k.cu"], "extra_include_paths": [".", "csrc"]},)
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,21 @@ def test_a_failure_that_the_stand_in_may_have_caused_decides_nothing(extension, 
         build_quickly(extension(INCLUDE + text))
 
 
+def test_the_entrys_own_headers_are_examined_with_its_source(extension, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def built(header, source=""):
+        (tmp_path / "mine.h").write_text(f"#pragma once\n{INCLUDE}{header}")
+        return build_quickly(extension(f'#include "mine.h"\n{source}'))
+
+    assert "mine.h:3" in built("int f() { int n = 0; n(); return n; }").log
+    with pytest.raises(stand_in.NotCovered, match="namespace at"):
+        built("using namespace at;")
+    # The real headers accept this, and only the header shows that it has to do with torch.
+    with pytest.raises(stand_in.NotCovered, match="the quick one stopped at"):
+        built("extern at::Tensor x;", "void f() { if (x == x, true) {} }")
+
+
 @needs_nvcc
 def test_dispatching_on_the_deprecated_type_is_the_entrys_error(extension):
     text = """void f(at::Tensor x) {

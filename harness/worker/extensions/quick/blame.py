@@ -13,6 +13,7 @@ from harness.worker.extensions.build_errors import CompilerFailed
 from harness.worker.extensions.extension import Extension
 from harness.worker.extensions.quick import cpp_text
 from harness.worker.extensions.quick.declared import GLOBAL, MACROS, SCOPES, Declared, declared_in, words_in
+from harness.worker.extensions.quick.own_headers import Unit
 from harness.worker.extensions.quick.statements import is_free_of_torch
 
 _ERROR = re.compile(
@@ -53,8 +54,10 @@ def errors_of_the_entry(log: str, extension: Extension, reserved: frozenset[str]
     kept = []
     for step in re.split(r"^FAILED: ", log, flags=re.MULTILINE)[1:]:
         errors = list(_ERROR.finditer(re.split(r"^\[\d+/\d+\] ", step, flags=re.MULTILINE)[0]))
-        if errors and proofs.holds(errors[0]):
-            kept += [error[0] for error in errors if proofs.holds(error)]
+        # A step opens with its command, which tells for which source an error in a header was met.
+        source = next((it for it in extension.sources if f" -c {it} " in step), None)
+        if errors and proofs.holds(errors[0], source):
+            kept += [error[0] for error in errors if proofs.holds(error, source)]
         elif re.search(r"#error|No such file", step):
             # If this machine lacks a library, that and not the entry decides the verdict.
             return None
@@ -64,20 +67,23 @@ def errors_of_the_entry(log: str, extension: Extension, reserved: frozenset[str]
 class _Proofs:
     def __init__(self, extension: Extension, reserved: frozenset[str]) -> None:
         self._extension, self._reserved = extension, reserved
+        self._unit = functools.cache(lambda source: Unit.of(source, extension))
         self._real = functools.cache(self._read_real_headers)
 
-    def holds(self, error: re.Match[str]) -> bool:
+    def holds(self, error: re.Match[str], compiled: Path | None) -> bool:
         message = error["message"]
         if not error["file"]:
             # The flags, the device code and the libraries are the same in both builds.
             return not re.search(r"kh_quick|died due to", message)
-        source = Path(error["file"])
-        if source not in self._extension.sources:
+        file = Path(error["file"])
+        if not (source := compiled or next((it for it in self._extension.sources if it == file), None)):
+            return False
+        unit = self._unit(source)
+        if not (line := unit.lines.get((file.resolve(), int(error["nvcc"] or error["gcc"])))):
             return False
         if _NEEDS_NO_NAMES.match(message):
             return True
-        code = cpp_text.bare_code(source.read_text("utf-8", "replace"))
-        line = int(error["nvcc"] or error["gcc"])
+        code = cpp_text.bare_code(unit.text)
         if _TYPE_FOR_DTYPE.search(message):
             return "AT_DISPATCH_" in "".join(code.split("\n")[line - 1 : line])
         if unknown := _UNKNOWN_NAME.match(message):
@@ -112,5 +118,8 @@ class _Proofs:
         except CompilerFailed:
             return None
         # Each run of the entry's own lines starts with a line marker, and ends at the next.
-        text = re.sub(rf'\n# \d+ "{re.escape(str(source))}".*(?:\n(?!# \d).*)*', "", text)
+        own = "|".join(
+            re.escape(str(path)) for path in {source, *(path for path, _ in self._unit(source).lines)}
+        )
+        text = re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", text)
         return _RealHeaders(declared_in(text, (*SCOPES, *_LIBRARIES)), words_in(text))

@@ -18,6 +18,7 @@ from harness.worker.extensions.quick import cpp_text, operators
 from harness.worker.extensions.quick.cpp_text import INCLUDE, Mentions
 from harness.worker.extensions.quick.declared import GLOBAL, MACROS
 from harness.worker.extensions.quick.kit import GENERATED_HEADERS, HALF_HEADERS, STAND_IN_HEADERS, Kit, Survey
+from harness.worker.extensions.quick.own_headers import Unit
 
 _FIRST_HEADERS = ("torch/types.h", "torch/extension.h", "torch/torch.h")
 # Flags that cannot change what torch's headers declare, nor make them fail.
@@ -59,7 +60,7 @@ def fit(extension: Extension, kit: Kit) -> Fit:
     for path in extension.sources:
         if path.suffix not in sources:
             raise NotCovered(f"{path.name} is neither C++ nor CUDA")
-        sources[path.suffix].append(_with_own_headers(path, extension, set()))
+        sources[path.suffix].append(Unit.of(path, extension).text)
     reserved: set[str] = set()
     for suffix, texts in sources.items():
         for name, text in _headers(texts, kit.surveys[suffix], kit, extension).items():
@@ -79,24 +80,8 @@ def fit(extension: Extension, kit: Kit) -> Fit:
 
 
 def uses_torch_headers(extension: Extension) -> bool:
-    texts = (_with_own_headers(path, extension, set()) for path in extension.sources)
+    texts = (Unit.of(path, extension).text for path in extension.sources)
     return any(TORCH_HEADER.match(name[1:]) for text in texts for name in INCLUDE.findall(text))
-
-
-def _with_own_headers(path: Path, extension: Extension, seen: set[Path]) -> str:
-    """The file's text, with each header from the entry's folder in place of the line that includes it."""
-    seen.add(path.resolve())
-
-    def contents(include: re.Match[str]) -> str:
-        name, folders = include[1][1:-1], (str(path.parent), *extension.include_paths)
-        found = next((it for folder in folders if os.path.isfile(it := Path(folder, name))), None)
-        is_own = found and include[1].startswith('"') and found.resolve().is_relative_to(Path.cwd())
-        if not (found and is_own) or TORCH_HEADER.match(name):
-            return include[0]
-        return "" if found.resolve() in seen else f"\n{_with_own_headers(found, extension, seen)}\n"
-
-    text = path.read_text("utf-8", "replace")
-    return INCLUDE.sub(contents, cpp_text.without_comments(text) if cpp_text.is_readable(text) else text)
 
 
 def _macros_of_flags(flags: Sequence[str], kit: Kit) -> list[str]:
