@@ -29,7 +29,7 @@ def builds_cuda(program: Program, call: ast.Call, name: str) -> bool:
 
 def files_loaded_by(program: Program, load: ast.Call) -> list[str]:
     sources = argument(load, 1, "sources")
-    return program.files_named(program.behind([sources], set())) if sources and program.other_texts else []
+    return program.files_named(program.path_parts(sources)) if sources else []
 
 
 def compiled_files(program: Program) -> set[str]:

@@ -1,6 +1,7 @@
 """How much of a Helion entry's kernel code is not Helion. docs/static-checks.md defines the figure."""
 
 import ast
+import functools
 from dataclasses import dataclass
 
 from harness.lint.kernels import Kernels
@@ -50,6 +51,7 @@ class _Meter:
         self._program, self._kernels, self._values = program, kernels, program.values
         self._known = Knowledge(program.maybe_reached.__contains__, program.values.truth, self._has_effect)
         self._snippets = Snippets()
+        self._lines_in_file = functools.cache(lambda file: line_count(program.other_texts[file]))
         self._estimated: set[ast.AST] = set()
         self._kinds = {
             call: kind
@@ -155,7 +157,8 @@ class _Meter:
         texts = [
             node.value for node in parts if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
-        if files := self._program.files_named(parts):
-            # The name of a file that is read is no line of the hatch.
-            texts = [text for text in texts if "\n" in text] + [self._program.other_texts[it] for it in files]
-        return Hatch(what, call, max(sum(map(line_count, texts)), 1), exact=False)
+        files = self._program.files_named(parts)
+        # The name of a file that is read is no line of the hatch.
+        lines = [line_count(text) for text in texts if "\n" in text or not files]
+        lines += map(self._lines_in_file, files)
+        return Hatch(what, call, max(sum(lines), 1), exact=False)

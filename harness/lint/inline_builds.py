@@ -58,7 +58,7 @@ def inline_builds(program: Program) -> InlineBuilds:
 
 def _own_folder(program: Program, path: ast.expr) -> str | None:
     """The entry's folder that an expression such as `str(HERE / "include")` stands for."""
-    parts = list(program.behind([path], set()))
+    parts = program.path_parts(path)
     if not (start := next((it for it in parts if isinstance(it, ast.Name) and it.id == "__file__"), None)):
         return program.values.text(path)
     strings = sorted(

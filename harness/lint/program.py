@@ -13,6 +13,7 @@ from harness.lint.parsing import children, parse_all
 from harness.lint.reach import Reach
 from harness.lint.scopes import Binding, Scopes
 from harness.lint.values import Values, within
+from harness.schema import limits
 from harness.schema.entry import MAIN_FILE, Entry
 from harness.schema.problem import Problem
 from harness.schema.result import Finding
@@ -38,6 +39,8 @@ class Program:
         self.tree = tree
         self.other_texts = other_texts or {}
         """The entry's files that are not Python."""
+        self._paths: dict[ast.expr, list[ast.AST]] = {}
+        self._path_nodes_left = limits.SOURCE_NODES
         self.scopes = Scopes({main_file: tree, **(other_trees or {})}, main_file)
         star_imports.bind_all(self.scopes)
         self.values = Values(self.scopes)
@@ -75,6 +78,15 @@ class Program:
         strings.sort(key=lambda node: (node.lineno, node.col_offset))
         endings = dict.fromkeys(posixpath.basename(str(it.value)[-_LONGEST_PATH:]) for it in strings)
         return list(dict.fromkeys(file for ending in endings for file in self._files_called(ending)))
+
+    def path_parts(self, path: ast.expr) -> list[ast.AST]:
+        """The nodes behind a path. Many paths may share one huge expression, so all share one allowance."""
+        if path not in self._paths:
+            self._paths[path] = []
+            if self.other_texts and self._path_nodes_left > 0:
+                self._paths[path] = list(self.behind([path], set()))
+                self._path_nodes_left -= len(self._paths[path])
+        return self._paths[path]
 
     def _files_called(self, name: str) -> list[str]:
         if name.startswith("*."):

@@ -60,9 +60,8 @@ class Scope:
     file: str
     variables: defaultdict[str, Variable] = field(default_factory=lambda: defaultdict(Variable))
     declared: dict[str, ast.Global | ast.Nonlocal] = field(default_factory=dict)
-    library_stars: list[str] = field(default_factory=list)
-    """Of a module: the libraries from which it imports everything."""
-    own_stars: list[str] = field(default_factory=list)
+    library_stars: dict[str, None] = field(default_factory=dict)
+    """Of a module: the libraries from which it imports everything, with the latest last."""
 
 
 class Scopes:
@@ -219,10 +218,10 @@ class Scopes:
                 value = f"{module}:{alias.name}" if is_member else inner
                 self._bind(scope, alias.asname or alias.name, node, value)
             elif is_own:
-                importer.own_stars.append(module)
                 self.own_stars.append((importer, node, module))
             else:
-                importer.library_stars.append(module)
+                importer.library_stars.pop(module, None)
+                importer.library_stars[module] = None
 
     def _pair(self, target: ast.expr, statement: ast.AST, value: ast.expr | None) -> None:
         self._paired[target] = statement, value

@@ -1,5 +1,7 @@
 """Giving a module the names that it takes from another of the entry's with `import *`."""
 
+import functools
+
 from harness.lint.modules import module_name
 from harness.lint.parsing import Unparsable
 from harness.lint.scopes import Binding, Scope, Scopes
@@ -9,13 +11,19 @@ from harness.schema import limits
 def bind_all(scopes: Scopes) -> None:
     """A name may be left out by `__all__`, so these bindings replace no earlier one."""
     count, own_names = 0, {scope: list(scope.variables) for scope in scopes.files.values()}
+    takes_from: dict[Scope, dict[Scope, None]] = {scope: {} for scope in own_names}
+    for importer, _, module in scopes.own_stars:
+        takes_from[importer] |= dict.fromkeys(filter(None, [scopes.of_module(module)]))
+    sources = functools.cache(lambda module: _sources(scopes.of_module(module), takes_from))
     for importer, statement, module in scopes.own_stars:
         position = (statement.end_lineno or 0, statement.end_col_offset or 0)
-        for source in _sources(scopes, module):
+        for source in sources(module):
             if source is importer:
                 continue
-            importer.library_stars += [it for it in source.library_stars if it not in importer.library_stars]
-            if (count := count + 1 + len(own_names[source])) > limits.SOURCE_NODES:
+            importer.library_stars |= source.library_stars
+            if (
+                count := count + 1 + len(own_names[source]) + len(source.library_stars)
+            ) > limits.SOURCE_NODES:
                 message = f"`import *` brings in more than the limit of {limits.SOURCE_NODES:,} names."
                 raise Unparsable("too-complex", message, statement.lineno, "Import by name.", importer.file)
             for name in own_names[source]:
@@ -27,12 +35,11 @@ def bind_all(scopes: Scopes) -> None:
             variable.bindings.sort(key=lambda binding: binding.position)
 
 
-def _sources(scopes: Scopes, module: str) -> list[Scope]:
+def _sources(module: Scope | None, takes_from: dict[Scope, dict[Scope, None]]) -> list[Scope]:
     """The module, and those from which it takes everything in turn."""
-    found: dict[Scope, None] = {}
-    pending = [module]
-    while pending:
-        if (scope := scopes.of_module(pending.pop())) and scope not in found:
-            found[scope] = None
-            pending += scope.own_stars
-    return list(found)
+    found = [module] if module else []
+    seen = set(found)
+    for scope in found:
+        found += (new := [source for source in takes_from[scope] if source not in seen])
+        seen.update(new)
+    return found

@@ -35,9 +35,9 @@ _C_LAUNCHERS = (
 
 
 class OwnKernels:
-    def __init__(self, files: Mapping[str, str] | str, folders: Collection[Path]) -> None:
+    def __init__(self, files: Mapping[str, str], folders: Collection[Path]) -> None:
         """`folders` are those that the entry can write to, and so the only ones that hold what it built."""
-        source = files if isinstance(files, str) else "\n".join(files.values())
+        source = "\n".join(files.values())
         self._source, self._folders = source, folders
         self._words = set(re.findall(r"\w+", source))
         self._functions = set(re.findall(r"\bdef\s+(\w+)", source))
