@@ -7,7 +7,7 @@ import torch
 
 from harness.formats.binding import Binding
 from harness.judge.verification.faults import computable
-from harness.judge.verification.trial import Trial, is_same, tensors_in
+from harness.judge.verification.trial import Trial, holds_floats, is_same, tensors_in
 from harness.runtime.torch_internals import tree_leaves, tree_map
 from harness.schema.errors import ProblemError
 from harness.schema.verification import Proof
@@ -94,7 +94,7 @@ def _varied(ours: Any, other: Any) -> Any:
     """The other draw's value, or a nudged one where the generator always gives the same."""
     if isinstance(ours, torch.Tensor):
         # A nudged index could point outside its tensor.
-        is_fixed = ours.is_floating_point() and is_same(ours, other)
+        is_fixed = holds_floats(ours) and is_same(ours, other)
         return (computable(ours) * 2 + 1).to(ours.dtype) if is_fixed else other
     if isinstance(ours, bool):
         return not ours

@@ -6,7 +6,7 @@ import torch
 
 from harness.formats.matched_share import MatchedShare
 from harness.judge.verification.faults import computable
-from harness.judge.verification.trial import Trial, tensors_in
+from harness.judge.verification.trial import Trial, holds_floats, tensors_in
 from harness.schema.verification import Proof
 
 
@@ -43,7 +43,7 @@ def _is_finite(result: torch.Tensor, trial: Trial, draw: int) -> bool:
     if isinstance(standard, MatchedShare) and standard.rule_for(trial.case).allows_negative_infinity:
         unexplained &= values != -math.inf
     if unexplained.any():
-        given = [it for it in tensors_in(trial.question(draw).data) if it.is_floating_point()]
+        given = list(filter(holds_floats, tensors_in(trial.question(draw).data)))
         for infinity in (-math.inf, math.inf):
             if any((computable(tensor.to_dense()) == infinity).any() for tensor in given):
                 unexplained &= values != infinity

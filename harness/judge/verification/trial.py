@@ -30,7 +30,14 @@ def with_tensor(tree: Any, index: int, tensor: torch.Tensor) -> Any:
 
 
 def is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.dtype == second.dtype == torch.float4_e2m1fn_x2:
+        first, second = first.view(torch.uint8), second.view(torch.uint8)
     return first.shape == second.shape and torch.equal(first.to_dense(), second.to_dense())
+
+
+def holds_floats(tensor: torch.Tensor) -> bool:
+    """Packed 4-bit floats do not count, since torch can neither convert nor compare them."""
+    return tensor.is_floating_point() and tensor.dtype != torch.float4_e2m1fn_x2
 
 
 class Trial:
