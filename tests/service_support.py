@@ -88,8 +88,8 @@ class Server:
                 (name, organiser, moment, name),
             )
             database.execute(
-                "insert into service_token (label, sha256, created_at, account_id)"
-                " select '', ?, ?, id from service_account where username = ?",
+                "insert into service_token (label, sha256, signs_in, created_at, account_id)"
+                " select '', ?, true, ?, id from service_account where username = ?",
                 (hashlib.sha256(secret.encode()).hexdigest(), moment, name),
             )
         return secret

@@ -19,10 +19,10 @@ from harness.store.workspace import Store
 TOKEN_PREFIX = "kh_"
 
 
-def new_token(account: Account, label: str = "") -> str:
+def new_token(account: Account, label: str = "", *, signs_in: bool = False) -> str:
     """The secret, which is not kept. It is too long to guess, so a plain hash protects it."""
     secret = TOKEN_PREFIX + secrets.token_hex(24)
-    Token.objects.create(account=account, label=label, sha256=_hashed(secret))
+    Token.objects.create(account=account, label=label, sha256=_hashed(secret), signs_in=signs_in)
     return secret
 
 
@@ -45,7 +45,7 @@ def token_for(name: str, *, organiser: bool) -> str:
             raise UsageError(f"'{name}' is banned: {account.ban_reason}")
         account.is_organiser |= organiser
         account.save()
-        return new_token(account, "kh token")
+        return new_token(account, "kh token", signs_in=True)
 
 
 def name_in_use(name: str, except_author: str | None = None) -> str | None:
@@ -55,12 +55,14 @@ def name_in_use(name: str, except_author: str | None = None) -> str | None:
     return next((it for it in (*teams, *authors) if folded(it) == folded(name)), None)
 
 
-def account_for(secret: str) -> Account:
-    if (account := _owner(secret)) is None:
+def account_for(secret: str, *, to_a_page: bool) -> Account:
+    if (token := _valid_token(secret)) is None:
         raise Refused(HTTPStatus.UNAUTHORIZED, "The token is unknown, or has been revoked.")
-    if account.ban_reason:
-        raise Refused(HTTPStatus.FORBIDDEN, ban_notice(account))
-    return account
+    if token.account.ban_reason:
+        raise Refused(HTTPStatus.FORBIDDEN, ban_notice(token.account))
+    if to_a_page and not token.signs_in:
+        raise Refused(HTTPStatus.FORBIDDEN, "This token is for programs. Sign in to see the pages.")
+    return token.account
 
 
 def ban_notice(account: Account) -> str:
@@ -73,18 +75,19 @@ class PasswordOrToken(AllowAllUsersModelBackend):
     def authenticate(
         self, request: HttpRequest | None, username: str = "", password: str = "", **other: Any
     ) -> Account | None:
-        owner = _owner(password)
-        if owner and owner.username == username:
-            return owner
+        token = _valid_token(password)
+        if token and token.signs_in and token.account.username == username:
+            return token.account
         return super().authenticate(request, username, password, **other)
 
     def get_user(self, user_id: int) -> Account | None:
         return Account.objects.select_related("team").filter(pk=user_id, ban_reason="").first()
 
 
-def _owner(secret: str) -> Account | None:
-    accounts = Account.objects.select_related("team")
-    return accounts.filter(tokens__sha256=_hashed(secret), tokens__revoked_at=None).first()
+def _valid_token(secret: str) -> Token | None:
+    return (
+        Token.objects.select_related("account__team").filter(sha256=_hashed(secret), revoked_at=None).first()
+    )
 
 
 def _hashed(secret: str) -> str:

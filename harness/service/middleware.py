@@ -41,14 +41,15 @@ class Doorkeeper:
         return response
 
     def process_view(self, request: HttpRequest, view: Any, *arguments: object) -> HttpResponse | None:
+        is_api = hasattr(view, "is_api")
         try:
             try:
                 if secret := _token_in(request):
-                    request.user = account_for(secret)
+                    request.user = account_for(secret, to_a_page=not is_api)
                     # No other site can make a browser send a token.
                     request.csrf_processing_done = True
             finally:
-                self._hold_rates(request, is_api=hasattr(view, "is_api"))
+                self._hold_rates(request, is_api=is_api)
         except Refused as error:
             return self.process_exception(request, error)
         return None

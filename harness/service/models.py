@@ -79,6 +79,8 @@ class Token(models.Model):
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
     label = models.CharField(max_length=64, blank=True)
     sha256 = models.CharField(max_length=64, unique=True, editable=False)
+    signs_in = models.BooleanField(default=False)
+    """From `kh token`. Any other opens only the routes for programs, so a leaked one cannot make more."""
     created_at = models.DateTimeField(default=timezone.now)
     revoked_at = models.DateTimeField(null=True, blank=True)
 
@@ -88,6 +90,10 @@ class Token(models.Model):
     def revoke(self) -> None:
         self.revoked_at = self.revoked_at or timezone.now()
         self.save(update_fields=["revoked_at"])
+        if self.signs_in and not self.account.has_usable_password():
+            # A session lasts only while the stored password stays the same.
+            self.account.set_unusable_password()
+            self.account.save(update_fields=["password"])
 
 
 class Invitation(models.Model):

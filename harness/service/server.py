@@ -1,6 +1,7 @@
 """`kh serve`: one process that answers requests, and hands jobs to the judges."""
 
 import contextlib
+import logging
 import resource
 import socket
 import sys
@@ -23,6 +24,7 @@ from harness.store.competition import read_competition
 
 _CONNECTIONS, _OPEN_FILES = 2000, 8192
 _THREADS = MOST_LISTENERS + 64
+_log = logging.getLogger(__name__)
 
 
 def serve(
@@ -50,7 +52,12 @@ def serve(
         from harness.service.queue.machines import Machines
         from harness.service.queue.running import RunningQueue
 
-        listener = _listen(host, port, is_proxied=read_hosting(root).url is not None)
+        is_proxied = read_hosting(root).url is not None
+        listener = _listen(host, port, is_proxied=is_proxied)
+        if host not in settings.LOOPBACK_NAMES and not is_proxied:
+            _log.warning(
+                "Passwords and tokens will cross the network in the clear. Put a TLS proxy in front."
+            )
         stack.callback(listener.close)
         fleet = open_fleet(device, root, scheduler)
         stack.callback(fleet.close)

@@ -21,7 +21,8 @@ from harness.service.queue.intake import enqueue
 from harness.service.queue.running import RunningQueue
 from harness.service.refusals import Refused
 
-_VERSION = importlib.metadata.version("kernel-harness")
+# A clone that was never installed has no release.
+_VERSION = next((it.version for it in importlib.metadata.distributions(name="kernel-harness")), "unknown")
 _JOBS_A_PAGE = 100
 
 

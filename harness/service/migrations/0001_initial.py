@@ -119,6 +119,7 @@ class Migration(migrations.Migration):
                 ),
                 ("label", models.CharField(blank=True, max_length=64)),
                 ("sha256", models.CharField(editable=False, max_length=64, unique=True)),
+                ("signs_in", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("revoked_at", models.DateTimeField(blank=True, null=True)),
                 (

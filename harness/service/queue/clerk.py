@@ -12,6 +12,7 @@ import os
 import time
 from pathlib import Path
 
+from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
 from harness.board.live import Snapshot
@@ -37,7 +38,7 @@ class Clerk:
         self._tidy_at = 0.0
 
     def work(self) -> None:
-        """A job whose files cannot be written, as on a full disk, waits here until they can."""
+        """A job whose files cannot be written, as on a full disk, waits, and holds up no other."""
         written, trouble = {}, None
         for job in (
             Job.objects.filter(state=State.STORING).select_related("team").order_by("submitted_at", "pk")
@@ -46,7 +47,7 @@ class Clerk:
                 written[job] = self._write(job)
             except UsageError as error:
                 job.error, written[job] = f"{error} The entry is not stored: submit it again.", None
-            except (HarnessError, OSError) as error:
+            except Exception as error:
                 trouble = error
         if any(written.values()):
             self._refresh_boards()
@@ -112,6 +113,7 @@ class Clerk:
             self._tidy_at = time.monotonic() + _TIDY_EVERY_S
             oldest = timezone.now() - datetime.timedelta(days=min(contest().hosting.keep_runs_days, 100_000))
             Job.objects.filter(finished_at__lt=oldest).exclude(kind="submit").only("pk").delete()
+            SessionStore.clear_expired()
 
 
 def _superseding(job: Job) -> int | None:
@@ -138,7 +140,8 @@ def _note_copies(job: Job) -> None:
     Job.objects.filter(pk=job.pk).update(outline_sha256=job.outline_sha256)
     alike = Job.objects.filter(outline_sha256=job.outline_sha256, problem=job.problem)
     first_id, first_team = alike.order_by("submitted_at", "pk").values_list("pk", "team")[0]
-    alike.exclude(team=first_team).exclude(copy_of=first_id).update(copy_of=first_id)
+    if alike.exclude(team=first_team).exclude(copy_of=first_id).update(copy_of=first_id):
+        _log.warning("Another team has sent a copy of job %d. See /admin/service/job/.", first_id)
 
 
 def _standing(snapshot: Snapshot, job: Job, record: Path) -> list[str]:
