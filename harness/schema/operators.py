@@ -29,7 +29,8 @@ FAMILIES = {
     "fold": OperatorFamily(r"col2im", r"at::native::.*col2im"),
     "embedding_bag": OperatorFamily(r"_?embedding_bag.*", r"at::native::.*EmbeddingBag"),
     "matmul": OperatorFamily(
-        r"matmul|linear|bilinear|einsum|tensordot|v?dot|(add)?mv|(b?add)?b?mm|_(int|scaled|grouped|scaled_grouped)_mm(_v2)?|_addmm_activation",
+        r"matmul|linear|bilinear|einsum|tensordot|v?dot|(add)?mv|(b?add)?b?mm"
+        r"|_(int|scaled|grouped|scaled_grouped)_mm(_v2)?|_addmm_activation",
         r"^nvjet_|xmma_gemm|cublas|^(ampere|turing|volta)_\w*gemm",
     ),
     "attention": OperatorFamily(

@@ -49,7 +49,7 @@ def problem(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("sustained_us", "counted_us"), [(13.0, 10.0), (18.0, 10.0), (28.0, 20.0), (1400, 1000)]
+    ("sustained_us", "counted_us"), [(13.0, 10.0), (18.0, 10.0), (28.7, 20.0), (1498.7, 1000)]
 )
 def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_us):
     held = held_to(Timing((9.0, 10.0, 11.0), 10.0, (9.0, 11.0)), sustained_us)

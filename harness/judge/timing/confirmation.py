@@ -13,17 +13,19 @@ from harness.schema.problem import Case
 from harness.schema.result import Finding, Timing
 
 RULE = "time-not-confirmed"
-# Calls in a row also pay for the writes that a lone call leaves in L2, so they may take this much longer.
-_MOST_SLOWER = 1.4
-# A kernel of 20 us by events takes at least this long in a row. For shorter ones, L2 hides too much.
-_SHORTEST_US = 18.7
-# Starting and stopping take up to 1 ms, which counts against the entry.
+# Calls in a row also pay for the writes that a lone call leaves in L2, so an honest entry needs this slack.
+_MOST_GAIN = 1.5
+# For shorter kernels, L2 hides too much.
+_SHORTEST_US = 20.0
+# The events' overhead exceeds the gap between two kernels by about this much.
+_EVENTS_ADD_US = 1.3
+# Starting and stopping take about 1 ms, which counts against the entry.
 _BURST_US = 10_000
 _MOST_CALLS = 384
 # The driver queues about a thousand launches.
 _MOST_LAUNCHES = 800
-_SHARE_OF_MEMORY = 0.4
-_RAGGED_ROOM = 1.1
+_SHARE_OF_MEMORY, _SHARE_OF_FREE = 0.6, 0.75
+_RAGGED_ROOM = 1.02
 _TRIES = 6
 
 
@@ -58,7 +60,8 @@ def confirm(
 
 
 def least_time_us(sustained_us: float) -> float:
-    return sustained_us / _MOST_SLOWER if sustained_us >= _SHORTEST_US else 0.0
+    by_events_us = sustained_us + _EVENTS_ADD_US
+    return by_events_us / _MOST_GAIN if by_events_us >= _SHORTEST_US else 0.0
 
 
 def held_to(timing: Timing, sustained_us: float) -> Timing:
@@ -84,7 +87,7 @@ def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None
     share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
     free, total = (int(size) // (2 * (inputs + outputs)) for size in torch.cuda.mem_get_info())
     # A full card must not excuse the entry, which may have filled it.
-    fitting = min(int(share * total), max(1, free // 2))
+    fitting = min(int(share * total), max(1, int(_SHARE_OF_FREE * free)))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_BURST_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
     calls = min(wanted, fitting)
