@@ -58,7 +58,9 @@ def list_problems(root: Path, folder: Path | None = None, device: str = "auto") 
     if folder is None:
         paths = [*catalog.problem_paths(root).values(), *catalog.outside_paths(root)]
     elif not (paths := list(catalog.paths_under(folder))):
-        raise UsageError(f"'{folder}' holds no problem: no problem.toml, task.yml or KernelBench file.")
+        raise UsageError(
+            f"'{folder}' holds no problem: no problem.toml, task.yml, definition.json or KernelBench file."
+        )
     rows, broken = [], []
     for path in paths:
         try:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness.formats import catalog, gpumode
+from harness.formats import catalog, gpumode, sol
 from harness.formats.entries import read_entry
 from harness.lint.header import header_problem
 from harness.schema.errors import UsageError
@@ -19,7 +19,7 @@ def translate(
     """`test|benchmark|both DIR`, or a lone entry whose header names its problem. The rest is unchanged."""
     if problem_name in _MODES and len(files) == 1 and os.path.isdir(files[0]):
         return files[0], (os.path.join(files[0], "submission.py"),), _MODES[problem_name]
-    if files or not os.path.isfile(problem_name):
+    if files or not os.path.isfile(problem_name) or sol.recognises(Path(problem_name)):
         return problem_name, files, mode
     if (name := header_problem(read_entry(problem_name).source)) is None:
         return problem_name, files, mode

@@ -1,7 +1,7 @@
 """The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
 
 import contextlib
-import importlib.util
+import importlib
 import itertools
 import os
 import signal
@@ -44,12 +44,10 @@ _NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token"}
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [
-            name for name, module in COMMANDS.items() if importlib.util.find_spec(f"harness.cli.{module}")
-        ]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in COMMANDS:
             return None
         if cmd_name in _NEED_LINUX and not is_linux():
             return _needing_linux(cmd_name)

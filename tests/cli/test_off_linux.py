@@ -33,7 +33,7 @@ def test_the_laptop_really_lacks_them(laptop):
 
 def test_help_lists_every_command(laptop):
     listed = laptop.kh("--help").stdout.partition("Commands:")[2]
-    assert {line.split()[0] for line in listed.strip().splitlines()} >= COMMANDS.keys() - {"mcp"}
+    assert [line.split()[0] for line in listed.strip().splitlines()] == list(COMMANDS)
 
 
 def test_what_needs_no_judge_works(laptop):
