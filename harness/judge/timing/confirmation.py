@@ -83,8 +83,8 @@ def held_to(timing: Timing, sustained_us: float) -> Timing:
 def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None:
     """How many calls to make, and the room for them. A forger gains nothing by making them fewer."""
     inputs, outputs = (math.ceil(size * _RAGGED_ROOM) for size in loop.sizes[case.id])
-    # The judge has its own copy of the inputs, and the outputs have two places.
     share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
+    # The judge has its own copy of the inputs, and the outputs have two places.
     free, total = (int(size) // (2 * (inputs + outputs)) for size in torch.cuda.mem_get_info())
     # A full card must not excuse the entry, which may have filled it.
     fitting = min(int(share * total), max(1, int(_SHARE_OF_FREE * free)))
