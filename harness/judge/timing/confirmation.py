@@ -103,7 +103,7 @@ def _raised(case: Case, claimed: Timing, held: Timing) -> Finding:
     return Finding(
         RULE,
         "warning",
-        f"On {case.label} the events read {claimed.median_us:.1f} us, but by the judge's own clock a call in a "
-        f"run of many took {held.sustained_us:.1f} us. It counts as {held.median_us:.1f} us.",
+        f"On {case.label} the events read {claimed.median_us:.1f} us, but by the judge's own clock a call "
+        f"in a run of many took {held.sustained_us:.1f} us. It counts as {held.median_us:.1f} us.",
         remedy="Return new tensors from torch, and do not wait for the GPU.",
     )
