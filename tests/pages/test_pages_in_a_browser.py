@@ -151,3 +151,8 @@ def test_a_draft_is_kept_for_each_language_and_is_not_replaced_unasked(browser, 
     assert page.evaluate(TEXT) == "# é\nx = 1\n"
     page.select_option("#language", "helion")
     assert page.evaluate(TEXT) == "helion draft"
+    with page.expect_popup() as opened:
+        page.evaluate("open(location.href)")
+    opened.value.wait_for_selector(".ace_line")
+    write(opened.value, "newer, from another tab")
+    page.wait_for_selector(".ace_line >> text=another tab")

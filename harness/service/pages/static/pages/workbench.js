@@ -11,6 +11,7 @@ const drafts = new Drafts(account, problem);
 const [language, panel] = [byId("language"), byId("panel")];
 const sessions = new Map();
 let unsaved = false;
+let copyingOtherTab = false;
 let following = new AbortController();
 
 // Otherwise Ace writes style elements, which the content security policy forbids.
@@ -18,7 +19,6 @@ ace.config.set("useStrictCSP", true);
 ace.config.set("basePath", given.ace);
 const editor = ace.edit("editor", {
   theme: { cssClass: "ace-page" },
-  scrollPastEnd: 1,
   showPrintMargin: false,
   showFoldWidgets: false,
   enableKeyboardAccessibility: true,
@@ -34,7 +34,7 @@ function sessionOf(name) {
     session.on("change", () => {
       showMarks(session, []);
       // After the whole edit, so that another tab never sees half of it.
-      queueMicrotask(() => save(name));
+      if (!copyingOtherTab) queueMicrotask(() => save(name));
     });
     sessions.set(name, session);
   }
@@ -163,6 +163,8 @@ panel.onclick = (event) => {
 drafts.watch((name) => {
   if (!sessions.has(name)) return;
   const text = drafts.get(name) ?? starters.get(name).source;
-  if (sessionOf(name).getValue() !== text) sessionOf(name).doc.setValue(text);
+  copyingOtherTab = true;
+  sessionOf(name).doc.setValue(text);
+  copyingOtherTab = false;
 });
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
