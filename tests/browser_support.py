@@ -26,9 +26,10 @@ def chromium():
         if os.environ.get("CI") == "true":
             pytest.fail("CI needs Chromium on PATH, which .ci/run installs")
         pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright, contextlib.closing(
-        playwright.chromium.launch(executable_path=program, args=_OFFLINE)
-    ) as browser:
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=program, args=_OFFLINE)) as browser,
+    ):
         yield browser
 
 

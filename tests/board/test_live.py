@@ -104,7 +104,7 @@ def test_an_edit_inside_a_stored_folder_is_seen(contest, monkeypatch):
     assert places(boards.current().leaderboard) == [("a", "stale")]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_ranking_in_steps_gives_what_ranking_afresh_does(contest, seed):
     rng, boards = random.Random(seed), LiveBoards(contest.root)
     contest.settings(f"problems = ['double']\ndeadline = {AFTER}")

@@ -18,7 +18,9 @@ from harness.schema.text import printable
 # Colouring is slow, and a server does it for strangers. These limits are for all the files of a page.
 _MOST_COLOURED_CHARACTERS, _MOST_LINES = 60_000, 10_000
 _CPP_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
-_LOOKS_LIKE_CPP = re.compile(r"__global__|__device__|#include\b|\b(?:torch|at)::Tensor\b")
+_LOOKS_LIKE_CPP = re.compile(
+    r"__global__|__device__|#include\b|#define\b|\bconstexpr\b|\b(?:torch|at)::Tensor\b"
+)
 _COMMENT_OR_STRING = re.compile(
     r"""#[^\n]*|(?P<quotes>"{3}|'{3})(?P<body>(?:\\.|.)*?)(?:(?P=quotes)|\Z)"""
     r"""|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?""",
