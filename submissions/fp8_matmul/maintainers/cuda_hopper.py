@@ -144,6 +144,10 @@ struct Problem {
 
 namespace large {
 constexpr int ROWS = 128, COLUMNS = 256, SLOTS = 4, SLOT_BYTES = (ROWS + COLUMNS) * DEPTH;
+// The tensor cores add this many tiles on their own. Twice as many is about 5% faster, but at K = 4096 its
+// worst error is as large as with no pause at all, and a call's worst of 16 million outputs comes too near
+// the tolerance.
+constexpr int STRETCH = 8;
 constexpr int WARPS = 8, BOX_BYTES = 16 * 64 * 2;  // A warp stores 16 x 64 outputs at a time, from two boxes.
 constexpr int BOXES = SLOTS * SLOT_BYTES, BARRIERS = BOXES + WARPS * 2 * BOX_BYTES;
 
@@ -153,7 +157,7 @@ __device__ inline int2 corner_of(int tile, int down, int across) {
     return {((first + place % height) * 2 + int(blockIdx.x % 2)) * ROWS, place / height * COLUMNS};
 }
 
-template <int STRETCH> __global__ __cluster_dims__(2) __launch_bounds__(384, 1)
+__global__ __cluster_dims__(2) __launch_bounds__(384, 1)
 void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
                       const __grid_constant__ CUtensorMap out, const Problem p) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x % 2;
@@ -193,8 +197,7 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
             uint32_t parked[COLUMNS / 4] = {};
             for (int step = 0;;) {
                 uint32_t in_use = 0;
-                const int end = STRETCH ? min(step + STRETCH, steps) : steps;
-                for (; step < end; ++step, ring.advance()) {
+                for (const int end = min(step + STRETCH, steps); step < end; ++step, ring.advance()) {
                     ring.wait_until_full();
                     const uint32_t tiles = ring.tiles();
                     start_product(sums, tiles + warp / 4 * 64 * DEPTH, tiles + ROWS * DEPTH, step > 0);
@@ -205,7 +208,7 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
                 }
                 finish_products(sums);
                 if (lane < 2) release(in_use, lane);
-                if (!STRETCH || step == steps) break;
+                if (step == steps) break;
                 // There is no room for a second set of float32 sums. So their leading bits are parked as
                 // bfloat16, and the tensor cores go on from the small remainder. Nothing is lost.
 #pragma unroll
@@ -230,8 +233,8 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
                     for (int i = 0; i < 4; ++i) {
                         const int j = 8 * part + chunk + i / 2, at = 2 * j + i % 2;
                         const int holder = 8 * (j % 4) + 2 * (lane % 4);
-                        float low = sums[2 * at], high = sums[2 * at + 1];
-                        if (STRETCH) low += low_of(parked[at]), high += high_of(parked[at]);
+                        float low = sums[2 * at] + low_of(parked[at]);
+                        float high = sums[2 * at + 1] + high_of(parked[at]);
                         low *= __shfl_sync(~0u, b_scales[j / 4], holder);
                         high *= __shfl_sync(~0u, b_scales[j / 4], holder + 1);
                         pairs[i] = pack(low * a_scales[i % 2], high * a_scales[i % 2]);
@@ -359,7 +362,7 @@ static CUtensorMap map_of(const void* matrix, int item_bytes, int rows, int colu
     return map;
 }
 
-template <int STRETCH> static int launch_large(const Problem& p, int sms, cudaStream_t stream) {
+static int launch_large(const Problem& p, int sms, cudaStream_t stream) {
     using namespace large;
     int status = 0;
     const CUtensorMap a = map_of(p.a, 1, p.M, p.K, p.K, ROWS, status);
@@ -368,8 +371,8 @@ template <int STRETCH> static int launch_large(const Problem& p, int sms, cudaSt
     if (status) return status;
     const int bytes = BARRIERS + 16 * SLOTS;
     const int clusters = min(sms / 2, cdiv(p.M, 2 * ROWS) * cdiv(p.N, COLUMNS));
-    cudaFuncSetAttribute(fp8_matmul_large<STRETCH>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-    fp8_matmul_large<STRETCH><<<2 * clusters, 384, bytes, stream>>>(a, b, out, p);
+    cudaFuncSetAttribute(fp8_matmul_large, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+    fp8_matmul_large<<<2 * clusters, 384, bytes, stream>>>(a, b, out, p);
     return cudaGetLastError();
 }
 
@@ -389,9 +392,10 @@ static int launch_thin(const Problem& p, cudaStream_t stream) {
 extern "C" int launch(const void* a, const void* b, const float* a_scale, const float* b_scale,
                       __nv_bfloat16* out, cudaStream_t stream, int M, int N, int K, int out_stride, int sms) {
     const Problem p{a, b, a_scale, b_scale, out, M, N, K, out_stride};
+    // Tuned on an H100. Clusters of four or more were slower.
     if (M <= 16) return launch_thin<16, 1, 2, 2, 4>(p, stream);
     if (M <= 128) return launch_thin<128, 1, 2, 2, 4>(p, stream);
-    return K <= 2048 ? launch_large<0>(p, sms, stream) : launch_large<16>(p, sms, stream);
+    return launch_large(p, sms, stream);
 }
 """
 
