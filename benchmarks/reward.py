@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import psutil
 
@@ -29,7 +29,7 @@ from benchmarks.reward_draw import Completion, draw
 from harness.host.devices import nvml, resolve_device
 
 # Several groups are under way at once, as when verl's workers share a reward.
-_GROUP, _GROUPS_AT_ONCE = 4, 24
+_GROUP, _GROUPS_AT_ONCE = 2, 32
 _PARTS = 5
 Scored = tuple[Completion, harness.Result]
 
@@ -63,17 +63,17 @@ def read_memory(log: Log) -> None:
     """PSS, since the judges share most of their pages with the fork server."""
     own, others_bytes = psutil.Process(), 0
     for child in (children := own.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             others_bytes += child.memory_full_info().pss
     log.add(
         "memory", own_mb=own.memory_info().rss >> 20, others_mb=others_bytes >> 20, processes=len(children)
     )
 
 
-def score_all(completions: Sequence[Completion], log: Log, device: str, limit_s: float) -> list[Scored]:
+def score_all(completions: Sequence[Completion], log: Log, how: argparse.Namespace) -> list[Scored]:
     scored: list[Scored] = []
-    done, gpu = threading.Event(), resolve_device(device)
-    watch(lambda: read_memory(log), 5.0, done)
+    done, gpu = threading.Event(), resolve_device(how.device)
+    watch(lambda: read_memory(log), 8.0, done)
     if gpu.is_gpu:
         handle, library = gpu.handle, nvml()
         watch(lambda: log.add("gpu", busy=library.nvmlDeviceGetUtilizationRates(handle).gpu), 0.2, done)
@@ -86,11 +86,11 @@ def score_all(completions: Sequence[Completion], log: Log, device: str, limit_s:
             log.add("result", **_facts(completion, result), score=reward.score(result))
 
     threads = ThreadPoolExecutor(_GROUPS_AT_ONCE)
-    with harness.Reward(device=device) as reward:
+    with harness.Reward(device=how.device, mode=_mode(how), shrink=how.shrink) as reward:
         try:
             starts = range(0, len(completions), _GROUP)
             groups = [threads.submit(score_group, completions[at : at + _GROUP]) for at in starts]
-            for group in wait(groups, limit_s).done:
+            for group in wait(groups, how.limit * (1 - how.keep)).done:
                 if error := group.exception():
                     log.add("error", error=repr(error))
         finally:
@@ -100,22 +100,31 @@ def score_all(completions: Sequence[Completion], log: Log, device: str, limit_s:
     return scored
 
 
-def judge_alone(scored: Sequence[Scored], log: Log, device: str, count: int, until_s: float) -> None:
+def judge_alone(scored: Sequence[Scored], log: Log, how: argparse.Namespace) -> None:
     """Of those that reached a judge and took no plain build, which costs 90 s. Builds are cached by now."""
     pool = [it for it in scored if it[1].seed is not None and it[1].build != "plain"]
     pool.sort(key=lambda it: it[0].path)
-    with harness.Evaluator(device=device) as evaluator:
-        stop = threading.Timer(until_s - log.elapsed_s, evaluator.close)
+    with harness.Evaluator(device=how.device) as evaluator:
+        stop = threading.Timer(how.limit - log.elapsed_s, evaluator.close)
         stop.start()
         with contextlib.suppress(harness.UsageError):
-            for completion, then in random.Random(0).sample(pool, min(count, len(pool))):
+            for completion, then in random.Random(0).sample(pool, min(how.alone, len(pool))):
                 problem = completion.problem.read_text()
                 now = evaluator.evaluate(
-                    problem_source=problem, reply=completion.text, require_kernel=True, seed=then.seed
+                    problem_source=problem,
+                    reply=completion.text,
+                    require_kernel=True,
+                    seed=then.seed,
+                    mode=_mode(how),
+                    shrink=how.shrink,
                 )
-                if log.elapsed_s < until_s:
+                if log.elapsed_s < how.limit:
                     log.add("alone", **_facts(completion, now), in_the_run=then.verdict)
         stop.cancel()
+
+
+def _mode(how: argparse.Namespace) -> Literal["test", "benchmark"]:
+    return "test" if how.shrink else "benchmark"
 
 
 def _facts(completion: Completion, result: harness.Result) -> dict[str, Any]:
@@ -123,7 +132,7 @@ def _facts(completion: Completion, result: harness.Result) -> dict[str, Any]:
         "kind": completion.kind,
         "file": f"{completion.path.parent.name}/{completion.path.name}",
         **{key: getattr(result, key) for key in ("verdict", "language", "build", "speedup", "duration_s")},
-        "feedback": result.feedback()[:600],
+        "feedback": result.feedback()[:900],
     }
 
 
@@ -137,11 +146,13 @@ def report(log: Log, drawn: int) -> None:
         counts = collections.Counter(line["verdict"] for line in results if line["kind"] == kind)
         print(f"{kind:14}{counts.total():5}", *(f"{counts[it]:15}" for it in verdicts))
     print(f"{len(results)} of {drawn} in {wall_s:.0f} s: {60 * len(results) / wall_s:.1f} a minute")
-    no_code = sum("The reply " in line["feedback"][:30] for line in results)
-    plain, unscored = (
-        sum(it[key] == value for it in results) for key, value in (("build", "plain"), ("score", None))
+    no_code = sum(line["feedback"].startswith("compile_error: The reply ") for line in results)
+    unscored = sum(line["score"] is None for line in results)
+    rest = len(results) - no_code - unscored
+    print(
+        f"{no_code} held no code and {unscored} got no score; the other {rest}: {60 * rest / wall_s:.1f} a minute"
     )
-    print(f"{no_code} held no whole entry, {plain} took a plain build, {unscored} got no score")
+    print(f"Plain builds: {sum(line['build'] == 'plain' for line in results)}")
     if busy := [line["busy"] for line in log.lines["gpu"]]:
         print(f"A kernel was running for {statistics.fmean(busy):.0f}% of the time (NVML)")
     for key, name in (("own_mb", "this process"), ("others_mb", "judges, workers and compilers")):
@@ -171,8 +182,9 @@ def main() -> None:
     parser.add_argument("--alone", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--shrink", action="store_true", help="to try it out with --device cpu")
     parser.add_argument("--limit", type=float, default=3600, help="seconds for all of it")
-    parser.add_argument("--keep", type=float, default=0.22, help="the share of them kept for judging alone")
+    parser.add_argument("--keep", type=float, default=0.25, help="the share of them kept for judging alone")
     options = parser.parse_args()
     completions = draw(
         options.leaderboard, options.four_languages, options.replies, options.count, options.seed
@@ -180,9 +192,9 @@ def main() -> None:
     logging.getLogger("harness").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, options.out.open("w") as file:
         os.environ["KH_CACHE_DIR"], log = cache, Log(file)
-        scored = score_all(completions, log, options.device, options.limit * (1 - options.keep))
+        scored = score_all(completions, log, options)
         try:
-            judge_alone(scored, log, options.device, options.alone, options.limit)
+            judge_alone(scored, log, options)
         finally:
             report(log, len(completions))
 

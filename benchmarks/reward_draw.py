@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import real_batch
 
-SHARES = {"cuda": 0.26, "triton": 0.36, "cuda-replies": 0.30, "tilelang": 0.04, "cute": 0.04}
+SHARES = {"cuda": 0.10, "triton": 0.36, "tilelang": 0.07, "cute": 0.07}
 _NUMBERS = re.compile(r"level_(\d+)_problem_(\d+)_")
 
 
@@ -53,9 +53,9 @@ def draw(leaderboard: Path, four_languages: Path, replies: Path, count: int, see
     drawn += [
         Completion("cuda-replies", it, small_problem(it)) for it in rng.sample(files, count - len(drawn))
     ]
-    # Those often need a plain build. They come in the first two thirds, so that the run does not end with
-    # one core compiling for a minute and a half, which an endless stream of completions would never do.
-    return sorted(drawn, key=lambda it: rng.random() * (2 / 3 if it.kind == "cuda-replies" else 1))
+    # Those often need a plain build. They come in the first three quarters, so that the run does not end
+    # with one core compiling for 90 s, which an endless stream of completions would never do.
+    return sorted(drawn, key=lambda it: rng.random() * (0.75 if it.kind == "cuda-replies" else 1))
 
 
 def _model_of(path: Path) -> list[str]:

@@ -27,6 +27,19 @@ class Sample:
     problem_source: Any
 
 
+@dataclass(frozen=True)
+class _Pending:
+    task: Evaluate
+    future: Future[Result]
+
+    def result(self) -> Result:
+        try:
+            return self.future.result()
+        except CancelledError:
+            error = HarnessError("The reward was closed or interrupted before this entry's turn.")
+            return unjudged(error, self.task.problem, self.task.entry, self.task.options)
+
+
 class GroupJudge:
     """Safe to call from several threads, whose entries then share one queue."""
 
@@ -39,20 +52,25 @@ class GroupJudge:
 
     def results(self, samples: Sequence[Sample]) -> list[Result]:
         """Whatever goes wrong with one sample is its result, and leaves the others alone."""
-        self.session.backend  # noqa: B018  (a closed session raises here, and not once for each sample)
+        self.session.require_open()
         problems: dict[str, Problem | HarnessError] = {}
-        pending = [self._start(sample, problems) for sample in samples]
+        started: list[Result | _Pending] = []
         try:
-            return [it if isinstance(it, Result) else it.result() for it in pending]
-        except CancelledError:
-            raise HarnessError("The reward was closed while it was judging.") from None
+            started += (self._start(sample, problems) for sample in samples)
+            return [it if isinstance(it, Result) else it.result() for it in started]
+        except BaseException:
+            # After Ctrl-C, Python would otherwise judge the whole queue before it exits.
+            for pending in started:
+                if isinstance(pending, _Pending):
+                    pending.future.cancel()
+            raise
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
         self.session.close()
+        if self._threads and not self.session.is_inherited:
+            self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _start(self, sample: Sample, problems: dict[str, Problem | HarnessError]) -> Result | Future[Result]:
+    def _start(self, sample: Sample, problems: dict[str, Problem | HarnessError]) -> Result | _Pending:
         if (given := repr((sample.problem, sample.problem_source))) not in problems:
             try:
                 problems[given] = self.session.problem(sample.problem, sample.problem_source, self._variant)
@@ -73,7 +91,7 @@ class GroupJudge:
             self._known[key] = future
             if len(self._known) > _MOST_REMEMBERED:
                 del self._known[next(iter(self._known))]
-        return future
+        return _Pending(task, future)
 
     def _run(self, task: Evaluate) -> Result:
         try:
@@ -84,4 +102,6 @@ class GroupJudge:
 
 def _was_not_judged(future: Future[Result]) -> bool:
     """A server may have come back since, or a disk been cleared."""
-    return future.done() and (future.exception() is not None or future.result().verdict.exit_status == 3)
+    if not future.done():
+        return False
+    return future.cancelled() or future.exception() is not None or future.result().verdict.exit_status == 3

@@ -8,7 +8,7 @@ from harness.backends.backend import Backend
 from harness.schema.compilation import ARCHITECTURES
 from harness.schema.errors import UsageError
 from harness.schema.options import Options
-from harness.schema.problem import Case, CaseKind, Language, Problem
+from harness.schema.problem import Case, Language, Problem
 from harness.schema.result import DeviceSurvey, Environment
 from harness.schema.score import Scoring
 from harness.schema.tasks import Survey
@@ -16,7 +16,7 @@ from harness.schema.text import printable
 from harness.starters.entry import starter_source
 
 _SHOWN_FILES = ("reference.py", "task.py")
-_MOST_SHAPES = 32
+_MOST_SHAPES = 64
 _OPENING_COMMENT = re.compile(r"\A(?:#.*\n)*\n*")
 _PLAIN = Options()
 _NO_GPU = DeviceSurvey(Environment(device_type="cpu"))
@@ -85,14 +85,16 @@ def _files(problem: Problem) -> Iterator[str]:
 
 
 def _shapes(problem: Problem) -> Iterator[str]:
-    headings: dict[CaseKind, str] = {"test": "Checked on:", "benchmark": "Checked and timed on:"}
     if problem.format == "kernelbench":
         yield "Those of `get_inputs()` and `get_init_inputs()`."
         if problem.variant.shrink:
             yield "The check is at smaller sizes, so take every size from the arguments."
         return
-    for kind, heading in headings.items():
-        if cases := problem.cases_of(kind):
+    timed = problem.cases_of("benchmark")
+    timed_lines = set(map(_case_in_words, timed))
+    tests = tuple(case for case in problem.cases_of("test") if _case_in_words(case) not in timed_lines)
+    for heading, cases in (("Checked on:", tests), ("Checked and timed on:", timed)):
+        if cases:
             more = [f"- and {len(cases) - _MOST_SHAPES} more"] if len(cases) > _MOST_SHAPES else []
             yield from (heading, *map(_case_in_words, cases[:_MOST_SHAPES]), *more, "")
     yield f"The score is the {Scoring.of(problem.cases, problem.mean).name} of the times."
@@ -161,15 +163,14 @@ def _convention(problem: Problem) -> str:
             "mode, and called with `*get_inputs()` on the GPU. Give it the parameters of `Model`, with the "
             "same names and in the same order, so that it gets the same weights."
         )
-    if problem.format == "sol":
-        return "Define `run`, which takes the inputs as the reference's `run` does, and returns the outputs."
     if problem.inputs:
         data = f"the tuple `({', '.join(problem.inputs)}{',' * (len(problem.inputs) == 1)})`"
     else:
         data = "what the reference is given"
-    return (
+    words = (
         f"Define `custom_kernel(data)`, which returns the result. `data` is {data}, with tensors on the GPU."
     )
+    return f"{words} The statement's `run` will do in its place." if problem.format == "sol" else words
 
 
 def _listed(items: Iterator[str]) -> str:

@@ -32,11 +32,14 @@ class Session:
 
     @property
     def backend(self) -> Backend:
+        self.require_open()
+        return self._backend
+
+    def require_open(self) -> None:
         if self.is_inherited:
             raise UsageError("This Evaluator was made before a fork. Make one in each process.")
         if not self.close.alive:
             raise UsageError("This Evaluator has been closed.")
-        return self._backend
 
     def problem(self, problem: Any, problem_source: Any, variant: Variant) -> Problem:
         """Text is never taken for a name or a path, nor those for text."""
