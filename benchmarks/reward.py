@@ -149,9 +149,7 @@ def report(log: Log, drawn: int) -> None:
     no_code = sum(line["feedback"].startswith("compile_error: The reply ") for line in results)
     unscored = sum(line["score"] is None for line in results)
     rest = len(results) - no_code - unscored
-    print(
-        f"{no_code} held no code and {unscored} got no score; the other {rest}: {60 * rest / wall_s:.1f} a minute"
-    )
+    print(f"{no_code} held no code, {unscored} got no score; other {rest}: {60 * rest / wall_s:.1f} a minute")
     print(f"Plain builds: {sum(line['build'] == 'plain' for line in results)}")
     if busy := [line["busy"] for line in log.lines["gpu"]]:
         print(f"A kernel was running for {statistics.fmean(busy):.0f}% of the time (NVML)")

@@ -1,6 +1,8 @@
 """The tools through the SDK's own client, and the examples. The agent's example covers stdio."""
 
 import asyncio
+import json
+import signal
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ from agent_support import PROBLEM, RIGHT, fenced
 from batch_support import slow_entry, wait_until
 from mcp import Client
 from service_support import contest_root, running_service
-from support import DOUBLE_ENTRY, DOUBLE_INPUTS, REPO
+from support import DOUBLE_ENTRY, DOUBLE_INPUTS, KH, REPO
 
 from harness.backends.opening import open_backend
 from harness.mcp.server import server_for
@@ -112,6 +114,17 @@ def test_against_a_server(tmp_path):
         assert "double: " in call(remote, "problems") and "N=4096" in call(remote, "prompt", problem="double")
         assert call(remote, "submit", problem="double", source=fenced(DOUBLE_ENTRY)).startswith("accepted")
         assert (server.root / "submissions/double/ann/agent.py").exists()
+
+
+def test_it_ends_on_a_signal_while_its_input_is_open(tmp_path):
+    with subprocess.Popen(
+        [*KH, "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=tmp_path
+    ) as server:
+        server.stdin.write(b'not JSON\n{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        server.stdin.flush()
+        assert json.loads(server.stdout.readline())["jsonrpc"] == "2.0"
+        server.terminate()
+        assert server.wait(60) == -signal.SIGTERM
 
 
 def example(name, cwd):
