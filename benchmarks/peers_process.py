@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.peers import PEERS, Calls, Peer
+from benchmarks.peers import PEERS, Peer
+from benchmarks.peers_attention import Calls
 from benchmarks.peers_runner import PeerTimes
 from harness.formats.binding import Binding
 from harness.judge.checking.elements import Expected, compare
