@@ -35,21 +35,26 @@ for module, names in {
 """
 
 
-def installed_on(platform):
-    """The names of the packages that pip would install there."""
-    declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
-    return {it.name for it in _wanted(declared, platform)}
+def installed_on(platform, *extras):
+    """The names of the packages that pip would install there, without their own dependencies."""
+    return {it.name for it in _declared(platform, extras)}
 
 
-def _wanted(requirements, platform):
-    parsed = map(Requirement, requirements)
-    return [
-        it for it in parsed if not it.marker or it.marker.evaluate({"sys_platform": platform, "extra": ""})
-    ]
+def _declared(platform, extras):
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
+    further = [it for name in extras for it in project["optional-dependencies"][name]]
+    return _wanted(project["dependencies"] + further, platform)
+
+
+def _wanted(requirements, platform, extras=()):
+    places = [{"sys_platform": platform, "extra": extra} for extra in ("", *extras)]
+    return {
+        it for it in map(Requirement, requirements) if not it.marker or any(map(it.marker.evaluate, places))
+    }
 
 
 class Laptop:
-    def __init__(self, folder):
+    def __init__(self, folder, *extras):
         venv.create(folder / "venv", symlinks=True)
         self.python, self.home = folder / "venv/bin/python", folder / "home"
         self.home.mkdir()
@@ -57,14 +62,13 @@ class Laptop:
         (packages / "harness").symlink_to(REPO / "harness")
         (packages / "off_linux.py").write_text(_OFF_LINUX)
         (packages / "off_linux.pth").write_text("import off_linux\n")
-        pending = installed_on("darwin")
-        while pending:
-            package = importlib.metadata.distribution(pending.pop())
-            new = {it.parts[0] for it in package.files} - {"..", "__pycache__", *os.listdir(packages)}
-            for name in new:
+        pending, done = _declared("darwin", extras), set()
+        while pending := pending - done:
+            done.add(requirement := pending.pop())
+            package = importlib.metadata.distribution(requirement.name)
+            for name in {it.parts[0] for it in package.files} - {"..", "__pycache__", *os.listdir(packages)}:
                 (packages / name).symlink_to(package.locate_file(name))
-            if new:
-                pending |= {it.name for it in _wanted(package.requires or (), "darwin")}
+            pending |= _wanted(package.requires or (), "darwin", requirement.extras)
 
     def start(self, *arguments, env=None):
         return subprocess.Popen(

@@ -46,7 +46,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def laptop(tmp_path_factory):
-    made = Laptop(tmp_path_factory.mktemp("laptop"))
+    made = Laptop(tmp_path_factory.mktemp("laptop"), "mcp")
     write_entries(made.home)
     return made
 
@@ -203,6 +203,22 @@ def test_an_evaluator_on_a_laptop(laptop, server, team):
         with harness.Evaluator(server={server.url!r}, token={team.token!r}) as judge:
             print(*(judge.evaluate("double", it, mode="test").verdict for it in ("parts", "wrong.py")))"""
     assert laptop.run("-c", code).stdout == "accepted wrong_answer\n"
+
+
+def test_an_agents_tools_on_a_laptop(laptop, server, team):
+    agent = {"name": "test", "version": "1"}
+    requests = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": agent},
+        "tools/call": {"name": "check", "arguments": {"problem": "double", "source": DOUBLE_ENTRY}},
+    }
+    # The SDK uses fcntl, and asyncio a Unix socket, everywhere but on Windows.
+    kh = "import socket, sys; del sys.modules['fcntl']; socket.AF_UNIX = 1; import harness.__main__"
+    with laptop.start("-c", kh, "mcp", env={"KH_SERVER": server.url, "KH_TOKEN": team.token}) as process:
+        for number, (method, params) in enumerate(requests.items()):
+            message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+            print(json.dumps(message), file=process.stdin, flush=True)
+            assert (answer := process.stdout.readline()), process.stderr.read()
+    assert json.loads(answer)["result"]["structuredContent"]["verdict"] == "accepted"
 
 
 def test_an_interrupted_submission_is_cancelled_and_can_be_sent_again(laptop, server, team):
