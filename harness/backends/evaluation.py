@@ -8,6 +8,7 @@ from harness.host.compatibility import require_supported_triton
 from harness.lint.report import LintReport, lint
 from harness.schema.codec import decode
 from harness.schema.entry import Entry
+from harness.schema.entry_files import BadFolder
 from harness.schema.failure import Failure
 from harness.schema.options import Options
 from harness.schema.problem import Problem
@@ -72,7 +73,9 @@ def evaluate(task: Evaluate, device: "SharedDevice", on_progress: OnProgress) ->
 
 def unjudged(error: Exception, problem: Problem | str, entry: Entry | str, options: Options) -> Result:
     """The result of an evaluation that could not begin. What could not be loaded is given by its name."""
-    failure = Failure.of(error)
+    failure = (
+        Failure(Verdict.COMPILE_ERROR, str(error)) if isinstance(error, BadFolder) else Failure.of(error)
+    )
     return Result(
         problem=problem if isinstance(problem, str) else problem.name,
         submission=entry if isinstance(entry, str) else entry.path,

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.schema import entry_files, limits
+from harness.schema.entry_files import BadFolder
 from harness.schema.entry_point import MAIN_CUDA_FILE as MAIN_CUDA_FILE
 from harness.schema.entry_point import MAIN_FILE as MAIN_FILE
 from harness.schema.entry_point import SETTINGS_FILE, read_settings
@@ -97,17 +98,17 @@ class Entry:
     def _read_folder(cls, path: str | Path) -> "Entry":
         # Checked first, so that naming the wrong folder is not answered with a complaint about its size.
         if not has_entry_file(path):
-            raise UsageError(f"'{path}' is a folder with no entry point. {WHERE_TO_START}")
+            raise BadFolder(f"'{path}' is a folder with no entry point. {WHERE_TO_START}")
         try:
             return cls.from_files(entry_files.read_folder(Path(path)), str(path))
-        except UsageError as error:
-            raise UsageError(f"The folder '{path}' cannot be an entry. {error}") from None
+        except BadFolder as error:
+            raise BadFolder(f"The folder '{path}' cannot be an entry. {error}") from None
 
     @classmethod
     def from_files(
         cls, files: Mapping[str, str | bytes], path: str = "submission", entry_point: EntryPoint | None = None
     ) -> "Entry":
-        """Names are relative paths with slashes. Raises UsageError for what a folder may not hold."""
+        """Names are relative paths with slashes. Raises BadFolder for what a folder may not hold."""
         if entry_point:
             files = {**files, SETTINGS_FILE: entry_point.settings}
         names = entry_files.checked_names(files)
@@ -122,7 +123,7 @@ class Entry:
         entry_files.require_small({name: _size_in_bytes(text) for name, text in texts.items()})
         entry = cls(path, texts, read_settings(texts))
         if entry.main_file not in texts:
-            raise UsageError(f"The entry's files hold no entry point. {WHERE_TO_START}")
+            raise BadFolder(f"The entry's files hold no entry point. {WHERE_TO_START}")
         return entry
 
     @classmethod
@@ -180,7 +181,7 @@ def _text_of(name: str, contents: str | bytes) -> str:
         text = _normalised(name, contents if isinstance(contents, str) else _decoded(name, contents))
         if "\0" not in text:
             return text
-    raise UsageError(f"'{name}' is binary, or not UTF-8. An entry holds only text files.")
+    raise BadFolder(f"'{name}' is binary, or not UTF-8. An entry holds only text files.")
 
 
 def _normalised(name: str, text: str) -> str:

@@ -13,6 +13,10 @@ from harness.schema.text import printable
 _LONGEST_NAME_BYTES = 200
 
 
+class BadFolder(UsageError):
+    """Unlike a path that is not there, this is the entry's own fault."""
+
+
 def is_left_out(name: str) -> bool:
     """What editors, git and Python leave in a folder is no part of the entry."""
     return any(part == "__pycache__" or part.startswith(".") for part in name.split("/"))
@@ -23,11 +27,11 @@ def checked_names(names: Collection[str]) -> list[str]:
     for name in names:
         parts = name.split("/")
         if name.startswith("/") or ".." in parts or name[1:2] == ":":
-            raise UsageError(f"The path {name[:200]!a} leaves the entry's folder.")
+            raise BadFolder(f"The path {name[:200]!a} leaves the entry's folder.")
         if printable(name) != name or {"", "."} & set(parts) or {"\\", "\n", "\t"} & set(name):
-            raise UsageError(f"{name[:200]!a} is not a plain path such as 'kernels/norm.py'.")
+            raise BadFolder(f"{name[:200]!a} is not a plain path such as 'kernels/norm.py'.")
         if len(name.encode()) > _LONGEST_NAME_BYTES:
-            raise UsageError(f"The path '{name[:60]}...' is longer than {_LONGEST_NAME_BYTES} bytes.")
+            raise BadFolder(f"The path '{name[:60]}...' is longer than {_LONGEST_NAME_BYTES} bytes.")
     kept = sorted(name for name in names if not is_left_out(name))
     if len(kept) > limits.ENTRY_FILES:
         raise _too_many()
@@ -37,7 +41,7 @@ def checked_names(names: Collection[str]) -> list[str]:
 
 def require_small(sizes: dict[str, int]) -> None:
     if sum(sizes.values()) > limits.SOURCE_BYTES:
-        raise UsageError(
+        raise BadFolder(
             f"The files are larger than the limit of {limits.SOURCE_BYTES >> 20} MiB in all. "
             f"The largest is '{max(sizes, key=sizes.__getitem__)}'."
         )
@@ -48,11 +52,11 @@ def listing(folder: Path) -> dict[str, os.stat_result]:
     found: dict[str, os.stat_result] = {}
     for visited, (name, status) in enumerate(_walk(folder)):
         if stat.S_ISLNK(status.st_mode):
-            raise UsageError(f"{name!a} is a link. Put a copy of what it points to in its place.")
+            raise BadFolder(f"{name!a} is a link. Put a copy of what it points to in its place.")
         if stat.S_ISREG(status.st_mode):
             found[name] = status
         elif not stat.S_ISDIR(status.st_mode):
-            raise UsageError(f"{name!a} is not an ordinary file.")
+            raise BadFolder(f"{name!a} is not an ordinary file.")
         # Folders count as well, so that a huge tree is given up on at once.
         if len(found) > limits.ENTRY_FILES or visited > 4 * limits.ENTRY_FILES:
             raise _too_many()
@@ -85,8 +89,8 @@ def _require_distinct(names: list[str]) -> None:
         for path in (*folders, name):
             first = seen.setdefault(unicodedata.normalize("NFD", path.rstrip("/")).casefold(), path)
             if first != path:
-                raise UsageError(f"'{first}' and '{path}' cannot both be in one folder. Rename one.")
+                raise BadFolder(f"'{first}' and '{path}' cannot both be in one folder. Rename one.")
 
 
-def _too_many() -> UsageError:
-    return UsageError(f"It holds more than the limit of {limits.ENTRY_FILES} files.")
+def _too_many() -> BadFolder:
+    return BadFolder(f"It holds more than the limit of {limits.ENTRY_FILES} files.")

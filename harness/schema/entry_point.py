@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from harness.schema.errors import UsageError
+from harness.schema.entry_files import BadFolder
 from harness.schema.text import did_you_mean
 
 MAIN_FILE = "submission.py"
@@ -38,17 +38,17 @@ def read_settings(files: Mapping[str, str]) -> EntryPoint | None:
     try:
         table = tomllib.loads(files[SETTINGS_FILE])
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{SETTINGS_FILE} is not TOML: {error}.") from None
+        raise BadFolder(f"{SETTINGS_FILE} is not TOML: {error}.") from None
     for key in sorted(table.keys() - _KEYS):
-        raise UsageError(f"{SETTINGS_FILE} has the unknown key {key[:60]!a}.{did_you_mean(key[:60], _KEYS)}")
+        raise BadFolder(f"{SETTINGS_FILE} has the unknown key {key[:60]!a}.{did_you_mean(key[:60], _KEYS)}")
     place = table.get("entry_point")
     file, _, name = place.rpartition("::") if isinstance(place, str) else ("", "", "")
     if not (file.endswith((".py", ".cu")) and name.isidentifier()):
-        raise UsageError(f'{SETTINGS_FILE} must set entry_point to "FILE.py::NAME" or "FILE.cu::NAME".')
+        raise BadFolder(f'{SETTINGS_FILE} must set entry_point to "FILE.py::NAME" or "FILE.cu::NAME".')
     if file not in files:
-        raise UsageError(f"The entry point is in {file[:200]!a}, which is not one of the entry's files.")
+        raise BadFolder(f"The entry point is in {file[:200]!a}, which is not one of the entry's files.")
     allowed = ("destination",) if file.endswith(".cu") else get_args(Convention)
     convention = table.get("convention", "destination" if file.endswith(".cu") else "arguments")
     if convention not in allowed:
-        raise UsageError(f"In {SETTINGS_FILE}, the convention must be one of: {', '.join(allowed)}.")
+        raise BadFolder(f"In {SETTINGS_FILE}, the convention must be one of: {', '.join(allowed)}.")
     return EntryPoint(name, convention, file)

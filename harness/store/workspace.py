@@ -45,12 +45,13 @@ class Store:
     def entries(self, problem: str) -> list[StoredEntry]:
         return [StoredEntry(problem, *key, Path(path)) for key, path in self.source_files(problem).items()]
 
-    def source_files(self, problem: str) -> dict[tuple[str, str], str]:
+    def source_files(self, problem: str, author: str | None = None) -> dict[tuple[str, str], str]:
         """Each entry's path, by author and name. Thousands of Path objects would be slow, so they are str."""
         # Of two with one name the later wins, which is the Python file.
         return {
             (name_of_part(folder.name), name): item.path
             for folder in _listing(self.root / "submissions" / path_part(problem))
+            if author in (None, name_of_part(folder.name))
             for item in _listing(folder.path)
             if (name := entry_forms.entry_name(item.path)) is not None
         }
@@ -67,14 +68,15 @@ class Store:
     def place_for(self, problem: str, author: str, name: str) -> Path:
         """Where the entry is or will be stored. Refuses a new name that could be taken for a stored one."""
         # A file that was added by hand need not spell its name as `source_path` does.
-        if existing := self.source_files(problem).get((author, name)):
+        own = self.source_files(problem, author)
+        if existing := own.get((author, name)):
             return Path(existing)
         path = self.source_path(problem, author, name)
         # Standings add up an author's points over all problems.
-        if author not in (authors := self.authors()):
+        if not own and author not in (authors := self.authors()):
             require_unlike(author, authors, "author")
-        require_unlike(name, (it for by, it in self.source_files(problem) if by == author), "entry's name")
-        own_names = [it for by, it in self.source_files(problem) if by == author]
+        own_names = [it for _, it in own]
+        require_unlike(name, own_names, "entry's name")
         _require_other_case("entry's name", name, own_names)
         for what, part in (("problem", path.parent.parent), ("author", path.parent)):
             _require_other_case(

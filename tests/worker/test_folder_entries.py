@@ -161,3 +161,15 @@ def test_the_gate_checks_a_folder_when_any_of_its_files_changes(tmp_path, backen
         changes[2].path,
         hidden.path,
     ]
+
+
+def test_in_a_batch_a_bad_folder_is_the_entrys_fault(tmp_path):
+    write_problem(tmp_path / "problems" / "double")
+    folders = {"good": PLAIN, "headless": {"k.py": DOUBLE_ENTRY}}
+    jobs = [{"id": name, "problem": "double", "submission": name} for name in folders]
+    write_folder(tmp_path, {"jobs.jsonl": "\n".join(map(json.dumps, jobs))})
+    for name, files in folders.items():
+        write_folder(tmp_path / name, files)
+    kh("batch", "jobs.jsonl", "--out", "out.jsonl", "--mode", "test", "--device", "cpu", cwd=tmp_path)
+    results = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert {it["id"]: it["verdict"] for it in results} == {"good": "accepted", "headless": "compile_error"}
