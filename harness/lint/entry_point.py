@@ -20,10 +20,18 @@ def check(program: Program, problem: Problem, entry: Entry) -> Iterator[Finding]
     if program.entry_points or main.library_stars or "__getattr__" in main.variables:
         return
     if not any(within(name, module_name(main.file), *_CAN_DEFINE_NAMES) for _, name in program.uses):
-        wanted = f"custom_kernel(data), a class ModelNew, or a function named {problem.plain_name}"
-        message = (
-            f"The file has no entry point. Define {entry.entry_point.name if entry.entry_point else wanted}."
-        )
+        message = f"The file has no entry point. Define {_wanted(problem, entry)}."
         yield Finding(
             "entry-point", "error", message, None, "Put it at the top level of the file.", main.file
         )
+
+
+def _wanted(problem: Problem, entry: Entry) -> str:
+    if entry.entry_point:
+        return entry.entry_point.name
+    if problem.format == "kernelbench":
+        return "a class ModelNew"
+    name = "run" if problem.format == "sol" else problem.plain_name
+    if not name.isidentifier():
+        return "custom_kernel(data) or a class ModelNew"
+    return f"custom_kernel(data), a class ModelNew, or a function named {name}"

@@ -30,9 +30,11 @@ from harness.schema.entry import Entry
 from harness.schema.failure import Failure
 from harness.schema.problem import Language, Problem
 from harness.schema.result import Finding, Verdict
+from harness.schema.text import printable
 
 _COMPILE_RULES = ("not-source", "syntax", "too-complex", "entry-point", "module-name")
 _MOST_FINDINGS_A_RULE = 20
+_LONGEST_QUOTE = 200
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class LintReport:
     """The kernel languages in code that can run, or else torch alone."""
     needs_gpu: str | None = None
     """Where the entry builds CUDA, as a sentence, if it does so on every path."""
+    line_at_fault: str = ""
+    """The text of the first error's line, for an author who has no editor to count lines with."""
 
     def refusal(self, *, on_gpu: bool) -> Failure | None:
         """Why the entry is not to be run."""
@@ -52,7 +56,7 @@ class LintReport:
             if finding.severity == "error":
                 verdict = Verdict.COMPILE_ERROR if finding.rule in _COMPILE_RULES else Verdict.RULE_VIOLATION
                 message, _, detail = (_place(finding.file, finding.line) + finding.message).partition("\n")
-                return Failure(verdict, message, detail)
+                return Failure(verdict, message, detail or self.line_at_fault)
         if self.needs_gpu and not on_gpu:
             return Failure(
                 Verdict.UNSUPPORTED,
@@ -63,6 +67,18 @@ class LintReport:
 
 def lint(problem: Problem, entry: Entry, *, rules: bool = True) -> LintReport:
     """Without `rules`, only what keeps the entry from running at all is reported."""
+    report = _lint(problem, entry, rules=rules)
+    for first in report.findings[:1]:
+        # The language is a matter of the whole entry.
+        if first.severity == "error" and first.line and first.rule != "language":
+            lines = entry.files[first.file or entry.main_file].split("\n")[first.line - 1 : first.line]
+            return dataclasses.replace(
+                report, line_at_fault=printable("".join(lines).strip()[:_LONGEST_QUOTE])
+            )
+    return report
+
+
+def _lint(problem: Problem, entry: Entry, *, rules: bool) -> LintReport:
     if entry.defect:
         return LintReport((Finding("not-source", "error", entry.defect),))
     if entry.is_plain_cuda:

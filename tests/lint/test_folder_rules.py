@@ -62,6 +62,7 @@ def test_a_rule_follows_every_kind_of_import(top, call, package):
     report = report_of(files)
     assert places(report, "banned-operator") == [("error", "pkg/ops.py", 4)]
     assert report.refusal(on_gpu=True).message.startswith("pkg/ops.py, line 4: The entry uses")
+    assert report.refusal(on_gpu=True).detail == "return F.conv1d(x, x)"
 
 
 def test_a_library_is_known_through_another_file():
