@@ -10,15 +10,16 @@ import pytest
 import warm_servers
 from agent_support import PROBLEM, RIGHT, fenced
 from batch_support import slow_entry, wait_until
-from mcp import Client
 from service_support import contest_root, running_service
 from support import DOUBLE_ENTRY, DOUBLE_INPUTS, KH, REPO
 
 from harness.backends.opening import open_backend
-from harness.mcp.server import server_for
-from harness.mcp.tools import Tools
 from harness.schema.options import Options
 from harness.schema.problem import AS_WRITTEN
+
+Client = pytest.importorskip("mcp").Client
+from harness.mcp.server import server_for  # noqa: E402
+from harness.mcp.tools import Tools  # noqa: E402
 
 HIDING = DOUBLE_INPUTS + "\ndef hidden_shapes(rng):\n    return [{'N': 31337}]\n"
 

@@ -9,7 +9,6 @@ from support import DOUBLE_ENTRY
 
 import harness
 from harness.api.reward import default_score
-from harness.backends.server import connection
 
 NEEDS_A_LIBRARY = f"import flashinfer\n{RIGHT}"
 DOES_NOT_IMPORT = f"{PROBLEM}\nraise KeyError('oops')\n"
@@ -130,7 +129,7 @@ def test_shrinking_keeps_what_the_model_needs(evaluator):
 
 
 def test_a_server_judges_alike_and_its_going_stops_nothing(evaluator, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE_S", 0.2)
+    monkeypatch.setattr("harness.backends.server.connection.PATIENCE_S", 0.2)
     with running_service(contest_root(tmp_path)) as server:
         place = {"server": server.url, "token": server.token("boss", organiser=True)}
         with harness.Evaluator(**place) as remote, harness.Reward("double", mode="test", **place) as reward:
