@@ -29,6 +29,8 @@ from harness.store.origins import Origins
 from harness.store.workspace import Store
 
 _TIDY_EVERY_S = 3600.0
+# The boards are ranked once for a batch, and none of its jobs is done before that.
+_LONGEST_BATCH_S = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -39,7 +41,7 @@ class Clerk:
 
     def work(self) -> None:
         """A job whose files cannot be written, as on a full disk, waits, and holds up no other."""
-        written, trouble = {}, None
+        written, trouble, started = {}, None, time.monotonic()
         for job in (
             Job.objects.filter(state=State.STORING).select_related("team").order_by("submitted_at", "pk")
         ):
@@ -49,6 +51,9 @@ class Clerk:
                 job.error, written[job] = f"{error} The entry is not stored: submit it again.", None
             except Exception as error:
                 trouble = error
+            if written and time.monotonic() - started > _LONGEST_BATCH_S:
+                activity.to_store.set()
+                break
         if any(written.values()):
             self._refresh_boards()
         for job, record in written.items():
@@ -71,7 +76,6 @@ class Clerk:
                 return None
             environment = dataclasses.replace(result.environment, device=result.environment.device or device)
             return self._record(job, dataclasses.replace(result, environment=environment))
-        self._store.place_for(job.problem, author, job.name)
         # The record goes first: a new source with no record would take the old one's rank away.
         record = self._record(job, result) if result.score_us is not None else None
         if later := _superseding(job):
@@ -79,7 +83,12 @@ class Clerk:
                 f"Job {later} came in later under the name '{job.name}', and has replaced this entry."
             ]
         else:
-            source, _ = self._store.replace_source(job.problem, author, job.name, job.entry)
+            try:
+                source, _ = self._store.replace_source(job.problem, author, job.name, job.entry)
+            except UsageError:
+                if record:
+                    record.unlink()
+                raise
             # A source with no record is dated by its file.
             os.utime(source, (time.time(), job.submitted_at.timestamp()))
             job.notes = [f"Stored {source.relative_to(self._root)}"]
