@@ -79,13 +79,13 @@ class Contest:
                 if status["state"] == "done":
                     self.finished[sent.pop(0)[0]] = status
 
-    def read(self, tokens: list[str]) -> None:
+    def read(self, token: str) -> None:
         """Follows links, as a visitor does."""
         paths = {"front page": ["/"], "history": ["/jobs"], "problems": ["/problems/double"]}
         paths["board, by the API"] = ["/api/v1/leaderboard?problem=double"]
         while not self.over.wait(random.expovariate(self.settings.pages / READERS)):
             kind = random.choice(list(paths))
-            page = self.ask(kind, "GET", random.choice(paths[kind]), random.choice(tokens)).decode()
+            page = self.ask(kind, "GET", random.choice(paths[kind]), token).decode()
             links = [it for it in _PAGE_LINK.findall(page) if not it[0].endswith("/source")]
             for path, found in random.sample(links, min(5, len(links))):
                 paths.setdefault(found, []).append(html.unescape(path))
@@ -105,6 +105,7 @@ class Contest:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()
             self.server.await_health()
+            print(f"Kill {number + 1}, with {len(self.finished)} judged.", file=sys.stderr)
             self.kills["the server" if number % 2 == 0 else "the judges and workers"] += 1
 
 
@@ -175,7 +176,7 @@ def main() -> int:
         with ThreadPoolExecutor(settings.teams + READERS + 1) as threads:
             others = [
                 threads.submit(contest.kill),
-                *(threads.submit(contest.read, tokens) for _ in range(READERS)),
+                *(threads.submit(contest.read, it) for it in random.choices(tokens, k=READERS)),
             ]
             shares = (range(first, settings.submissions, settings.teams) for first in range(settings.teams))
             try:
