@@ -1,6 +1,7 @@
 """The routes of popcorn-cli and KernelGYM, asked as those clients ask them, and read as they read them."""
 
 import base64
+import json
 
 import pytest
 from batch_support import WRONG_ENTRY, wait_until
@@ -118,3 +119,14 @@ def test_kernelgym_tells_a_decoy_a_wrong_answer_and_broken_code_apart(evaluate):
     for reference in ("class (", f"{evaluate.reference}\nraise ValueError('no')\n"):
         broken = evaluate("e", model("x + x"), reference_code=reference)
         assert broken["status"] == "failed" and broken["error_message"]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_popcorn_gets_a_rank_and_a_profile(tmp_path):
+    with running_service(contest_root(tmp_path), "--device", "cuda", warm=False) as server:
+        server.ann = {"X-Popcorn-Cli-Id": server.token("ann")}
+        assert popcorn_submit(server, "leaderboard")["job"] == {"status": "succeeded", "error": None}
+        assert [row["rank"] for row in server.board()] == [1]
+        last = upload(server, "/double/H100/profile", DOUBLE_ENTRY).text.split("\n\n")[-2]
+        assert last.startswith("event: result\n")
+        assert json.loads(last.partition("data: ")[2])["reports"]["N=4096"]["kernels"]

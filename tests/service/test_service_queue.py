@@ -8,7 +8,9 @@ import psutil
 import pytest
 from batch_support import WRONG_ENTRY, living, slow_entry, wait_until
 from service_support import contest_root, records_in, running_service, set_rules
-from support import DOUBLE_ENTRY, kh
+from support import DOUBLE_ENTRY, kh, write_problem
+
+from harness.process.requests import HARNESS_FAILED
 
 NOT_PYTHON = "("
 TEST = {"kind": "evaluate", "options": {"mode": "test"}}
@@ -211,6 +213,24 @@ def test_a_name_keeps_the_last_source_that_was_sent_under_it(server):
     assert "has replaced this entry" in server.finished(token, old + 2)["notes"][0]
     assert (server.root / "submissions/double/renamer/same.py").read_text().endswith("# new\n")
     assert server.send(token, name="Same").status == 400
+
+
+def test_a_job_that_breaks_the_harness_ends_and_three_in_a_row_take_the_machine_out(server):
+    token = server.token("unlucky")
+    write_problem(
+        server.root / "problems" / "fatal",
+        reference=f"import os\nos._exit({HARNESS_FAILED})\nreference = abs\n",
+    )
+    wait_until(lambda: server.call("GET", "/api/v1/problems/fatal").status == 200)
+    status = server.judged(token, problem="fatal", **TEST)
+    assert (
+        status["result"]["verdict"] == "harness_error"
+        and "no fault of the entry" in status["result"]["message"]
+    )
+    assert server.log.count(f"Job {status['id']} failed") == 3 and "takes no jobs" not in server.log
+    for _ in range(2):
+        server.send(token, problem="fatal", **TEST)
+    wait_until(lambda: "3 jobs in a row failed" in server.log)
 
 
 def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypatch):
