@@ -51,7 +51,6 @@ class _Request:
     workflow: str | None = None
     enable_triton_detection: bool | None = None
     run_triton_detection: bool | None = None
-    detect_decoy_kernel: bool | None = None
     measure_performance: bool | None = None
     run_performance: bool | None = None
 
@@ -91,7 +90,7 @@ def _job_request(sent: _Request) -> JobRequest:
         mode="benchmark" if _is_on(sent.run_performance, sent.measure_performance) else "test",
         timeout_s=sent.timeout,
         require_kernel=_is_on(
-            sent.run_triton_detection, sent.enable_triton_detection, sent.detect_decoy_kernel
+            sent.run_triton_detection, sent.enable_triton_detection, sent.backend == "triton"
         ),
     )
     # A client that timed out sends the task again, and gets the job that is already under way.

@@ -142,7 +142,7 @@ def _check_submission(viewer: Viewer, job: Job) -> None:
         return
     passed = f"The deadline, {figures.moment(str(viewer.competition.deadline))}, has passed"
     # The store may have entries that came by another way, and the queue some that are not yet stored.
-    stored = Store(contest().root).source_files(job.problem).get((job.team.name, job.name))
+    stored = Store(contest().root).source_files(job.problem, job.team.name).get((job.team.name, job.name))
     rivals = {Entry.read(stored).sha256} if stored else set()
     rivals |= set(
         standing.filter(name=job.name, state__in=UNFINISHED).values_list("source_sha256", flat=True)
