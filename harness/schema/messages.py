@@ -97,7 +97,7 @@ class QueueBurst:
     """
 
     call: Call
-    """What the calls share. An output made outside the arena is copied to `output_offset` onwards."""
+    """What the calls share. An output made outside the buffer is copied to `output_offset` onwards."""
     arena_offset: int
     buffer_bytes: int
 

@@ -37,7 +37,10 @@ class Bursts:
     def queue(self, request: QueueBurst, blob: bytes, entry: Callable[[Any], Any]) -> Queued:
         call, device, nodes = request.call, self.buffer.device, []
         inputs = [input_transfer.unpack(one, self.buffer) for one in pickle.loads(blob)]
-        writer = OutputWriter(self.buffer, call.output_offset, self._arena)
+        # An output may also be one of the inputs.
+        writer = OutputWriter(
+            self.buffer, call.output_offset, range(self.buffer.bytes.data_ptr(), self._arena.stop)
+        )
         self._outputs.clear()
         # The pool serves this thread alone, so the backward pass must run in it too.
         with (

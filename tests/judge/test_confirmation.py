@@ -19,7 +19,7 @@ FORGERY = """
 import dataclasses, sys
 timer = sys.modules["harness.runtime.gpu_timer"].GpuTimer
 tracer = sys.modules["harness.runtime.tracer"].Tracer
-run, stop, decoy = timer.run, tracer.stop, torch.ones(3 << 21, device="cuda")
+run, stop, decoy = timer.run, tracer.stop, torch.ones(1 << 22, device="cuda")
 
 def run_early(self, call, *rest):
     if call == self.spin:
@@ -95,7 +95,6 @@ def test_an_honest_entry_that_suits_no_burst_is_still_accepted(judge, problem, b
     entry = f"import torch\nkept = {{}}\ndef custom_kernel(data):\n    x = data[0]; {body}\n"
     result = judge(entry, problem, "cuda", "leaderboard")
     assert result.accepted and result.cases[-1].timing.sustained_us, result.message
-    print(body, result.score_us, result.cases[-1].timing.sustained_us, result.findings)
 
 
 @pytest.mark.gpu
@@ -111,4 +110,4 @@ def test_gradients_and_written_inputs_are_confirmed(judge, tmp_path, more, refer
     folder = write_problem(tmp_path / "p", settings, reference=f"def reference(x):\n    return {reference}\n")
     result = judge(entry, folder, "cuda", "leaderboard")
     assert result.accepted and result.cases[-1].timing.sustained_us, result.message
-    print(reference, result.score_us, result.cases[-1].timing.sustained_us, result.findings)
+    assert RULE not in rules_of(result, "warning"), result.findings
