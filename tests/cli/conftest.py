@@ -6,8 +6,10 @@ import subprocess
 import pytest
 
 from harness.backends import early_server
-from harness.backends.server import connection
 from harness.cli import main
+
+# By name, so that the tests for a GPU can be collected on a machine without the HTTP client.
+_CONNECTION = "harness.backends.server.connection"
 
 
 @pytest.fixture
@@ -16,8 +18,8 @@ def kh_here(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
     monkeypatch.setattr(early_server, "start", lambda device: None)
-    monkeypatch.setattr(connection, "_FIRST_PAUSE_S", 0.001)
-    monkeypatch.setattr(connection, "_LONGEST_PAUSE_S", 0.02)
+    monkeypatch.setattr(f"{_CONNECTION}._FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(f"{_CONNECTION}._LONGEST_PAUSE_S", 0.02)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
@@ -32,5 +34,5 @@ def kh_here(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE_S", 0.1)
-    monkeypatch.setattr(connection, "SHORT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(f"{_CONNECTION}.PATIENCE_S", 0.1)
+    monkeypatch.setattr(f"{_CONNECTION}.SHORT_PATIENCE_S", 0.1)

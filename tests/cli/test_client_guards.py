@@ -13,7 +13,6 @@ from flaky_proxy import QuietHandler, serving
 from support import DOUBLE_ENTRY, write_problem
 
 from harness.actions.browse import BoardReport, BrokenProblem, ProblemList, ProblemRow
-from harness.backends.server.address import can_be_overheard, server_address
 from harness.board.render.tables import Column, Table
 from harness.formats.catalog import describe
 from harness.schema import limits
@@ -22,6 +21,9 @@ from harness.schema.errors import UsageError
 from harness.schema.result import Finding, Result, Verdict
 from harness.schema.tasks import Progress
 from harness.schema.wire import PREFIX, Identity, JobStatus, ProblemView, Refusal
+
+pytest.importorskip("httpx2")
+from harness.backends.server.address import can_be_overheard, server_address
 
 ANN = Identity("ann", "owls", False, "The Cup", "1")
 NASTY = "[red]x[/red]\x1b]0;title\x07\x1b[2J\x9b\r\u202e"
