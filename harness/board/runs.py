@@ -61,7 +61,7 @@ def variant_of(variant_json: str) -> Variant:
 
 def read_runs(store: Store, problem: str) -> tuple[list[Run], list[str]]:
     """The runs, oldest first, and a warning for each file that was skipped because it cannot be read."""
-    summarise = functools.partial(_summarise, problem)
+    summarise = functools.partial(summarise_record, problem)
     found = cached_by_file(_topic(store, "records", problem), store.record_files(problem), summarise)
     runs, warnings = [], []
     for path, fields in found.items():
@@ -76,7 +76,7 @@ def read_runs(store: Store, problem: str) -> tuple[list[Run], list[str]]:
 def source_hashes(store: Store, problem: str) -> dict[tuple[str, str], str]:
     """The hash of each stored entry that can be read, keyed by author and entry name."""
     files = store.source_files(problem)
-    hashes = cached_by_file(_topic(store, "sources", problem), files.values(), _source_hash)
+    hashes = cached_by_file(_topic(store, "sources", problem), files.values(), source_hash_of)
     return {key: hashes[path] for key, path in files.items() if isinstance(hashes[path], str)}
 
 
@@ -84,14 +84,14 @@ def _topic(store: Store, kind: str, problem: str) -> str:
     return f"{kind}\n{os.path.realpath(store.root)}\n{store.root}\n{problem}"
 
 
-def _source_hash(path: str) -> str:
+def source_hash_of(path: str) -> str:
     try:
         return Entry.read(path).sha256
     except UsageError as error:
         raise OSError(0, str(error)) from None
 
 
-def _summarise(problem: str, path: str) -> list[Any] | str:
+def summarise_record(problem: str, path: str) -> list[Any] | str:
     """The record's fields as a Run has them (without `path`), or the reason why it cannot be used."""
     try:
         record = read_record(path)

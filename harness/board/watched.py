@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.board.file_cache import file_stamp
 from harness.board.freeze import Sources, handed_in_by
-from harness.board.runs import Run, _source_hash, _summarise, read_runs, source_hashes
+from harness.board.runs import Run, read_runs, source_hash_of, source_hashes, summarise_record
 from harness.store.entry_forms import entry_name
 from harness.store.names import name_of_part, path_part
 from harness.store.workspace import Store
@@ -75,7 +75,7 @@ class WatchedProblem:
                 if (name := entry_name(path)) is not None:
                     stamp = file_stamp(path)[0]
                     if self._hashes.get(path, (None,))[0] != stamp:
-                        self._hashes[path] = stamp, _source_hash(path)
+                        self._hashes[path] = stamp, source_hash_of(path)
                     sources[author, name] = self._hashes[path][1]
         self.sources = self.sources if sources == self.sources else sources
 
@@ -84,7 +84,7 @@ class WatchedProblem:
         for path in sorted(paths):
             # One that cannot be read may be half copied, so it is tried again at the next change.
             with contextlib.suppress(OSError):
-                if os.path.isfile(path) and isinstance(fields := _summarise(self._name, path), list):
+                if os.path.isfile(path) and isinstance(fields := summarise_record(self._name, path), list):
                     added.append(_without_message(Run(path, *fields)))
                     self._record_files.add(path)
         if added:

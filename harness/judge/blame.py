@@ -26,7 +26,8 @@ def settle(reply: Reply, footprints: Sequence[Footprint]) -> Reply:
     for footprint in footprints:
         least_free = footprint.ending.least_free.values() if footprint.ending else ()
         # A file that was cut short would fail the entry again, on a disk that has room.
-        footprint.cache.release(discard=bool(of_the_disk) or any(it < disk.FULL_BYTES for it in least_free))
+        is_suspect = bool(of_the_disk) or any(it < disk.FULL_BYTES for it in least_free)
+        footprint.cache.release(discard=is_suspect or footprint.discards_cache)
     corrected = of_the_disk or (failure and _filled_card(failure, footprints))
     return replace(reply, failure=corrected) if corrected else reply
 

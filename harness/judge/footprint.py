@@ -16,6 +16,7 @@ _GPU_ALLOWANCE_BYTES = 2 << 30
 @dataclass
 class Footprint:
     cache: CacheInUse
+    discards_cache: bool = False
     ending: Exit | None = None
     gpu_bytes: int = 0
     """What the card got back when the worker ended."""

@@ -118,7 +118,7 @@ def prebuild(
         ):
             # Outside the sandbox, an entry's flags could do whatever its Python could.
             if not (ready.protections_off and options.require_sandbox):
-                _build(channel, request, task.entry.sha256, options.timeout_s or limits.timeout_s)
+                _build(channel, request, task.cache_key, options.timeout_s or limits.timeout_s)
 
     with ThreadPoolExecutor(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
         list(pool.map(build, calls[:_MOST_EXTENSIONS]))
@@ -128,11 +128,11 @@ def _mentions(texts: list[str], names: list[str]) -> bool:
     return any(name in text for text in texts for name in names)
 
 
-def _build(channel: Channel, request: PlanBuild, source_sha256: str, timeout_s: float) -> None:
+def _build(channel: Channel, request: PlanBuild, cache_key: str, timeout_s: float) -> None:
     channel.send(request, timeout_s=timeout_s)
     key = channel.receive(Planned, timeout_s=timeout_s).key
     # It is pruned like an entry's cache. No entry's hash starts with an x, so no worker is ever given it.
-    with _cache(f"x{key}") as shared, _cache(source_sha256) as own:
+    with _cache(f"x{key}") as shared, _cache(cache_key) as own:
         kept = shared / "built.json"
         if kept.exists():
             record = kept.read_text("utf-8")

@@ -73,8 +73,8 @@ class WorkerProcess:
         self.keeper_pid = 0
         self.build_at_failure: Build | None = None
         self.alive = True
-        shared, cache = str(shared_cache()), CacheInUse(task.entry.sha256)
-        self._footprint = Footprint(cache)
+        shared, cache = str(shared_cache()), CacheInUse(task.cache_key)
+        self._footprint = Footprint(cache, discards_cache=task.hides_its_cache)
         context.footprints.append(self._footprint)
         private = (*context.briefing.private_paths, str(cache_root()))
         request = SpawnRequest(

@@ -25,18 +25,6 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
     return statistics.geometric_mean(known) if known and len(known) == len(given) else None
 
 
-def geometric_interval(intervals: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """The interval of a geometric mean. Shapes of one run drift together, so errors add in full."""
-    lows, highs = zip(*intervals, strict=True)
-    return statistics.geometric_mean(lows), statistics.geometric_mean(highs)
-
-
-def spread_between_runs(shapes_us: Sequence[float]) -> float:
-    """The relative spread of a score over these times. Each shape's event overhead varies independently."""
-    shares = [OVERHEAD_SPREAD_US / time_us / len(shapes_us) for time_us in shapes_us]
-    return max(RUN_SPREAD, math.hypot(*shares))
-
-
 def pooled_score(runs: Sequence[tuple[float, float, float]], spread: float) -> tuple[float, float, float]:
     """The score and its 95% interval, as (score, low, high), from those of several runs of one source.
 

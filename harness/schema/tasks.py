@@ -31,6 +31,15 @@ class EntryTask(Task[T]):
     entry: Entry
     options: Options
 
+    @property
+    def hides_its_cache(self) -> bool:
+        """A stranger's entry could leave hidden cases in its cache, and print them in a later run."""
+        return self.options.require_sandbox and self.options.mode == "leaderboard"
+
+    @property
+    def cache_key(self) -> str:
+        return f"h{self.entry.sha256}" if self.hides_its_cache else self.entry.sha256
+
 
 @dataclass(frozen=True)
 class Evaluate(EntryTask[Result]):

@@ -12,7 +12,8 @@ from harness.board.boards import read_leaderboard
 from harness.schema.errors import UsageError
 from harness.schema.problem import Variant
 from harness.schema.result import TIMING_METHOD, Verdict
-from harness.schema.statistics import RUN_SPREAD, pooled_score, spread_between_runs
+from harness.schema.score import Scoring
+from harness.schema.statistics import RUN_SPREAD, pooled_score
 from harness.store.competition import read_competition
 
 STEP = 1 + 3 * RUN_SPREAD
@@ -98,9 +99,10 @@ def test_the_interval_covers_the_true_time(runs, spread):
 
 
 def test_short_shapes_widen_the_spread():
-    assert spread_between_runs([100.0, 200.0]) == RUN_SPREAD
-    assert spread_between_runs([5.0]) == pytest.approx(0.03)
-    assert spread_between_runs([5.0] * 4) == pytest.approx(0.015)
+    assert Scoring((1, 1)).spread_between_runs([100.0, 200.0]) == RUN_SPREAD
+    assert Scoring((1,)).spread_between_runs([5.0]) == pytest.approx(0.03)
+    assert Scoring((1,) * 4).spread_between_runs([5.0] * 4) == pytest.approx(0.015)
+    assert Scoring((1, 1), "arithmetic").spread_between_runs([1.0, 9.0]) == pytest.approx(0.015 * 2**0.5)
 
 
 @pytest.mark.parametrize(("score_us", "second_place"), [(4.0, 1), (400.0, 2)])

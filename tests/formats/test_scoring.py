@@ -153,3 +153,11 @@ def test_the_floors_kernel_moves_just_its_bytes(read, written):
         launch()
         assert room[: min(read, written)].equal(source[:written])
         assert (room == -1).nonzero().flatten().tolist() == list(range(written, written + 4))
+
+
+@pytest.mark.parametrize(
+    ("settings", "allowed"), [(DOUBLE_SETTINGS, ("triton", "gluon")), (SETTINGS, ("triton",))]
+)
+def test_in_version_1_gluon_counts_as_triton(tmp_path, settings, allowed):
+    problem = describe(write_problem(tmp_path / "p", settings + '[rules]\nlanguages = ["triton"]\n'))
+    assert problem.rules.languages == allowed

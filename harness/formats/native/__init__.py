@@ -52,7 +52,7 @@ def describe(folder: Path) -> Problem:
         inputs=inputs,
         output_axes=settings.names("output_axes", ()),
         check=check,
-        rules=problem_toml.read_rules(settings),
+        rules=problem_toml.read_rules(settings, version),
         limits=problem_toml.read_limits(settings),
         sha256=_fingerprint(settings, files),
         own_checker="check" if has_check else None,

@@ -21,6 +21,8 @@ from harness.schema.problem import (
 SCHEMA = 2
 """Version 2 adds [score], a case's own settings, and more functions that reference.py may define."""
 CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
+# In version 1, these languages have no name of their own.
+_FAMILIES = {"gluon": "triton", "tilelang": "cuda", "cute": "cuda"}
 _TOLERANCE_TERMS = ("rtol", "atol", "rms")
 _TOLERANCE_DTYPES = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128")
 
@@ -144,13 +146,17 @@ def _read_tolerance(table: SettingsTable) -> Tolerance:
     return Tolerance(*(table.number(term, 0.0) for term in _TOLERANCE_TERMS))
 
 
-def read_rules(settings: SettingsTable) -> Rules:
+def read_rules(settings: SettingsTable, version: int) -> Rules:
     table = settings.table("rules").allow_only(
         "banned", "languages", "max_escape_hatch_percent", "inputs_writable"
     )
     languages = table.names("languages", LANGUAGES, among=LANGUAGES)
     if not languages:
         table.fail("languages", "is empty, so no entry could pass. Remove it to allow every language.")
+    if version == 1:
+        languages += tuple(
+            it for it, family in _FAMILIES.items() if family in languages and it not in languages
+        )
     return Rules(
         banned=table.names("banned", ()),
         languages=languages,
