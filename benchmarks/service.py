@@ -62,6 +62,7 @@ class Contest:
         start, span_s = time.monotonic(), self.settings.submissions / self.settings.rate
         due = sorted((start + random.uniform(0, span_s), number) for number in numbers)
         sent: list[tuple[int, int]] = []
+        seen = "nothing"
         while due or sent:
             wait_s = min(due[0][0] - time.monotonic(), 25) if due else 25
             if wait_s <= 0:
@@ -74,8 +75,9 @@ class Contest:
                 time.sleep(wait_s)
             else:
                 status = json.loads(
-                    self.ask("poll", "GET", f"/api/v1/jobs/{sent[0][1]}?wait={wait_s}", token)
+                    self.ask("poll", "GET", f"/api/v1/jobs/{sent[0][1]}?wait={wait_s}&seen={seen}", token)
                 )
+                seen = status["version"]
                 if status["state"] == "done":
                     self.finished[sent.pop(0)[0]] = status
 

@@ -18,12 +18,12 @@ from harness.host.requirements import check_sandbox
 from harness.schema.errors import HarnessError, UnsupportedError, UsageError
 from harness.service import settings
 from harness.service.hosting import REQUEST_BYTES, read_hosting
-from harness.service.queue.activity import MOST_LISTENERS
+from harness.service.queue.activity import MOST_WAITS
 from harness.service.queue.fleet import open_fleet
 from harness.store.competition import read_competition
 
 _CONNECTIONS, _OPEN_FILES = 2000, 8192
-_THREADS = MOST_LISTENERS + 64
+_THREADS = MOST_WAITS + 64
 _log = logging.getLogger(__name__)
 
 

@@ -135,9 +135,11 @@ def _allowed_hosts(host: str, url: str | None) -> list[str]:
 def _database(url: str, folder: Path) -> dict[str, Any]:
     if url == "sqlite":
         # With a write-ahead log, no reader waits for a writer. FULL makes a commit survive a power cut.
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=64"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "db.sqlite3", "OPTIONS": options}
+        # Each of the server's threads keeps its connection, which is why the cache of each is small.
+        place = {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "db.sqlite3"}
+        return place | {"OPTIONS": options, "CONN_MAX_AGE": None}
     try:
         parsed: dict[str, Any] = dict(dj_database_url.parse(url, conn_health_checks=True))
     except ValueError:

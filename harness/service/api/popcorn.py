@@ -8,7 +8,6 @@ from http import HTTPStatus
 from pathlib import PurePath
 from typing import Any
 
-from django.db import connection
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
 from harness.schema import limits
@@ -22,6 +21,7 @@ from harness.schema.timestamps import timestamp
 from harness.schema.wire import LONGEST_WAIT_S, JobKind, JobRequest, JobStatus
 from harness.service.access import Viewer
 from harness.service.api.routing import as_json, read_query, route
+from harness.service.connections import lend_connection
 from harness.service.models import UNFINISHED, Job, State
 from harness.service.queue import following
 from harness.service.queue.intake import enqueue
@@ -204,7 +204,7 @@ def _events(viewer: Viewer, job_id: int) -> Iterator[str]:
     try:
         while not status.finished:
             doing = status.progress.text if status.progress else status.state
-            connection.close()
+            lend_connection()
             yield event("status", {"message": f"Job {job_id}: {doing}"})
             status = following.await_status(viewer, job_id, LONGEST_WAIT_S, status.version)
     except Refused as refusal:

@@ -4,13 +4,11 @@ import collections
 import contextlib
 import threading
 from collections.abc import Iterator
-from http import HTTPStatus
 
 from harness.backends.cancellation import Cancellation
 from harness.schema.tasks import Progress
-from harness.service.refusals import Refused
 
-MOST_LISTENERS = 448
+MOST_WAITS = 448
 """Each holds one of the server's threads, and some must be left to answer everybody else."""
 
 
@@ -26,7 +24,6 @@ class Activity:
         self.is_closing = False
         self._lock = threading.Lock()
         self._listeners: dict[int, set[Listener]] = collections.defaultdict(set)
-        self._room = threading.Semaphore(MOST_LISTENERS)
 
     def changed(self, job_id: int, *, only_progress: bool = False) -> None:
         with self._lock:
@@ -36,8 +33,6 @@ class Activity:
 
     @contextlib.contextmanager
     def listening(self, job_id: int) -> Iterator[Listener]:
-        if not self._room.acquire(blocking=False):
-            raise Refused(HTTPStatus.TOO_MANY_REQUESTS, "Too many are waiting for a job. Ask again.", 1)
         listener = Listener()
         with self._lock:
             self._listeners[job_id].add(listener)
@@ -48,7 +43,6 @@ class Activity:
                 self._listeners[job_id].remove(listener)
                 if not self._listeners[job_id]:
                     del self._listeners[job_id]
-            self._room.release()
 
     def close(self) -> None:
         self.is_closing = True

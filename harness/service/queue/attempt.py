@@ -5,7 +5,6 @@ import json
 import logging
 from typing import Any
 
-from django.db import connection
 from django.utils import timezone
 
 from harness.backends.evaluation import unjudged
@@ -17,6 +16,7 @@ from harness.schema.problem import Problem
 from harness.schema.result import Result, Verdict
 from harness.schema.tasks import Compare, Compile, EntryTask, Evaluate, Progress
 from harness.schema.text import printable
+from harness.service.connections import lend_connection
 from harness.service.contest import contest
 from harness.service.models import Job, State
 from harness.service.queue.activity import activity
@@ -101,7 +101,7 @@ class Attempt:
         elif len(job.notices) < _MOST_NOTICES:
             job.notices.append(encode(shown))
             self._row.update(notices=job.notices)
-            connection.close()
+            lend_connection()
         activity.changed(job.pk, only_progress=True)
 
     def _finish(self, answer: Any) -> None:

@@ -9,6 +9,7 @@ from django.db import connection
 from django.db.models import F
 
 from harness.backends.cancellation import Cancellation, Cancelled
+from harness.service.connections import lend_connection
 from harness.service.models import Job, State
 from harness.service.queue.activity import activity
 from harness.service.queue.attempt import Attempt
@@ -75,8 +76,7 @@ class Dispatcher:
         try:
             with contextlib.suppress(Cancelled), activity.running[job_id].applied():
                 if job := Job.objects.filter(pk=job_id, state=State.RUNNING).first():
-                    # A job runs for long, and the database has few connections.
-                    connection.close()
+                    lend_connection()
                     Attempt(job, machine, self._machines).run()
         except Exception:
             _log.exception("Job %d goes back to the queue.", job_id)
