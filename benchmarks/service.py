@@ -117,7 +117,7 @@ def source_of(number: int) -> str:
 
 def audit(contest: Contest, tokens: list[str]) -> dict[str, int]:
     """Counts what should not have happened, from the server's own lists and from the files."""
-    jobs = []
+    jobs: list[Any] = []
     for token in tokens:
         before = ""
         while page := json.loads(contest.server.call("GET", f"/api/v1/jobs?before={before}", token)[1])[

@@ -1,7 +1,9 @@
 """Taking a job: its limits, its turn, and the row that makes it durable."""
 
+import collections
 import datetime
 import hashlib
+import itertools
 import json
 import math
 import threading
@@ -9,7 +11,6 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import PurePath
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -32,8 +33,8 @@ from harness.store.names import folded
 from harness.store.workspace import Store
 
 _HOUR = datetime.timedelta(hours=1)
-# One server has a workspace to itself, so this makes a count and the job that it allows one step.
-_admitting = threading.Lock()
+# One server has a workspace to itself, so a team's lock makes a count and the job that it allows one step.
+_admitting: dict[int, threading.Lock] = collections.defaultdict(threading.Lock)
 
 
 def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, bool]:
@@ -61,7 +62,7 @@ def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, 
         submitted_at=arrived_at,
         request_json=text,
     )
-    with _admitting:
+    with _admitting[job.team_id]:
         if job.key and (earlier := account.jobs.filter(key=job.key).defer(*LARGE_COLUMNS).first()):
             if earlier.request_sha256 != job.request_sha256:
                 raise Refused(HTTPStatus.CONFLICT, f"This key belongs to job {earlier.pk}, which is another.")
@@ -69,13 +70,9 @@ def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, 
         if not viewer.is_organiser:
             _hold_limits(viewer, job)
         if job.kind == "submit":
-            _check_submission(viewer, job)
+            _settle_name(viewer, job)
         job.turn = _next_turn(account.team.jobs.filter(reason=""))
-        with transaction.atomic():
-            job.save()
-            if job.kind == "submit" and not job.name:
-                job.name = f"job-{job.pk}"
-                job.save(update_fields=["name"])
+        job.save()
     activity.to_judge.set()
     return job, True
 
@@ -91,7 +88,7 @@ def rejudge(submissions: Iterable[Job], reason: str) -> int:
         kept = ("account_id", "team_id", "kind", "mode", "problem", "name", "file_name", "submitted_at")
         kept += ("request_sha256", "source_sha256", "request_json")  # type: ignore[assignment]
         notice = Progress(f"An organiser had job {job.pk} judged again: {reason}", kind="note")
-        with _admitting:
+        with _admitting[job.team_id]:
             Job.objects.create(
                 **{name: getattr(job, name) for name in kept},
                 reason=reason,
@@ -131,23 +128,30 @@ def _hold_limits(viewer: Viewer, job: Job) -> None:
         raise Refused(HTTPStatus.TOO_MANY_REQUESTS, too_many, wait_s)
 
 
-def _check_submission(viewer: Viewer, job: Job) -> None:
+def _settle_name(viewer: Viewer, job: Job) -> None:
+    """Gives a submission a new name if it has none, and refuses one that it may not take."""
     standing = job.team.jobs.filter(kind="submit", problem=job.problem, verdict__in=("", Verdict.ACCEPTED))
-    sources = set(standing.exclude(state=State.CANCELLED).values_list("name", "source_sha256"))
-    for name, _ in sources:
+    names = set(standing.exclude(state=State.CANCELLED).values_list("name", flat=True))
+    # The store may have entries that came by another way, and the queue some that are not yet stored.
+    stored = {
+        name: path
+        for (_, name), path in Store(contest().root).source_files(job.problem, job.team.name).items()
+    }
+    if not job.name:
+        taken = set(map(folded, (*names, *stored)))
+        job.name = next(it for number in itertools.count(1) if (it := f"entry-{number}") not in taken)
+    for name in (*names, *stored):
         if name != job.name and folded(name) == folded(job.name):
             alike = f"The name '{job.name}' looks like your '{name}'. Use that spelling, or another name."
             raise Refused(HTTPStatus.BAD_REQUEST, alike)
     if not viewer.competition.is_late(viewer.moment):
         return
     passed = f"The deadline, {figures.moment(str(viewer.competition.deadline))}, has passed"
-    # The store may have entries that came by another way, and the queue some that are not yet stored.
-    stored = Store(contest().root).source_files(job.problem, job.team.name).get((job.team.name, job.name))
-    rivals = {Entry.read(stored).sha256} if stored else set()
+    rivals = {Entry.read(stored[job.name]).sha256} if job.name in stored else set()
     rivals |= set(
         standing.filter(name=job.name, state__in=UNFINISHED).values_list("source_sha256", flat=True)
     )
-    if job.name and rivals - {job.source_sha256}:
+    if rivals - {job.source_sha256}:
         message = f"{passed}, and a late entry cannot replace '{job.name}'. Give it another name."
         raise Refused(HTTPStatus.BAD_REQUEST, message)
     job.notices = encode([Progress(f"{passed}. A new entry is shown, but not ranked.", kind="warning")])
