@@ -54,6 +54,7 @@ class Contest:
                 time.sleep(random.uniform(0.5, 1.5))
                 continue
             if status not in (200, 202):
+                print(self.server.log.read_text()[-4000:], file=sys.stderr)
                 raise RuntimeError(f"{method} {path}: {status} {text[:300]!r}")
             self.times_ms[kind].append(1e3 * (time.perf_counter() - started))
             return text

@@ -2,17 +2,16 @@
 
 import base64
 import contextlib
+import hashlib
 import math
 import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
+from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.cache import add_never_cache_headers
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 
 from harness.service.accounts import TOKEN_PREFIX, account_for
 from harness.service.contest import contest
@@ -28,7 +27,7 @@ _PASSWORD_FIELDS = {"password", "password1", "new_password1"}
 
 class Doorkeeper:
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self._get_response, self._rates = get_response, FixedWindowRateLimiter(MemoryStorage())
+        self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         response = self._get_response(request)
@@ -78,9 +77,12 @@ class Doorkeeper:
             self._count(_PASSWORDS_A_NAME, "tries of a password", address, folded(name.strip()[:200]))
 
     def _count(self, most: int, what: str, *who: str) -> None:
-        limit = RateLimitItemPerMinute(most)
-        if not self._rates.hit(limit, what, *who):
-            wait_s = self._rates.get_window_stats(limit, what, *who).reset_time - time.time()
+        """A minute starts with the first request after the last one has ended."""
+        key = hashlib.sha256(ascii((what, who)).encode()).hexdigest()
+        started = cache.get_or_set(key, time.time, 60)
+        cache.add(counter := f"{key}-{started}", 0, 120)
+        if cache.incr(counter) > most:
+            wait_s = started + 60 - time.time()
             too_many = f"The limit is {most} {what} a minute. Try again in {math.ceil(wait_s)} s."
             raise Refused(HTTPStatus.TOO_MANY_REQUESTS, too_many, wait_s)
 

@@ -35,6 +35,10 @@ _MIDDLEWARE = (
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "harness.service.pages.policy.content_security_policy",
 )
+_RATE_COUNTERS = {
+    "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+    "OPTIONS": {"MAX_ENTRIES": 100_000},
+}
 _ADMIN_TEMPLATES = {
     "BACKEND": "django.template.backends.django.DjangoTemplates",
     "APP_DIRS": True,
@@ -96,6 +100,7 @@ def configure(root: Path, database: str | None = None, host: str = "127.0.0.1") 
                 *("django_ace", "harness.service", "harness.service.pages"),
             ],
             MIDDLEWARE=_MIDDLEWARE,
+            CACHES={"default": _RATE_COUNTERS},
             TEMPLATES=[_ADMIN_TEMPLATES],
             ROOT_URLCONF="harness.service.urls",
             STATIC_URL="/static/",
