@@ -160,7 +160,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"teams": 200, "submissions": 2000, "records": 10_000, "kills": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--rate", type=float, default=5, help="submissions a second")
+    # This is 200 teams, each at the default hourly limit.
+    parser.add_argument("--rate", type=float, default=3.3, help="submissions a second")
     parser.add_argument("--pages", type=float, default=5, help="pages a second")
     parser.add_argument("--database", default="sqlite")
     settings = parser.parse_args()
