@@ -37,7 +37,7 @@ class PeerRunner:
     def __init__(self, device: Device, folders: Sequence[Path] = ()) -> None:
         """`folders` are searched for the peers' packages."""
         inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        path = os.pathsep.join([str(REPO), *map(os.path.abspath, (*folders, *inherited))])
+        path = os.pathsep.join(os.path.abspath(it) for it in (str(REPO), *map(str, folders), *inherited))
         self._server = ForkServer(device.settings() | {"PYTHONPATH": path})
 
     def time_peers(self, problem: Problem) -> list[PeerTimes]:

@@ -33,6 +33,8 @@ _JSON_KEYS = (
     *("name", "format", "title", "statement", "sha256", "inputs", "cases"),
     *("check", "rules", "limits", "mean", "backward_of"),
 )
+# Released programs expect no other names under `languages`.
+_RELEASED_LANGUAGES = ("helion", "triton", "cuda", "torch")
 
 
 @click.command("show")
@@ -71,6 +73,11 @@ def command(
         _show_prompt(remote or open_backend(device, root), problem, language, options, as_json)
     elif as_json:
         shown = {key: encode(getattr(problem, key)) for key in _JSON_KEYS}
+        allowed = problem.rules.languages
+        shown["rules"] |= {
+            "languages": [it for it in allowed if it in _RELEASED_LANGUAGES],
+            "all_languages": list(allowed),
+        }
         terminal.print_json(shown | {"unsupported": unsupported})
     else:
         _show(problem, unsupported)
