@@ -16,12 +16,12 @@ _GPU_ALLOWANCE_BYTES = 2 << 30
 @dataclass
 class Footprint:
     cache: CacheInUse
-    discards_cache: bool = False
     ending: Exit | None = None
     gpu_bytes: int = 0
     """What the card got back when the worker ended."""
     gpu_bytes_left: int = 0
     """What the judge had, or could have had, until then."""
+    discards_cache: bool = False
 
     @property
     def filled_the_card(self) -> bool:

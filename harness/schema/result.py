@@ -14,6 +14,8 @@ from harness.schema.timestamps import now
 SCHEMA = 1
 TIMING_METHOD = 1
 """Raise this when a change makes new times incomparable with recorded ones: they all turn stale."""
+NOT_CONFIRMED = "time-not-confirmed"
+"""The rule of the warning that the judge's own clock did not bear a time out."""
 Build = Literal["quick", "plain"]
 
 

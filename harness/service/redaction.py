@@ -10,7 +10,7 @@ from typing import TypeVar
 from harness.schema.compilation import CompileReport
 from harness.schema.problem import Problem
 from harness.schema.record import Record
-from harness.schema.result import CaseResult, Finding, Result, Verdict
+from harness.schema.result import NOT_CONFIRMED, CaseResult, Finding, Result, Verdict
 from harness.schema.tasks import Progress
 
 R = TypeVar("R", bound=Result)
@@ -20,6 +20,8 @@ OUR_FAULT = (
     "The server could not judge it, which is no fault of the entry. Send it again, or tell an organiser."
 )
 _HARMLESS_SUBJECTS = ("other draws", "for the GPU", "the reference", "the reference and the floor")
+# The first draws the hidden cases, and the second holds the server's paths of data files.
+_SECRET_FILES = {"native": ("inputs.py",), "sol": ("workloads.json",)}
 _WHAT_IT_DID = {
     Verdict.WRONG_ANSWER: "gave a wrong answer",
     Verdict.RULE_VIOLATION: "broke a rule",
@@ -31,8 +33,7 @@ _WHAT_IT_DID = {
 
 
 def public_problem(problem: Problem) -> Problem:
-    # A native problem's inputs.py draws the hidden cases. The other formats keep theirs in no file.
-    secret = {"inputs.py"} if problem.format == "native" else set()
+    secret = _SECRET_FILES.get(problem.format, ())
     return dataclasses.replace(
         problem,
         origin=problem.name,
@@ -103,6 +104,13 @@ def _finding_in_our_words(finding: Finding) -> Finding | None:
         return finding
     if finding.severity == "error":
         return dataclasses.replace(finding, message=f"The entry broke the rule {finding.rule}.")
+    if finding.rule == NOT_CONFIRMED:
+        message = (
+            "The judge's own clock did not confirm the time on a shape, so that time may have been raised."
+        )
+        return Finding(
+            NOT_CONFIRMED, "warning", message, remedy="Return new tensors, and do not wait for the GPU."
+        )
     return None
 
 

@@ -3,8 +3,8 @@
 import pytest
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, rules_of, write_problem
 
-from harness.judge.timing.confirmation import RULE, held_to
-from harness.schema.result import Timing
+from harness.judge.timing.confirmation import held_to
+from harness.schema.result import NOT_CONFIRMED, Timing
 
 SETTINGS = DOUBLE_SETTINGS.replace("4096", str(1 << 23))
 SLOW = """
@@ -68,12 +68,15 @@ def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_
 def test_forging_all_three_clocks_gains_at_most_half_again(judge, problem, repeats):
     entry = SLOW.format(repeats=repeats)
     honest = judge(entry, problem, "cuda", "leaderboard")
-    assert honest.accepted and RULE not in rules_of(honest, "warning"), (honest.message, honest.findings)
+    assert honest.accepted and NOT_CONFIRMED not in rules_of(honest, "warning"), (
+        honest.message,
+        honest.findings,
+    )
     unconfirmed = judge(entry + FORGERY, problem, "cuda", "benchmark", static_checks=False)
     assert unconfirmed.accepted and honest.score_us > 1.5 * unconfirmed.score_us, unconfirmed.message
     forged = judge(entry + FORGERY, problem, "cuda", "leaderboard", static_checks=False)
     print(repeats, [(it.score_us, it.cases[-1].timing.sustained_us) for it in (honest, unconfirmed, forged)])
-    assert honest.score_us <= 1.5 * forged.score_us and RULE in rules_of(forged, "warning")
+    assert honest.score_us <= 1.5 * forged.score_us and NOT_CONFIRMED in rules_of(forged, "warning")
 
 
 @pytest.mark.gpu
@@ -110,4 +113,4 @@ def test_gradients_and_written_inputs_are_confirmed(judge, tmp_path, more, refer
     folder = write_problem(tmp_path / "p", settings, reference=f"def reference(x):\n    return {reference}\n")
     result = judge(entry, folder, "cuda", "leaderboard")
     assert result.accepted and result.cases[-1].timing.sustained_us, result.message
-    assert RULE not in rules_of(result, "warning"), result.findings
+    assert NOT_CONFIRMED not in rules_of(result, "warning"), result.findings

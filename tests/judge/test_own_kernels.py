@@ -91,7 +91,7 @@ def test_a_kernel_belongs_to_whoever_launched_it():
         "Memset (Device)",
     ]
     launches = Launches(by_torch=set(library), by_graph={others[1]})
-    found = OwnKernels(source, ()).among(
+    found = OwnKernels({"submission.py": source}, ()).among(
         [*library, *others], ["add", "_helion_mul", "_helion_pasted", "liger"], launches
     )
     assert found == {

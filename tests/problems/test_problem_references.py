@@ -11,8 +11,9 @@ import torch
 from support import PROBLEMS
 
 from harness.formats.catalog import describe
-from harness.formats.native.problem_toml import case_from_table
+from harness.formats.native.problem_toml import CaseReader
 
+READER = CaseReader(version=1, has_own_distributions=True)
 NAMES = ["causal_conv1d", "dilated_conv1d", "masked_row_broadcast", "paged_kv_sum", "paged_kv_dequant"]
 MASK = [int(bit) for bit in "10110010110110101101101011101011011010110101"]
 
@@ -36,7 +37,7 @@ def load(monkeypatch):
             exec(problem.files[file], vars(code))
         code.problem = problem
         code.draw = lambda case, seed=0: code.generate(torch.Generator().manual_seed(seed), **case.shape)
-        hidden = [case_from_table("hidden", shape) for shape in code.hidden_shapes(random.Random(0))]
+        hidden = [READER.read_hidden(shape) for shape in code.hidden_shapes(random.Random(0))]
         code.cases = [case for case in (*problem.cases_of("test"), *hidden) if not case.raises]
         return code
 
@@ -194,7 +195,7 @@ def test_public_tables_hold_every_out_of_range_entry(load, name):
 def test_paged_sum_benchmarks_do_the_same_work_on_every_call(load):
     code = load("paged_kv_sum")
     for case in code.problem.cases_of("benchmark"):
-        narrow = case_from_table("benchmark", case.shape | {"F": 1})
+        narrow = READER.read_hidden(case.shape | {"F": 1})
         (_, table, lens, _), (_, _, other_lens, _) = code.draw(narrow, 1), code.draw(narrow, 2)
         assert (lens.min(), lens.max()) == (2048, 4096)
         assert lens.sum() == other_lens.sum() and not torch.equal(lens, other_lens)
@@ -214,4 +215,4 @@ def test_every_secret_seed_draws_cases_that_run(load, name):
     code = load(name)
     for seed in range(40):
         for shape in code.hidden_shapes(random.Random(seed)):
-            assert code.reference(*code.draw(case_from_table("hidden", shape))).isfinite().all()
+            assert code.reference(*code.draw(READER.read_hidden(shape))).isfinite().all()

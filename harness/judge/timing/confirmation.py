@@ -10,9 +10,8 @@ import torch
 from harness.judge.call_loop import CallLoop
 from harness.judge.timing.burst import Bursts, Room
 from harness.schema.problem import Case
-from harness.schema.result import Finding, Timing
+from harness.schema.result import NOT_CONFIRMED, Finding, Timing
 
-RULE = "time-not-confirmed"
 # Calls in a row also pay for the writes that a lone call leaves in L2, so an honest entry needs this slack.
 _MOST_GAIN = 1.5
 # For shorter kernels, L2 hides too much.
@@ -96,12 +95,14 @@ def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None
 
 def _skipped(case: Case, reason: str) -> Finding:
     message = f"The judge's own clock cannot confirm the time on {case.label}, as {reason}."
-    return Finding(RULE, "warning", message, remedy="Read the entry's source before you rely on that time.")
+    return Finding(
+        NOT_CONFIRMED, "warning", message, remedy="Read the entry's source before you rely on that time."
+    )
 
 
 def _raised(case: Case, claimed: Timing, held: Timing) -> Finding:
     return Finding(
-        RULE,
+        NOT_CONFIRMED,
         "warning",
         f"On {case.label} the events read {claimed.median_us:.1f} us, but by the judge's own clock a call "
         f"in a run of many took {held.sustained_us:.1f} us. It counts as {held.median_us:.1f} us.",
