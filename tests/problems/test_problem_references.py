@@ -162,7 +162,7 @@ def test_broadcast_example(load):
     x = 100 * torch.arange(3.0)[:, None] + torch.arange(44)
     assert code.MASK == MASK
     assert code.reference(x)[2, :6].tolist() == [0, 201, 2, 3, 204, 205]
-    assert code.bytes_moved(x) == 4 * (44 + 2 * 17 + 3 * 44)
+    assert code.bytes_read(x) == code.bytes_written(x) == 4 * 3 * 44
 
 
 def test_paged_sum_example(load):
@@ -171,7 +171,7 @@ def test_paged_sum_example(load):
     data = pool, int32([[5, 0, 3], [1, 6, 2], [4, 4, 0]]), int32([5, 6, 1]), 0
     assert code.reference(*data)[:, 0].tolist() == [1320, 1830, 400]
     # 12 positions of 3 features, 7 entries of the table, 3 lengths and 9 results.
-    assert code.bytes_moved(*data) == 4 * (36 + 7 + 3 + 9)
+    assert (code.bytes_read(*data), code.bytes_written(*data)) == (4 * (36 + 7 + 3), 4 * 9)
     assert code.reference(pool.bfloat16(), *data[1:]).dtype == torch.float32
 
 
