@@ -1,5 +1,6 @@
 """Telling the kernels that an entry brought from a library's, and switching the former off."""
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -20,6 +21,8 @@ from harness.worker import kernel_languages
 
 _QUALIFIED_NAME = re.compile(r"(?:\w+::)*\w+(?=[<(]|$)")
 _INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for|spl|unk)_")
+# The first starts every fat binary that nvcc embeds.
+_SIGNS_OF_GPU_CODE = (bytes.fromhex("50ed55ba"), b"libcublas")
 # Where each library hands a launch to the driver or the interpreter.
 _PYTHON_LAUNCHERS = (
     ("triton.backends.nvidia.driver", "CudaLauncher", "__call__"),
@@ -102,13 +105,22 @@ class OwnKernels:
 
     def _binaries(self) -> list[bytes]:
         """Its libraries that hold or call GPU code. Triton's launchers, which do not, lie there too."""
-        contents = (Path(path).read_bytes() for path in {it.path for it in self._mappings()})
-        return [binary for binary in contents if b".nv_fatbin" in binary or b"libcublas" in binary]
+        # From memory, since a library's file may be gone: TileLang deletes each once it is loaded.
+        contents: dict[str, bytes] = collections.defaultdict(bytes)
+        for mapping in self._mappings():
+            if mapping.perms.startswith("r"):
+                start, end = _bounds(mapping)
+                contents[mapping.path] += ctypes.string_at(start, end - start)
+        return [it for it in contents.values() if any(name in it for name in _SIGNS_OF_GPU_CODE)]
 
     def _linkage_ranges(self) -> list[tuple[int, int]]:
         """The parts of its libraries that are data, and so hold the addresses of the functions they call."""
-        ranges = (it.addr.partition("-") for it in self._mappings() if it.perms in ("r--p", "rw-p"))
-        return [(int(start, 16), int(end, 16)) for start, _, end in ranges]
+        return [_bounds(it) for it in self._mappings() if it.perms in ("r--p", "rw-p")]
+
+
+def _bounds(mapping: Any) -> tuple[int, int]:
+    start, _, end = mapping.addr.partition("-")
+    return int(start, 16), int(end, 16)
 
 
 @contextlib.contextmanager

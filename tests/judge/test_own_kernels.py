@@ -1,5 +1,8 @@
 """Where an entry's kernels came from, and whether its answer needs them."""
 
+import ctypes
+import subprocess
+
 import pytest
 from model_support import model
 from support import rules_of, write_problem
@@ -103,3 +106,13 @@ def test_a_kernel_belongs_to_whoever_launched_it():
 def test_a_triton_entry_that_fails_before_its_launch_is_still_triton(judge, tmp_path):
     result = judge(f"{TRITON}\ndef double(x):\n    return own(x[0])\n", write_problem(tmp_path / "double"))
     assert (result.verdict, result.language) == ("runtime_error", "triton")
+
+
+def test_a_library_is_still_searched_after_its_file_is_deleted(tmp_path):
+    source, library = tmp_path / "made.c", tmp_path / "made.so"
+    source.write_text('const unsigned fatbin = 0xBA55ED50; const char name[] = "pasted_kernel";')
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    ctypes.CDLL(str(library))
+    library.unlink()
+    found = OwnKernels({"submission.py": ""}, [tmp_path]).among(["pasted_kernel", "sgemm"], [], Launches())
+    assert found == {"pasted_kernel": "cuda"}
