@@ -135,6 +135,7 @@ class CallLoop:
             timed=timed,
             skip_own_kernels=skip_own_kernels,
             evict_parts=1 + slot,
+            may_pause=self.context.lock.can_be_lent and not blocker_cap_us,
         )
         sizes = request.output_sizes
         output_bytes = max(

@@ -56,7 +56,7 @@ def compiling_ahead(
         yield lambda case: None
         return
     # The extra workers use the GPU at moments of their own, so no other entry may be timed meanwhile.
-    with context.lock.shared():
+    with context.lock.shared(lendable=False):
         with context.problem_code("building its model"):
             setup = binding.model_setup()
         calls = {

@@ -11,6 +11,7 @@ import torch
 
 from harness.host.cache import cache_root, cache_settings, shared_cache
 from harness.host.entry_caches import CacheInUse, quota_bytes
+from harness.judge.compile_wait import wait_for_compiler
 from harness.judge.context import Context
 from harness.judge.footprint import Footprint
 from harness.judge.hang_watch import is_stalled
@@ -25,7 +26,7 @@ from harness.process.spawner import STARTUP_TIMEOUT_S
 from harness.schema import limits
 from harness.schema.codec import DecodeError
 from harness.schema.errors import Cause, HarnessError, UnsupportedError
-from harness.schema.messages import Done, Load, ModelSetup, Raised, Ready, StartDevice
+from harness.schema.messages import Call, Compiling, Done, Load, ModelSetup, Raised, Ready, StartDevice
 from harness.schema.result import Build, Verdict
 from harness.schema.tasks import EntryTask
 from harness.schema.text import printable
@@ -168,14 +169,9 @@ class WorkerProcess:
             channel.send(message, blob, fds, timeout_s=timeout_s)
             if not self._context.on_gpu:
                 answer = receive_patiently(channel, (reply, Raised), timeout_s, where, self._context.report)
-            elif patience and is_stalled(channel, self.keeper_pid, patience.idle_s, timeout_s):
-                raise Rejection(
-                    Verdict.TIMEOUT,
-                    f"The entry waited for over {patience.idle_s:.0f} s {where}: a kernel seems to hang.",
-                    "If it is only slow, give --timeout.",
-                )
             else:
-                answer = channel.receive(reply, Raised, timeout_s=started + timeout_s - time.monotonic())
+                may_pause = [Compiling] if isinstance(message, Call) and message.may_pause else []
+                answer = self._await((reply, Raised, *may_pause), started + timeout_s, patience, where)
         except TimeoutError:
             raise Rejection(
                 Verdict.TIMEOUT, f"The entry took longer than {round(timeout_s, 1):g} s {where}."
@@ -188,6 +184,24 @@ class WorkerProcess:
             ) from None
         self.alive = True
         return answer
+
+    def _await(
+        self, kinds: Sequence[type[Any]], deadline: float, patience: Patience | None, where: str
+    ) -> Any:
+        channel = self._child.channel
+        while True:
+            if patience and is_stalled(
+                channel, self.keeper_pid, patience.idle_s, deadline - time.monotonic()
+            ):
+                raise Rejection(
+                    Verdict.TIMEOUT,
+                    f"The entry waited for over {patience.idle_s:.0f} s {where}: a kernel seems to hang.",
+                    "If it is only slow, give --timeout.",
+                )
+            answer = channel.receive(*kinds, timeout_s=deadline - time.monotonic())
+            if not isinstance(answer, Compiling):
+                return answer
+            deadline = wait_for_compiler(channel, self._context.lock, deadline)
 
     def rejection_for(self, raised: Raised, where: str) -> Rejection:
         self.build_at_failure = raised.build

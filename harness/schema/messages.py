@@ -87,6 +87,8 @@ class Call:
     skip_own_kernels: bool = False
     destinations: Destinations | None = None
     evict_parts: int = 1
+    may_pause: bool = False
+    """The worker is to say when it compiles, so that others can use the GPU meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,16 @@ class Ready:
 
 @dataclass(frozen=True)
 class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class Compiling:
+    """The GPU is idle, and stays so until `Compiled` has been sent and answered with `Done`."""
+
+
+@dataclass(frozen=True)
+class Compiled:
     pass
 
 

@@ -8,7 +8,7 @@ import torch
 
 from harness.host.cache import extensions_cache
 from harness.host.compatibility import why_triton_is_unsupported
-from harness.worker import kernel_languages, kernelbench_stand_in
+from harness.worker import compile_pauses, kernel_languages, kernelbench_stand_in
 from harness.worker.extensions import nvrtc
 from harness.worker.import_hooks import after_import
 
@@ -54,6 +54,8 @@ def prepare_libraries(*, on_gpu: bool, strict_configs: bool) -> Observations:
     kernelbench_stand_in.install(torch.device("cuda:0" if on_gpu else "cpu"))
     kernel_languages.prepare(cache.parent, on_gpu=on_gpu)
     nvrtc.install(on_gpu=on_gpu)
+    if on_gpu:
+        compile_pauses.install()
     after_import("torch.utils.cpp_extension", prepare_extensions)
     # An entry that uses an unsupported Triton is refused earlier, but torch may import it for any entry.
     if not why_triton_is_unsupported(on_gpu=on_gpu):

@@ -12,7 +12,7 @@ import torch
 
 from harness.host.cache import extensions_cache
 from harness.host.devices import Device
-from harness.process.channel import Parcel
+from harness.process.channel import Channel, Parcel
 from harness.process.requests import Startup
 from harness.runtime import cuda_driver, input_transfer
 from harness.runtime.filled_empties import NAN_BYTE, filled_heap
@@ -35,7 +35,7 @@ from harness.schema.messages import (
     StartTrace,
     StopTrace,
 )
-from harness.worker import destinations, poison
+from harness.worker import compile_pauses, destinations, poison
 from harness.worker.burst import Bursts
 from harness.worker.entry import EntryFunction, load_entry
 from harness.worker.extensions import cuda_build
@@ -59,6 +59,7 @@ class Worker:
     def __init__(self) -> None:
         self.on_gpu = Device.of_this_process().is_gpu
         self.device = torch.device("cuda:0" if self.on_gpu else "cpu")
+        self.judge: Channel | None = None
         self.timer: GpuTimer | None = None
         self.buffer: SharedBuffer | None = None
         self.handlers: dict[type, Any] = {
@@ -129,7 +130,7 @@ class Worker:
                 destinations.prepare(request.destinations, self.device)
             else:
                 poison.poison_gpu_blocks(request.output_sizes)
-            with skipping():
+            with skipping(), compile_pauses.reported_to(self.judge if request.may_pause else None):
                 output = self.timer.run(call, request.blocker_cap_us, request.evict_parts)
             written, state = writer.write(output), self._send_state(request, writer)
             returned = Returned(written, self.timer.read(), state)
@@ -193,6 +194,7 @@ class Worker:
 
 def serve(startup: Startup, worker_class: type[Worker] = Worker) -> None:
     worker = worker_class()
+    worker.judge = startup.channel
     progress.report_to(startup.channel.send)
     startup.channel.send(Ready(startup.protections_off, startup.keeper_pid))
     while True:

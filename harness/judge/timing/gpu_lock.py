@@ -11,33 +11,47 @@ class GpuLock:
 
     def __init__(self, gpu_uuid: str | None, on_wait: Callable[[], None]) -> None:
         self._gpu_uuid, self._on_wait = gpu_uuid, on_wait
-        self._held = False
+        self._held: contextlib.ExitStack | None = None
+        self.can_be_lent = False
 
-    def shared(self) -> contextlib.AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_SH)
+    def shared(self, *, lendable: bool = True) -> contextlib.AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH, lendable)
 
     def exclusive(self) -> contextlib.AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_EX)
+        return self._hold(fcntl.LOCK_EX, lendable=False)
 
     @contextlib.contextmanager
-    def _hold(self, operation: int) -> Iterator[None]:
+    def lent(self) -> Iterator[None]:
+        """Lets go of a shared lock for a while."""
+        assert self._held and self.can_be_lent
+        self._held.close()
+        try:
+            yield
+        finally:
+            self._take(fcntl.LOCK_SH, self._held)
+
+    @contextlib.contextmanager
+    def _hold(self, operation: int, lendable: bool) -> Iterator[None]:
         if self._gpu_uuid is None or self._held:
             yield
             return
         with contextlib.ExitStack() as held:
-            # Whoever times, or waits to, keeps the turnstile shut. So all who wait are timed in a row, and
-            # then the others check together, where single file would leave the GPU mostly idle.
-            if operation == fcntl.LOCK_EX:
-                held.enter_context(self._locked("turnstile", fcntl.LOCK_SH))
-                held.enter_context(self._locked("lock", operation))
-            else:
-                with self._locked("turnstile", fcntl.LOCK_EX):
-                    held.enter_context(self._locked("lock", operation))
-            self._held = True
+            self._take(operation, held)
+            self._held, self.can_be_lent = held, lendable
             try:
                 yield
             finally:
-                self._held = False
+                self._held, self.can_be_lent = None, False
+
+    def _take(self, operation: int, held: contextlib.ExitStack) -> None:
+        # Whoever times, or waits to, keeps the turnstile shut. So all who wait are timed in a row, and
+        # then the others check together, where single file would leave the GPU mostly idle.
+        if operation == fcntl.LOCK_EX:
+            held.enter_context(self._locked("turnstile", fcntl.LOCK_SH))
+            held.enter_context(self._locked("lock", operation))
+        else:
+            with self._locked("turnstile", fcntl.LOCK_EX):
+                held.enter_context(self._locked("lock", operation))
 
     @contextlib.contextmanager
     def _locked(self, suffix: str, operation: int) -> Iterator[None]:
