@@ -62,6 +62,11 @@ class Board:
         )
 
     @functools.cached_property
+    def drawings(self) -> dict[object, str]:
+        """Kept here, so that a new record makes a server draw only its own board again."""
+        return {}
+
+    @functools.cached_property
     def setting(self) -> str:
         return setting_label(self.device, self.variant)
 

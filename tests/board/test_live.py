@@ -10,7 +10,9 @@ from support import DOUBLE_REFERENCE, write_problem
 from harness.board import file_cache, live, watched
 from harness.board.boards import read_leaderboard
 from harness.board.live import LiveBoards
-from harness.board.render.site.pages import site_pages
+from harness.board.render.site.pages import FileLinks, site_pages
+from harness.board.render.site.site import Site
+from harness.board.render.site.templating import environment
 from harness.schema.errors import UsageError
 from harness.store.disqualified import Disqualification, write_disqualified
 
@@ -177,3 +179,28 @@ def test_the_watcher_outlives_a_broken_settings_file(contest, monkeypatch, caplo
     contest.settings("name = ")
     with pytest.raises(UsageError, match="not valid TOML"):
         LiveBoards(contest.root)
+
+
+def test_a_new_record_draws_only_its_own_board_again(contest):
+    write_problem(contest.root / "problems" / "other")
+    contest.add("a", 20.0)
+    contest.add("b", 30.0, problem="other")
+    boards, drawn = LiveBoards(contest.root), []
+
+    class CountingLinks(FileLinks):
+        def entry(self, board, row):
+            drawn.append(row.author)
+            return super().entry(board, row)
+
+    def pages():
+        boards.refresh()
+        site = Site(boards.current().leaderboard, boards.current().problems, CountingLinks())
+        page = environment().get_template("problem.html")
+        return [page.render(site=site, name=name) for name in ("double", "other")]
+
+    before = pages()
+    contest.add("c", 10.0)
+    after = pages()
+    assert drawn == ["a", "b", "c", "a"]
+    assert after[1] == before[1]
+    assert 'data-author="c"' in after[0]

@@ -32,7 +32,7 @@ class Site:
     leaderboard: Leaderboard
     posed: Mapping[str, Problem]
     links: Links
-    _drawn: dict[str, Markup] = field(default_factory=dict, compare=False, repr=False)
+    _overview: dict[object, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def competition(self) -> Competition:
@@ -54,12 +54,13 @@ class Site:
     def authors(self) -> set[str]:
         return {author for board in self.leaderboard.boards for author in board.by_author}
 
-    def drawn_once(self, key: str, own_author: str | None, caller: Callable[[], Markup]) -> Markup:
-        """A part of a page that is the same for every reader, except that their own row stands out."""
-        if key not in self._drawn:
-            self._drawn[key] = caller()
+    def drawn_once(self, board: Board | None, own_author: str | None, caller: Callable[[], Markup]) -> Markup:
+        """A board, or with None the overview. Readers differ only in which row stands out as their own."""
+        drawings, key = board.drawings if board else self._overview, type(self.links)
+        if key not in drawings:
+            drawings[key] = caller()
         row = Markup('<tr data-author="{}"').format(own_author or "")
-        return self._drawn[key].replace(row, row + " data-own")
+        return Markup(drawings[key]).replace(row, row + " data-own")
 
     def problem(self, name: str) -> Problem | None:
         loaded = (board.current for board in self.boards[name] if board.current)
