@@ -70,3 +70,20 @@ def test_the_product_is_right_over_several_stretches_and_tiles_for_each_block(ju
     problem = with_cases("fp8_matmul", {"M": 2309, "N": 2051, "K": 4112}, {"M": 129, "N": 1, "K": 16})
     result = judge(our_entry("fp8_matmul"), problem, "cuda")
     assert result.accepted, result.message
+
+
+@pytest.mark.gpu
+def test_attention_by_shares_is_right_however_the_shares_cut_the_sequences(judge):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("The entry is for Hopper.")
+    cuts = [
+        {"B": 1, "Hq": 8, "Hkv": 1, "lens": [40001, 40001]},
+        {"B": 3, "Hq": 9, "Hkv": 3, "lens": [0, 5000], "score_std": 60},
+        {"B": 700, "Hq": 1, "Hkv": 1, "lens": [0, 40]},
+        {"B": 2, "Hq": 140, "Hkv": 140, "lens": [1, 5000]},
+        {"B": 1025, "Hq": 2, "Hkv": 1, "lens": [0, 20]},
+    ]
+    common = {"D": 128, "page_len": 16, "dtype": "bfloat16", "unused": "nan"}
+    problem = with_cases("paged_decode_attention", *(common | cut for cut in cuts))
+    result = judge(REPO / "submissions/paged_decode_attention/maintainers/cuda_shares.py", problem, "cuda")
+    assert result.accepted, result.message
