@@ -6,7 +6,7 @@ A request only ever takes the last snapshot, so its time does not grow with the 
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -88,10 +88,13 @@ class LiveBoards:
             self._update({None, as_of})
             return self._snapshots[as_of]
 
-    def refresh(self, *, everything: bool = False) -> None:
-        """Returns once the snapshots hold whatever was stored before the call."""
+    def refresh(self, *, everything: bool = False, only: Collection[str] | None = None) -> None:
+        """Returns once the snapshots hold whatever was stored before the call, or `only` for those problems.
+
+        Looking for changes costs a system call for each author of each problem.
+        """
         with self._refreshing:
-            self._update({None, *self._snapshots}, everything=everything)
+            self._update({None, *self._snapshots}, everything=everything, only=only)
 
     def _watch(self) -> None:
         swept, complaint, rest_s = time.monotonic(), "", _POLL_S
@@ -110,9 +113,11 @@ class LiveBoards:
             # Ranking holds the interpreter's lock, so requests are left nine tenths of the time.
             rest_s = max(_POLL_S, 9 * (time.thread_time() - started_cpu))
 
-    def _update(self, moments: set[str | None], *, everything: bool = False) -> None:
+    def _update(
+        self, moments: set[str | None], *, everything: bool = False, only: Collection[str] | None = None
+    ) -> None:
         self._read_rules(everything)
-        self._read_entries(everything)
+        self._read_entries(everything, only)
         rules, rankings, snapshots = self._rules, {}, {}
         for as_of in moments:
             boards: list[Board] = []
@@ -140,9 +145,9 @@ class LiveBoards:
             key: it for key, it in self._rankings.items() if all(map(self._rules.fit, it.boards))
         }
 
-    def _read_entries(self, everything: bool) -> None:
+    def _read_entries(self, everything: bool, only: Collection[str] | None) -> None:
         names = self._store.problem_names()
-        for watched in filter(None, map(self._watched.get, names)):
+        for watched in filter(None, map(self._watched.get, names if only is None else only)):
             watched.read_all() if everything else watched.read_changes()
         self._watched = {name: self._watched.get(name) or WatchedProblem(self._store, name) for name in names}
 

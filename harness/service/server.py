@@ -1,6 +1,7 @@
 """`kh serve`: one process that answers requests, and hands jobs to the judges."""
 
 import contextlib
+import gc
 import logging
 import resource
 import socket
@@ -49,6 +50,7 @@ def serve(
         settings.configure(root, database, host)
         # These have models, which can be imported only now.
         from harness.service.contest import contest
+        from harness.service.pages.warming import warm_pages
         from harness.service.queue.machines import Machines
         from harness.service.queue.running import RunningQueue
 
@@ -72,6 +74,10 @@ def serve(
             f"[{listener.effective_host}]" if ":" in listener.effective_host else listener.effective_host
         )
         on_listening(f"http://{address}:{listener.effective_port}")
+        warm_pages()
+        # What is loaded by now stays. Walking it in each full collection would stop every request for 0.1 s.
+        gc.collect()
+        gc.freeze()
         queue.await_first_machine()
         answering.join()
 

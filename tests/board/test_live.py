@@ -149,6 +149,20 @@ def test_only_the_problem_that_changed_is_ranked_again(contest, monkeypatch):
     assert kept == [True, False]
 
 
+def test_a_refresh_of_one_problem_leaves_the_others_to_the_next(contest):
+    write_problem(contest.root / "problems" / "other")
+    contest.add("a", 10.0)
+    contest.add("a", 10.0, problem="other")
+    boards = LiveBoards(contest.root)
+    boards.refresh()
+    contest.add("b", 5.0)
+    contest.add("c", 5.0, problem="other")
+    boards.refresh(only={"double"})
+    assert places(boards.current().leaderboard) == [("b", 1), ("a", 2), ("a", 1)]
+    boards.refresh()
+    assert places(boards.current().leaderboard) == [("b", 1), ("a", 2), ("c", 1), ("a", 2)]
+
+
 def test_live_boards_hold_no_failures_message(contest):
     contest.add("a", None, message="hidden shape 17")
     assert "hidden shape" in contest.rows()[0].reason

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from batch_support import slow_entry, wait_until
+from board_support import Contest
 from service_support import contest_root, records_in, running_service, set_rules
 from support import DOUBLE_ENTRY, REPO, kh
 
@@ -46,6 +47,23 @@ def test_it_does_not_start_without_the_whole_sandbox(tmp_path):
         "serve", "--port", "0", cwd=tmp_path, env=os.environ | {"KH_SANDBOX": "landlock"}, timeout=120
     )
     assert refused.returncode == 3 and "--allow-partial-sandbox" in refused.stderr
+
+
+def test_boards_are_drawn_ahead_of_the_first_reader_even_before_the_start(tmp_path):
+    Contest(tmp_path).add("early bird", 10.0)
+    set_rules(tmp_path, 'problems = ["double"]', start=1)
+    program = """
+import pathlib
+from harness.service.settings import configure
+configure(pathlib.Path())
+from harness.service.contest import contest
+from harness.service.pages.warming import warm_pages
+warm_pages()
+(board,) = contest().boards.current().leaderboard.boards
+print(*board.drawings.values())
+"""
+    drawn = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert drawn.stderr == "" and 'href="/authors/early%20bird"' in drawn.stdout
 
 
 def test_a_token_can_be_made_before_the_first_start_and_one_server_has_the_workspace(tmp_path):

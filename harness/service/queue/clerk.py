@@ -54,8 +54,8 @@ class Clerk:
             if written and time.monotonic() - started > _LONGEST_BATCH_S:
                 activity.to_store.set()
                 break
-        if any(written.values()):
-            self._refresh_boards()
+        if recorded := {job.problem for job, record in written.items() if record}:
+            self._refresh_boards(recorded)
         for job, record in written.items():
             job.notes += _standing(contest().public_snapshot(), job, record) if record else []
             job.state = State.DONE
@@ -111,9 +111,9 @@ class Clerk:
             unique=f"job{job.pk}",
         )
 
-    def _refresh_boards(self) -> None:
+    def _refresh_boards(self, problems: set[str]) -> None:
         try:
-            contest().boards.refresh()
+            contest().boards.refresh(only=problems)
         except HarnessError as error:
             _log.error("The boards are not being updated. %s", error)
 
