@@ -20,6 +20,9 @@ from harness.schema.text import did_you_mean
 
 _PROBLEM_KEYS, _ENTRY_KEYS = ("problem", "problem_source"), ("submission", "source", "reply")
 _KEYS = ("id", *_PROBLEM_KEYS, *_ENTRY_KEYS)
+SCHEMA = 2
+"""A job of two paths without this is of version 1, where keys such as `seed` were free for notes."""
+_OPTIONS_IN_ANY_VERSION = ("robust", "require_kernel", "tolerance", "plain_build")
 _SWITCHES = [name for name, kind in Keywords.__annotations__.items() if kind is bool]
 _UNDECODED = "\udcff"
 # Bytes that are not text cost their own line, and not the whole file.
@@ -36,12 +39,15 @@ class JobsFile:
         weakref.finalize(self, self._text.close)
         self._skipped: set[int] = set()
         self.complaints: list[str] = []
+        self.unread_options: set[str] = set()
+        """The names of options that jobs of version 1 have as notes."""
         first_seen: dict[JobId, int] = {}
         for number, line in self._lines():
             try:
-                job = _parse(line)
+                job, unread = _parse(line)
                 if (first := first_seen.setdefault(job.id, number)) != number:
                     raise ValueError(f"the id {job.id!r} is already used on line {first}")
+                self.unread_options |= unread
             except ValueError as error:
                 self._skipped.add(number)
                 self.complaints.append(f"{path}, line {number}: {error}.")
@@ -53,7 +59,7 @@ class JobsFile:
             )
 
     def __iter__(self) -> Iterator[Job]:
-        return (_parse(line) for number, line in self._lines() if number not in self._skipped)
+        return (_parse(line)[0] for number, line in self._lines() if number not in self._skipped)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         self._text.seek(0)
@@ -88,7 +94,8 @@ def _text_of(path: Path) -> Iterator[str]:
         raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
 
 
-def _parse(line: str) -> Job:
+def _parse(line: str) -> tuple[Job, set[str]]:
+    """The job, and the names of options that are only notes in its version."""
     if _UNDECODED in line:
         raise ValueError("it is not UTF-8")
     try:
@@ -108,7 +115,11 @@ def _parse(line: str) -> Job:
     _check_types(given)
     if "source" in given and fields.get("reply") is not None:
         raise ValueError("it has both 'source' and 'reply'")
-    return Job(fields["id"], **given, own_options=_own_options(fields), place=Place.of_job(fields))
+    named = [key for key in Keywords.__annotations__ if fields.get(key) is not None]
+    is_version_1 = given.keys() == {"problem", "submission"} and fields.get("schema") != SCHEMA
+    own = {key: fields[key] for key in named if key in _OPTIONS_IN_ANY_VERSION or not is_version_1}
+    _check_options(own)
+    return Job(fields["id"], **given, own_options=own, place=Place.of_job(fields)), named - own.keys()
 
 
 def _first_given(fields: dict[str, Any], keys: tuple[str, ...]) -> str:
@@ -133,8 +144,7 @@ def _check_types(given: dict[str, Any]) -> None:
             raise ValueError("'source' must be a string, or an object of file names and texts")
 
 
-def _own_options(fields: dict[str, Any]) -> dict[str, Any]:
-    own = {key: fields[key] for key in Keywords.__annotations__ if fields.get(key) is not None}
+def _check_options(own: dict[str, Any]) -> None:
     for key in _SWITCHES:
         if not isinstance(own.get(key, False), bool):
             raise ValueError(f"'{key}' must be true or false")
@@ -146,4 +156,3 @@ def _own_options(fields: dict[str, Any]) -> dict[str, Any]:
             read_options(own)
     except UsageError as error:
         raise ValueError(str(error).replace("Bad", "it has a bad", 1).removesuffix(".")) from None
-    return own

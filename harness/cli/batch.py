@@ -9,7 +9,7 @@ import click
 from harness.backends.opening import open_backend
 from harness.batch.eval_results import EvalResults
 from harness.batch.job import Job, JobId, JobList, Loader
-from harness.batch.jobs_file import JobsFile
+from harness.batch.jobs_file import SCHEMA, JobsFile
 from harness.batch.results_file import ResultsFile
 from harness.batch.resume import resume
 from harness.batch.run_directory import SETTINGS_FILE, RunDirectory
@@ -46,7 +46,7 @@ from harness.schema.result import Result
     "at_once",
     type=click.IntRange(1, 1024),
     metavar="N",
-    help="How many jobs run at once.  [default: one a core, up to 8 a device]",
+    help="How many jobs run at once.  [default: one a core, up to 16 a device]",
 )
 @click.option(
     "--problems",
@@ -124,6 +124,11 @@ def _read_jobs(source: Path, out: Path, problems: Path | None, root: Path) -> Jo
         jobs = JobsFile(source)
         if os.path.exists(out) and out.samefile(source):
             raise UsageError(f"'{out}' is the jobs file itself. Give another --out.")
+        if unread := ", ".join(map(repr, sorted(jobs.unread_options))):
+            terminal.warn(
+                f"In jobs that give two paths, these keys are taken as notes: {unread}. "
+                f'To make them options, add "schema": {SCHEMA} to those jobs.'
+            )
     for complaint in jobs.complaints:
         terminal.warn(f"{complaint} It is skipped.")
     return jobs

@@ -84,6 +84,22 @@ def test_a_note_called_source_still_leaves_a_path_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("form", "read"),
+    [
+        ({"submission": "a.py"}, {"robust"}),
+        ({"submission": "a.py", "schema": 1}, {"robust"}),
+        ({"submission": "a.py", "schema": 2}, {"robust", "seed", "mode"}),
+        ({"reply": "a"}, {"robust", "seed", "mode"}),
+    ],
+)
+def test_a_jobs_version_decides_which_keys_are_options(tmp_path, form, read):
+    keys = {"robust": True, "seed": 3, "mode": "test"}
+    jobs = JobsFile(write(tmp_path, {"id": 0, "problem": "p", **form, **keys}))
+    assert [job.own_options for job in jobs] == [{key: keys[key] for key in read}]
+    assert jobs.unread_options == keys.keys() - read
+
+
+@pytest.mark.parametrize(
     ("fields", "place"),
     [
         ({"id": "level_2_problem_5_sample_1"}, Place(2, 5, 1)),
