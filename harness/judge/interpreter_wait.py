@@ -17,13 +17,21 @@ _REPORT_INTERVAL_S = 1.0
 
 
 def receive_patiently(
-    channel: Channel, kinds: Sequence[type[Any]], timeout_s: float, where: str, report: OnProgress
+    channel: Channel,
+    kinds: Sequence[type[Any]],
+    timeout_s: float,
+    where: str,
+    report: OnProgress,
+    *,
+    is_shrunk: bool = False,
 ) -> Any:
     """Raises TimeoutError only after `timeout_s` with no word of progress."""
+    # A problem is shrunk to get an answer soon, often in a loop that one slow entry would hold up.
+    longest_s = timeout_s if is_shrunk else max(LONGEST_WAIT_S, timeout_s)
     started = reported = time.monotonic()
     while isinstance(answer := channel.receive(*kinds, Interpreting, timeout_s=timeout_s), Interpreting):
         now, kernel = time.monotonic(), printable(answer.kernel[:60])
-        if now - started > max(LONGEST_WAIT_S, timeout_s):
+        if now - started > longest_s:
             raise Rejection(
                 Verdict.UNSUPPORTED,
                 f"The interpreter was still running {kernel} after {now - started:.0f} s {where}. "

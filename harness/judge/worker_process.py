@@ -168,7 +168,10 @@ class WorkerProcess:
         try:
             channel.send(message, blob, fds, timeout_s=timeout_s)
             if not self._context.on_gpu:
-                answer = receive_patiently(channel, (reply, Raised), timeout_s, where, self._context.report)
+                report, is_shrunk = self._context.report, self.task.problem.variant.shrink
+                answer = receive_patiently(
+                    channel, (reply, Raised), timeout_s, where, report, is_shrunk=is_shrunk
+                )
             else:
                 may_pause = [Compiling] if isinstance(message, Call) and message.may_pause else []
                 answer = self._await((reply, Raised, *may_pause), started + timeout_s, patience, where)

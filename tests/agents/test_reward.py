@@ -128,6 +128,12 @@ def test_shrinking_keeps_what_the_model_needs(evaluator):
     assert result.accepted and result.score_us is None and "smaller size" in result.findings[0].message
 
 
+def test_at_a_smaller_size_a_slow_entry_ends_at_the_time_limit_and_is_not_blamed(evaluator):
+    slow = RIGHT.replace("    inside =", "    for _ in range(10**9):\n        tl.load(x)\n    inside =")
+    result = evaluator.evaluate(problem_source=PROBLEM, source=slow, shrink=True, timeout_s=5)
+    assert result.verdict == "unsupported" and "still running kernel" in result.message
+
+
 def test_a_server_judges_alike_and_its_going_stops_nothing(evaluator, tmp_path, monkeypatch):
     monkeypatch.setattr("harness.backends.server.connection.PATIENCE_S", 0.2)
     with running_service(contest_root(tmp_path)) as server:
