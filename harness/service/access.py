@@ -26,6 +26,13 @@ from harness.service.refusals import Refused
 from harness.store.competition import Competition
 
 
+def public_problems(snapshot: Snapshot) -> dict[str, Problem]:
+    return snapshot.cached(
+        "public problems",
+        lambda: {name: redaction.public_problem(it) for name, it in snapshot.problems.items()},
+    )
+
+
 class Viewer:
     """One request's account, at the moment that the request arrived."""
 
@@ -75,11 +82,7 @@ class Viewer:
         return self.snapshot().leaderboard
 
     def problems(self) -> dict[str, Problem]:
-        snapshot = self.snapshot()
-        return snapshot.cached(
-            "public problems",
-            lambda: {name: redaction.public_problem(it) for name, it in snapshot.problems.items()},
-        )
+        return public_problems(self.snapshot())
 
     def problem(self, name: str, variant: Variant = AS_WRITTEN) -> Problem:
         known = self.problems()

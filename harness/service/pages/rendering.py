@@ -13,11 +13,12 @@ from django.templatetags.static import static
 from django.utils.http import content_disposition_header
 
 from harness.board.boards import Leaderboard
+from harness.board.live import Snapshot
 from harness.board.render import figures
 from harness.board.render.site.site import Site
 from harness.board.render.site.templating import environment
 from harness.schema.timestamps import timestamp
-from harness.service.access import Viewer
+from harness.service.access import Viewer, public_problems
 from harness.service.pages.links import ServerLinks, url
 from harness.service.refusals import Refused
 
@@ -27,9 +28,14 @@ TEMPLATES.filters.update(when=lambda moment: figures.moment(timestamp(moment)))
 
 
 def contest_site(viewer: Viewer) -> Site:
+    return site_of(viewer.snapshot())
+
+
+def site_of(snapshot: Snapshot) -> Site:
     """Shared by all who see the same boards, so the standings are worked out once."""
-    snapshot = viewer.snapshot()
-    return snapshot.cached("site", lambda: Site(snapshot.leaderboard, viewer.problems(), ServerLinks()))
+    return snapshot.cached(
+        "site", lambda: Site(snapshot.leaderboard, public_problems(snapshot), ServerLinks())
+    )
 
 
 def page(

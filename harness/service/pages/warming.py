@@ -6,12 +6,9 @@ same boards.
 
 import logging
 
-from harness.board.render.site.site import Site
 from harness.service.contest import contest
-from harness.service.pages.links import ServerLinks
-from harness.service.pages.rendering import TEMPLATES
+from harness.service.pages.rendering import TEMPLATES, site_of
 from harness.service.pages.starters import starters_for
-from harness.service.redaction import public_problem
 
 _log = logging.getLogger(__name__)
 
@@ -19,12 +16,10 @@ _log = logging.getLogger(__name__)
 def warm_pages() -> None:
     for name in TEMPLATES.list_templates():
         TEMPLATES.get_template(name)
-    snapshot = contest().public_snapshot()
-    posed = {name: public_problem(it) for name, it in snapshot.problems.items()}
-    site = Site(snapshot.leaderboard, posed, ServerLinks())
-    for name in posed:
+    site = site_of(contest().public_snapshot())
+    for name, problem in site.posed.items():
         try:
-            starters_for(posed[name])
+            starters_for(problem)
             # The static page needs no reader, and leaves its board, statement and reference in the caches.
             TEMPLATES.get_template("problem.html").render(site=site, name=name, layout="static.html")
         except Exception:
