@@ -15,8 +15,8 @@ post their sums to it. They do that first and it collects them last, so it seldo
 its own weight, which is never zero: that tells that it has come, with no flag and no fence. The reader clears
 the word for the next call, so two calls must not run at once.
 
-The rings need Hopper's shared memory. Other sizes and float32 take a plain kernel, which states the same sums
-in a few lines.
+The rings and the fetching ahead need Hopper. Other sizes and float32 take a plain kernel, which states the
+same sums in a few lines.
 """
 
 import ctypes
@@ -32,8 +32,9 @@ SOURCE = r"""
 
 constexpr int WARPS = 8, STAGES = 2, THREADS = 32 * WARPS;
 constexpr int DIM = 128, PAGE = 16, MOST_GROUP = 8, MOST_SEQUENCES = 1024;
-constexpr int CHUNKS = DIM / 8, PAIRS = DIM / 2;  // A row, in 16 bytes and in pairs of features.
+constexpr int CHUNKS = DIM / 8, PAIRS = DIM / 2, QUADS = DIM / 4;  // A row, in 8, 2 and 4 features.
 constexpr int COLLECTED_AT_ONCE = 16;
+constexpr int PAGES_AHEAD = 4;  // For each share. About 4 MB in all, which memory delivers in the wait.
 
 struct Problem {
     const void *q, *k_pool, *v_pool;
@@ -43,20 +44,38 @@ struct Problem {
     float scale;  // Of the scores, for powers of two.
 };
 
-// Two features' attention over some positions. The sums and the total are relative to the largest score.
-struct __align__(16) Part {
-    float first = 0, second = 0, largest = -1e30f, total = 0;
+// Four features' attention over some positions. The sums and the total are relative to the largest score.
+struct Part {
+    float4 sums = {};
+    float largest = -1e30f, total = 0;
 };
 
-__device__ inline Part merged(Part a, Part b) {
-    const float largest = fmaxf(a.largest, b.largest);
-    const float of_a = exp2f(a.largest - largest), of_b = exp2f(b.largest - largest);
-    return {a.first * of_a + b.first * of_b, a.second * of_a + b.second * of_b, largest,
-            a.total * of_a + b.total * of_b};
+// The largest score is found first, so that no part's weight waits for another's.
+template <int COUNT>
+__device__ inline Part merged(const Part (&parts)[COUNT]) {
+    Part sum;
+#pragma unroll
+    for (const Part& part : parts) sum.largest = fmaxf(sum.largest, part.largest);
+#pragma unroll
+    for (const Part& part : parts) {
+        const float weight = exp2f(part.largest - sum.largest);
+        sum.sums.x += weight * part.sums.x, sum.sums.y += weight * part.sums.y;
+        sum.sums.z += weight * part.sums.z, sum.sums.w += weight * part.sums.w;
+        sum.total += weight * part.total;
+    }
+    return sum;
 }
 
 // A total is at least 1, except for an empty sequence, which gives zeros.
-__device__ inline float answer(float sum, Part part) { return __fdividef(sum, fmaxf(part.total, 1)); }
+__device__ inline float4 answer(Part part) {
+    const float scale = __fdividef(1, fmaxf(part.total, 1));
+    return {part.sums.x * scale, part.sums.y * scale, part.sums.z * scale, part.sums.w * scale};
+}
+
+__device__ inline uint32_t rounded(float first, float second) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<const uint32_t&>(pair);
+}
 
 template <typename T>
 __global__ void attend_plainly(Problem p) {
@@ -71,9 +90,10 @@ __global__ void attend_plainly(Problem p) {
         for (int i = threadIdx.x; i < p.dim; i += 32)
             score += float(query[i]) * float(((const T*)p.k_pool)[row + i]);
         for (int apart = 16; apart; apart /= 2) score += __shfl_xor_sync(~0u, score, apart);
-        part = merged(part, {float(((const T*)p.v_pool)[row + feature]), 0, __fmul_rn(score, p.scale), 1});
+        const float value = ((const T*)p.v_pool)[row + feature];
+        part = merged<2>({part, {{value}, __fmul_rn(score, p.scale), 1}});
     }
-    ((T*)p.out)[(size_t)blockIdx.x * p.dim + feature] = T(answer(part.first, part));
+    ((T*)p.out)[(size_t)blockIdx.x * p.dim + feature] = T(answer(part).x);
 }
 
 using Scan = cub::BlockScan<int, THREADS, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -101,6 +121,22 @@ __device__ inline void lay_out_pages(const Problem& p, Shared& s) {
         before += sum;
         __syncthreads();
     }
+}
+
+// The first loads must wait for the lengths, and then for the table. Meanwhile memory would be idle, so fetch
+// into L2 the table, and the pages in its first columns, which nearly every sequence uses.
+__device__ inline void fetch_ahead(const Problem& p) {
+    const int block = blockIdx.y * gridDim.x + blockIdx.x, blocks = gridDim.x * gridDim.y;
+    const int entries = p.batch * p.cols, page_bytes = p.kv_heads * sizeof(Page::keys);
+    for (int at = 32 * (block + blocks * threadIdx.x); at < entries; at += 32 * blocks * THREADS)
+        asm volatile("prefetch.global.L2 [%0];" :: "l"(p.table + at));
+    // By the last warp, since the first is waiting for the lengths.
+    const int nth = block + blocks * (THREADS - 1 - threadIdx.x);
+    if (nth >= min(PAGES_AHEAD * gridDim.y, entries)) return;
+    const size_t offset = (size_t)p.table[nth % p.batch * p.cols + nth / p.batch] * page_bytes;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %2; cp.async.bulk.prefetch.L2.global [%1], %2;"
+                 :: "l"((const char*)p.k_pool + offset), "l"((const char*)p.v_pool + offset),
+                    "r"(page_bytes));
 }
 
 __device__ inline int sequence_at(const Shared& s, int batch, int place) {
@@ -200,8 +236,7 @@ __device__ inline void attend(Running& r, const Queries& queries, const Page& pa
     const auto weights_of = [&](float2 pair) {
         const float first = exp2f(pair.x - largest), second = exp2f(pair.y - largest);
         r.total += first + second;
-        const __nv_bfloat162 rounded = __floats2bfloat162_rn(first, second);
-        return reinterpret_cast<const uint32_t&>(rounded);
+        return rounded(first, second);
     };
     const uint2 weights = {weights_of(scores[0]), weights_of(scores[1])};
 #pragma unroll
@@ -214,39 +249,52 @@ __device__ inline void attend(Running& r, const Queries& queries, const Page& pa
     }
 }
 
-// A relaxed access of 128 bits is atomic, so a reader sees all of a part or none of it.
-__device__ inline void post(Part* slot, Part part) {
+// A part in 128 bits, with its sums in bfloat16. A relaxed access of that size is atomic, so a reader sees
+// all of a post or none of it.
+struct __align__(16) Post {
+    uint32_t low = 0, high = 0;
+    float largest = -1e30f, total = 0;
+};
+
+__device__ inline void post(Post* slot, Post word) {
     asm volatile("{ .reg .b128 word; mov.b128 word, {%1, %2, %3, %4}; st.relaxed.gpu.b128 [%0], word; }"
-                 :: "l"(slot), "f"(part.first), "f"(part.second), "f"(part.largest), "f"(part.total));
+                 :: "l"(slot), "r"(word.low), "r"(word.high), "f"(word.largest), "f"(word.total));
 }
 
-__device__ inline Part peek(const Part* slot) {
-    Part part;
+__device__ inline Post peek(const Post* slot) {
+    Post word;
     asm volatile("{ .reg .b128 word; ld.relaxed.gpu.b128 word, [%4]; mov.b128 {%0, %1, %2, %3}, word; }"
-                 : "=f"(part.first), "=f"(part.second), "=f"(part.largest), "=f"(part.total) : "l"(slot));
-    return part;
+                 : "=r"(word.low), "=r"(word.high), "=f"(word.largest), "=f"(word.total) : "l"(slot));
+    return word;
 }
 
-// Adds the parts in the `count` slots after `own`, once they have come. One trip fetches many.
-__device__ inline Part collect(Part part, Part* own, int count) {
-    constexpr int APART = MOST_GROUP * PAIRS;
-    for (; count > 0; count -= COLLECTED_AT_ONCE, own += COLLECTED_AT_ONCE * APART) {
-        Part others[COLLECTED_AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < COLLECTED_AT_ONCE; ++i) others[i].total = 1;
+__device__ inline Part unpacked(Post word) {
+    const auto first = [](uint32_t pair) { return __uint_as_float(pair << 16); };
+    const auto second = [](uint32_t pair) { return __uint_as_float(pair & 0xffff0000); };
+    const float4 sums = {first(word.low), second(word.low), first(word.high), second(word.high)};
+    return {sums, word.largest, word.total};
+}
+
+// Adds the posts in the `count` slots after `own`, once they have come. One trip fetches many.
+__device__ inline Part collect(Part part, Post* own, int count) {
+    for (; count > 0; count -= COLLECTED_AT_ONCE, own += COLLECTED_AT_ONCE * THREADS) {
+        Post words[COLLECTED_AT_ONCE];
         for (float least = 0; least == 0;) {
 #pragma unroll
             for (int i = 0; i < COLLECTED_AT_ONCE; ++i)
-                if (i < count) others[i] = peek(own + (i + 1) * APART);
+                if (i < count) words[i] = peek(own + (i + 1) * THREADS);
             // Last first, or the compiler waits for some of the loads before it starts the rest.
             least = 1;
 #pragma unroll
-            for (int i = COLLECTED_AT_ONCE - 1; i >= 0; --i) least = fminf(least, others[i].total);
+            for (int i = COLLECTED_AT_ONCE - 1; i >= 0; --i)
+                if (i < count) least = fminf(least, words[i].total);
         }
+        Part parts[COLLECTED_AT_ONCE + 1] = {part};
 #pragma unroll
-        for (int i = 0; i < COLLECTED_AT_ONCE && i < count; ++i) part = merged(part, others[i]);
+        for (int i = 0; i < COLLECTED_AT_ONCE; ++i) parts[i + 1] = unpacked(words[i]);
+        part = merged(parts);
 #pragma unroll 1
-        for (int i = 0; i < min(count, COLLECTED_AT_ONCE); ++i) post(own + (i + 1) * APART, {});
+        for (int i = 0; i < min(count, COLLECTED_AT_ONCE); ++i) post(own + (i + 1) * THREADS, {});
     }
     return part;
 }
@@ -257,6 +305,7 @@ __global__ void __launch_bounds__(THREADS) attend_to_share(Problem p) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     // Backwards, so that a block waits only for those that were started before it.
     const int share = gridDim.y - 1 - blockIdx.y;
+    fetch_ahead(p);
     lay_out_pages(p, s);
     const int share_pages = (s.starts[p.batch] + gridDim.y - 1) / gridDim.y;
     const int begin = share * share_pages, end = min(begin + share_pages, s.starts[p.batch]);
@@ -304,23 +353,24 @@ __global__ void __launch_bounds__(THREADS) attend_to_share(Problem p) {
         for (int i = 0; i < CHUNKS; ++i) s.sums[warp][lane / 4][4 * i + lane % 4] = r.sums[i];
         __syncthreads();
 
-        const size_t first_pair = (size_t)(sequence * p.kv_heads + blockIdx.x) * p.group * PAIRS;
-        for (int pair = threadIdx.x; pair < p.group * PAIRS; pair += THREADS) {
-            Part part;
+        static_assert(MOST_GROUP * QUADS == THREADS);
+        if (const int head = threadIdx.x / QUADS, quad = threadIdx.x % QUADS; head < p.group) {
+            Part parts[WARPS];
 #pragma unroll
             for (int i = 0; i < WARPS; ++i) {
-                const float2 sums = s.sums[i][pair / PAIRS][pair % PAIRS], of = s.weights[i][pair / PAIRS];
-                part = merged(part, {sums.x, sums.y, of.x, of.y});
+                const float2 weights = s.weights[i][head];
+                parts[i] = {((const float4*)s.sums[i][head])[quad], weights.x, weights.y};
             }
-            Part* slot = (Part*)p.posts + (blockIdx.x * gridDim.y + share) * MOST_GROUP * PAIRS + pair;
+            const Part part = merged(parts);
+            Post* slot = (Post*)p.posts + (blockIdx.x * gridDim.y + share) * THREADS + threadIdx.x;
             if (start < begin) {
                 // Even if every score was -inf, the reader must see that this has come.
-                part.total = fmaxf(part.total, 1);
-                post(slot, part);
+                post(slot, {rounded(part.sums.x, part.sums.y), rounded(part.sums.z, part.sums.w),
+                            part.largest, fmaxf(part.total, 1)});
             } else {
-                part = collect(part, slot, (stop - 1) / share_pages - share);
-                ((__nv_bfloat162*)p.out)[first_pair + pair] =
-                    __floats2bfloat162_rn(answer(part.first, part), answer(part.second, part));
+                const float4 out = answer(collect(part, slot, (stop - 1) / share_pages - share));
+                const size_t first_quad = (size_t)(sequence * p.kv_heads + blockIdx.x) * p.group * QUADS;
+                ((uint2*)p.out)[first_quad + threadIdx.x] = {rounded(out.x, out.y), rounded(out.z, out.w)};
             }
         }
         __syncthreads();
@@ -355,7 +405,7 @@ LIBRARY = load_inline(
 )
 launch = ctypes.CDLL(LIBRARY).launch
 launch.argtypes = [ctypes.c_void_p] * 8 + [ctypes.c_int] * 8
-POSTED_FLOATS = 8 * 64 * 4
+POSTED_FLOATS = 256 * 4
 
 
 @functools.cache
