@@ -21,11 +21,13 @@ class Footprint:
     """What the card got back when the worker ended."""
     gpu_bytes_left: int = 0
     """What the judge had, or could have had, until then."""
+    gpu_bytes_of_others: int = 0
+    """What other processes held."""
     discards_cache: bool = False
 
     @property
     def filled_the_card(self) -> bool:
-        return self.gpu_bytes > max(self.gpu_bytes_left, _GPU_ALLOWANCE_BYTES)
+        return self.gpu_bytes > max(self.gpu_bytes_left, self.gpu_bytes_of_others, _GPU_ALLOWANCE_BYTES)
 
     @contextlib.contextmanager
     def weighing_gpu_memory(self) -> Iterator[None]:
@@ -34,6 +36,8 @@ class Footprint:
         yield
         if before is not None and (after := _free_gpu_bytes()) is not None:
             self.gpu_bytes, self.gpu_bytes_left = after - before, before + torch.cuda.memory_reserved()
+            total = torch.cuda.get_device_properties(0).total_memory
+            self.gpu_bytes_of_others = total - self.gpu_bytes - self.gpu_bytes_left
 
 
 def _free_gpu_bytes() -> int | None:

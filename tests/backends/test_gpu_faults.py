@@ -95,11 +95,23 @@ def test_an_entry_cannot_bring_down_every_card_in_turn(machine, monkeypatch):
         (78, 1, Cause.OUT_OF_MEMORY, "memory_limit"),
         (10, 69, Cause.OUT_OF_MEMORY, "problem_error"),
         (1, 0, Cause.OUT_OF_MEMORY, "problem_error"),
+        (3, 1, Cause.OUT_OF_MEMORY, "problem_error"),
+        (45, 1, Cause.OUT_OF_MEMORY, "memory_limit"),
         (78, 1, None, "problem_error"),
     ],
 )
-def test_a_full_card_is_the_fault_of_whoever_held_it(held_gb, left_gb, cause, verdict):
-    footprint = Footprint(SimpleNamespace(release=lambda discard: None), None, held_gb << 30, left_gb << 30)
+def test_a_full_card_is_the_fault_of_whoever_held_it(monkeypatch, held_gb, left_gb, cause, verdict):
+    free_bytes = [(left_gb + held_gb) << 30, left_gb << 30]
+    card = SimpleNamespace(
+        is_initialized=lambda: True,
+        mem_get_info=lambda: (free_bytes.pop(), 80 << 30),
+        memory_reserved=lambda: 0,
+        get_device_properties=lambda index: SimpleNamespace(total_memory=80 << 30),
+    )
+    monkeypatch.setattr("harness.judge.footprint.torch", SimpleNamespace(cuda=card))
+    footprint = Footprint(SimpleNamespace(release=lambda discard: None))
+    with footprint.weighing_gpu_memory():
+        pass
     reply = blame.settle(Reply(failure=Failure(Verdict.PROBLEM_ERROR, "", cause=cause)), [footprint])
     assert (reply.failure.verdict, reply.failure.cause) == (verdict, cause)
 
