@@ -29,6 +29,8 @@ def child_environment(settings: dict[str, str]) -> dict[str, str]:
         "TEARDOWN_CUPTI": "0",
         "DISABLE_CUPTI_LAZY_REINIT": "1",
         "KINETO_LOG_LEVEL": "6",
+        # malloc hands out small blocks from this cache as it found them, whatever `filled_heap` asks for.
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
         # Each of Inductor's compile workers would import torch again.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         **settings,

@@ -25,6 +25,8 @@ REQUEST_BYTES = 1 << 16
 
 def serve(request_fd: int) -> None:
     requests = socket.socket(fileno=request_fd)
+    # It has taken effect here and in every fork. Compilers would only be slowed by it.
+    del os.environ["GLIBC_TUNABLES"]
     # Probed while this process is small, and forks are cheap.
     support = namespaces.probe()
     scratch.sweep()

@@ -218,3 +218,16 @@ def test_a_ragged_axis_counts_though_it_is_not_the_longest(backends, tmp_path, r
     inputs = DOUBLE_INPUTS.replace("randn(N,", f"randn({rows}, 128,")
     report = backends("cpu").run(Verify(describe(write_problem(tmp_path / "p", inputs=inputs))))
     assert any("ragged" in warning for warning in report.warnings) is warns
+
+
+def test_a_model_finds_known_bytes_even_in_a_small_block_that_was_just_freed(judge, posed):
+    header = """import ctypes
+def in_a_reused_block():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    libc.free(ctypes.memset(libc.malloc(256), 1, 256))
+    return ctypes.string_at(libc.malloc(256), 256)
+"""
+    problem = posed("x * 2", init="assert in_a_reused_block() == bytes([0x3F]) * 256", header=header)
+    result = judge(model("x * 2"), problem)
+    assert result.accepted, result.message
