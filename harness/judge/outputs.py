@@ -31,7 +31,7 @@ class OutputReader:
         self._buffer, self._start, self._next_free, self._forms = buffer, start, start, forms
         self._nodes = 0
         self.copies = 0
-        """How many copy kernels the worker may have needed. torch splits a strided copy at 2 GiB."""
+        """How many copy kernels the worker may have needed."""
 
     def read(self, node: OutputNode, depth: int = 0) -> Any:
         self._nodes += 1
@@ -84,7 +84,8 @@ class OutputReader:
         self._next_free = node.offset + size_bytes
         if size_bytes == 0:
             return torch.empty(node.shape, dtype=dtype, device=self._buffer.device)
-        self.copies += 1 + (size_bytes >> 29 if size_bytes >= 2**30 else 0)
+        # A transposed source is cut along another axis than its target, so the cuts multiply.
+        self.copies += _most_pieces(size_bytes) * _most_pieces(node.strided_bytes)
         return self._as_formed(
             self._contents(node.offset, self._next_free).view(dtype).view(node.shape), node
         )
@@ -133,3 +134,8 @@ class OutputReader:
             raise violation(
                 "tampering", "The worker described an output that the harness could not have written."
             )
+
+
+def _most_pieces(span_bytes: int) -> int:
+    """torch halves a strided copy until each side of each piece lies within 2 GiB."""
+    return 1 + (span_bytes >> 29 if span_bytes >= 2**30 else 0)

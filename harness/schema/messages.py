@@ -196,6 +196,8 @@ class OutputNode:
     """How a tensor differs from a plain one on the device: see harness.runtime.output_forms."""
     strides: tuple[int, ...] | None = None
     """Only for a tensor that was made in the buffer. A copied one is contiguous."""
+    strided_bytes: int = 0
+    """How much memory a copied tensor was spread over, if it was not contiguous."""
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,8 @@ class OutputWriter:
         if end > start:
             torch_internals.copy_into(self._buffer.bytes[start:end].view(tensor.dtype).view(shape), tensor)
         self._offset = aligned(end)
-        return OutputNode("tensor", dtype, shape, start, forms=forms)
+        strided_bytes = 0 if tensor.is_contiguous() else _span(tensor) * tensor.itemsize
+        return OutputNode("tensor", dtype, shape, start, forms=forms, strided_bytes=strided_bytes)
 
 
 def _span(tensor: torch.Tensor) -> int:
