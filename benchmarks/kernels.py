@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,9 @@ from harness.schema.tasks import Evaluate
 from harness.store.workspace import Store
 
 # Threads let compilations overlap, and the GPU's lock keeps timings apart. A CPU has no such lock.
-_THREADS_ON_GPU = 16
+_THREADS_ON_GPU = 4
+# Each holds GPU memory until it is done, and confirming a time needs most of the card.
+_PROBLEMS_ON_GPU = 2
 _DETAIL_CHARACTERS = 1500
 
 
@@ -89,24 +91,29 @@ def time_peers(runner: PeerRunner, problem: Problem) -> list[PeerTimes]:
 def measure(
     contests: Sequence[Contest], device: Device, store: Store, folders: Sequence[Path], *, record: bool
 ) -> list[Section]:
-    with contextlib.ExitStack() as stack:
-        threads = ThreadPoolExecutor(_THREADS_ON_GPU if device.is_gpu else 1)
-        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        runner = stack.enter_context(contextlib.closing(PeerRunner(device, folders)))
-        pending = []
-        for contest in contests:
-            # One for each problem, so that loading Helion for an entry does not hold up all the rest.
-            backend = stack.enter_context(LocalBackend([device], store.root))
-            entries = [
-                threads.submit(judge, backend, contest.problem, entry, store if record else None)
-                for entry in contest.entries
-            ]
-            pending.append(
-                (contest.problem.name, entries, threads.submit(time_peers, runner, contest.problem))
-            )
-        return [
-            Section(name, [it.result() for it in entries], peers.result()) for name, entries, peers in pending
-        ]
+    def measure_one(contest: Contest) -> Section:
+        problem, records = contest.problem, store if record else None
+        # One for each problem, so that loading Helion for an entry does not hold up all the rest.
+        with LocalBackend([device], store.root) as backend, _threads(device, _THREADS_ON_GPU) as threads:
+            peers = threads.submit(time_peers, runner, problem)
+            entries = threads.map(lambda entry: judge(backend, problem, entry, records), contest.entries)
+            return Section(problem.name, list(entries), peers.result())
+
+    with (
+        contextlib.closing(PeerRunner(device, folders)) as runner,
+        _threads(device, _PROBLEMS_ON_GPU) as problems,
+    ):
+        return list(problems.map(measure_one, contests))
+
+
+@contextlib.contextmanager
+def _threads(device: Device, on_gpu: int) -> Iterator[ThreadPoolExecutor]:
+    """Ctrl-C does not wait for those that are queued."""
+    threads = ThreadPoolExecutor(on_gpu if device.is_gpu else 1)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 @click.command(help=__doc__ + " PROBLEMS narrows the run. The exit status is 1 if any row failed.")
