@@ -1,9 +1,14 @@
 """A time ranks only as far as the judge's own clock bears it out."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, rules_of, write_problem
 
-from harness.judge.timing.confirmation import held_to
+from harness.judge.timing.confirmation import confirm, held_to
+from harness.schema.errors import Cause, HarnessError
+from harness.schema.problem import Case
 from harness.schema.result import NOT_CONFIRMED, Timing
 
 SETTINGS = DOUBLE_SETTINGS.replace("4096", str(1 << 23))
@@ -61,6 +66,30 @@ def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_
         <= held.interval_us[1]
         <= max(held.samples_us)
     )
+
+
+def confirmed_us(free_gb, call_us):
+    """Of a claim of 30 us, on a card of 80 GB where starting and stopping a burst take 1 ms."""
+    case, outline = Case("benchmark", {}), SimpleNamespace(written_state=(), inputs_kept=0, memory_share=0)
+    loop = SimpleNamespace(
+        key=SimpleNamespace(outline=lambda case: outline), sizes={case.id: (40 << 20,) * 2}
+    )
+    bursts = mock.Mock(time_a_call_us=lambda case, calls: call_us + 1000 / calls)
+    with (
+        mock.patch("harness.judge.timing.confirmation.Bursts", return_value=bursts),
+        mock.patch("torch.cuda.mem_get_info", return_value=(free_gb << 30, 80 << 30)),
+    ):
+        timings, _ = confirm(loop, [case], {case.id: Timing((30.0,), 30.0, (30.0, 30.0))}, 3000)
+    return timings[case.id].median_us
+
+
+def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one():
+    assert confirmed_us(free_gb=78, call_us=30) == confirmed_us(free_gb=30, call_us=30) == 30
+    assert confirmed_us(free_gb=78, call_us=300) > 200
+    for free_gb, call_us in ((8, 30), (30, 300)):
+        with pytest.raises(HarnessError, match="Too little GPU memory") as raised:
+            confirmed_us(free_gb, call_us)
+        assert raised.value.cause is Cause.OUT_OF_MEMORY
 
 
 @pytest.mark.gpu

@@ -3,12 +3,13 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from harness.judge.call_loop import CallLoop
 from harness.judge.timing.burst import Bursts, Room
+from harness.schema.errors import Cause, HarnessError
 from harness.schema.problem import Case
 from harness.schema.result import NOT_CONFIRMED, Finding, Timing
 
@@ -28,6 +29,14 @@ _RAGGED_ROOM = 1.02
 _TRIES = 6
 
 
+@dataclass(frozen=True)
+class _Plan:
+    calls: int
+    room: Room
+    is_cramped: bool
+    """A full card left room for so few calls that starting and stopping weigh on each."""
+
+
 def confirm(
     loop: CallLoop, cases: Sequence[Case], timings: dict[str, Timing], copy_gb_per_s: float
 ) -> tuple[dict[str, Timing], list[Finding]]:
@@ -42,18 +51,20 @@ def confirm(
             warnings.append(_skipped(case, "its tensors are too large for this GPU"))
     if not plans:
         return timings, warnings
-    rooms = [room for _, room in plans.values()]
+    rooms = [plan.room for plan in plans.values()]
     room = Room(max(it.input_bytes for it in rooms), max(it.output_bytes for it in rooms))
     with contextlib.closing(Bursts(loop, room, copy_gb_per_s)) as bursts:
         for case in (case for case in cases if case.id in plans):
             claimed, sustained_us = timings[case.id], math.inf
             # A disturbance can only lengthen a burst, so more tries help no forger.
             for _ in range(_TRIES):
-                sustained_us = min(sustained_us, bursts.time_a_call_us(case, plans[case.id][0]))
+                sustained_us = min(sustained_us, bursts.time_a_call_us(case, plans[case.id].calls))
                 if least_time_us(sustained_us) <= claimed.median_us:
                     break
             timings[case.id] = held_to(claimed, sustained_us)
             if timings[case.id].median_us > claimed.median_us:
+                if plans[case.id].is_cramped:
+                    raise _too_cramped(case)
                 warnings.append(_raised(case, claimed, timings[case.id]))
     return timings, warnings
 
@@ -79,18 +90,25 @@ def held_to(timing: Timing, sustained_us: float) -> Timing:
     )
 
 
-def _plan(loop: CallLoop, case: Case, timing: Timing) -> tuple[int, Room] | None:
+def _plan(loop: CallLoop, case: Case, timing: Timing) -> _Plan | None:
     """How many calls to make, and the room for them. A forger gains nothing by making them fewer."""
     inputs, outputs = (math.ceil(size * _RAGGED_ROOM) for size in loop.sizes[case.id])
     share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
     # The judge has its own copy of the inputs, and the outputs have two places.
     free, total = (int(size) // (2 * (inputs + outputs)) for size in torch.cuda.mem_get_info())
-    # A full card must not excuse the entry, which may have filled it.
-    fitting = min(int(share * total), max(1, int(_SHARE_OF_FREE * free)))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_BURST_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
-    calls = min(wanted, fitting)
-    return (calls, Room(calls * inputs, calls * outputs)) if calls else None
+    on_an_empty_card = min(wanted, int(share * total))
+    # A full card must not excuse the entry, which may have filled it.
+    if not (calls := min(on_an_empty_card, max(1, int(_SHARE_OF_FREE * free)))):
+        return None
+    return _Plan(calls, Room(calls * inputs, calls * outputs), 4 * calls < 3 * on_an_empty_card)
+
+
+def _too_cramped(case: Case) -> HarnessError:
+    """With this cause the job is tried again alone, and an entry that filled the card is blamed."""
+    message = f"Too little GPU memory is free to confirm the time on {case.label}. Free some, and try again."
+    return HarnessError(message, cause=Cause.OUT_OF_MEMORY)
 
 
 def _skipped(case: Case, reason: str) -> Finding:
