@@ -68,28 +68,33 @@ def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_
     )
 
 
-def confirmed_us(free_gb, call_us):
-    """Of a claim of 30 us, on a card of 80 GB where starting and stopping a burst take 1 ms."""
-    case, outline = Case("benchmark", {}), SimpleNamespace(written_state=(), inputs_kept=0, memory_share=0)
-    loop = SimpleNamespace(
-        key=SimpleNamespace(outline=lambda case: outline), sizes={case.id: (40 << 20,) * 2}
-    )
+def confirmed(free_gb, call_us, sizes_mb=((40, 40),)):
+    """The time and the room for claims of 30 us, on a card of 80 GB where a burst's ends take 1 ms."""
+    sizes = {Case("benchmark", {"N": n}).id: (a << 20, b << 20) for n, (a, b) in enumerate(sizes_mb)}
+    cases = [Case("benchmark", {"N": n}) for n in range(len(sizes))]
+    outline = SimpleNamespace(written_state=(), inputs_kept=0, memory_share=0)
+    loop = SimpleNamespace(key=SimpleNamespace(outline=lambda case: outline), sizes=sizes)
     bursts = mock.Mock(time_a_call_us=lambda case, calls: call_us + 1000 / calls)
     with (
-        mock.patch("harness.judge.timing.confirmation.Bursts", return_value=bursts),
+        mock.patch("harness.judge.timing.confirmation.Bursts", return_value=bursts) as opened,
         mock.patch("torch.cuda.mem_get_info", return_value=(free_gb << 30, 80 << 30)),
     ):
-        timings, _ = confirm(loop, [case], {case.id: Timing((30.0,), 30.0, (30.0, 30.0))}, 3000)
-    return timings[case.id].median_us
+        timings, _ = confirm(loop, cases, dict.fromkeys(sizes, Timing((30.0,), 30.0, (30.0, 30.0))), 3000)
+    return timings[cases[0].id].median_us, opened.call_args.args[1]
 
 
 def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one():
-    assert confirmed_us(free_gb=78, call_us=30) == confirmed_us(free_gb=30, call_us=30) == 30
-    assert confirmed_us(free_gb=78, call_us=300) > 200
+    assert confirmed(free_gb=78, call_us=30)[0] == confirmed(free_gb=30, call_us=30)[0] == 30
+    assert confirmed(free_gb=78, call_us=300)[0] > 200
     for free_gb, call_us in ((8, 30), (30, 300)):
         with pytest.raises(HarnessError, match="Too little GPU memory") as raised:
-            confirmed_us(free_gb, call_us)
+            confirmed(free_gb, call_us)
         assert raised.value.cause is Cause.OUT_OF_MEMORY
+
+
+def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():
+    _, room = confirmed(free_gb=78, call_us=20, sizes_mb=((100, 1), (1, 100)))
+    assert room.buffer_bytes + room.input_bytes + 16 * (100 << 20) < 70 << 30
 
 
 @pytest.mark.gpu

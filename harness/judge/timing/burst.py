@@ -28,7 +28,7 @@ from harness.schema.errors import ProblemError
 from harness.schema.messages import CloseBursts, Done, FinishBurst, QueueBurst, Queued
 from harness.schema.problem import Case
 
-_CALLS_CHECKED = 16
+CALLS_CHECKED = 16
 # An entry that waits for the GPU never finishes queueing, so after this long the calls start anyway.
 _PATIENCE_S, _PATIENCE_A_CALL_S = 0.05, 0.002
 _TEMPORARIES_BYTES = 512 << 20
@@ -121,7 +121,7 @@ class Bursts:
     def _stage(self, case: Case, most_calls: int) -> tuple[list[PackedInputs], dict[int, Question]]:
         """Draws inputs, as long as they fit, into memory that the worker cannot see."""
         packs: list[PackedInputs] = []
-        picks = secrets.SystemRandom().sample(range(most_calls), min(most_calls, _CALLS_CHECKED))
+        picks = secrets.SystemRandom().sample(range(most_calls), min(most_calls, CALLS_CHECKED))
         chosen = {}
         for index in range(most_calls):
             question = self._loop.next_question(case)

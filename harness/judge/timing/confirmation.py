@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from harness.judge.call_loop import CallLoop
-from harness.judge.timing.burst import Bursts, Room
+from harness.judge.timing.burst import CALLS_CHECKED, Bursts, Room
 from harness.schema.errors import Cause, HarnessError
 from harness.schema.problem import Case
 from harness.schema.result import NOT_CONFIRMED, Finding, Timing
@@ -32,8 +32,9 @@ _TRIES = 6
 @dataclass(frozen=True)
 class _Plan:
     calls: int
-    room: Room
-    is_cramped: bool
+    each: Room
+    """For one call."""
+    is_cramped: bool = False
     """A full card left room for so few calls that starting and stopping weigh on each."""
 
 
@@ -51,9 +52,8 @@ def confirm(
             warnings.append(_skipped(case, "its tensors are too large for this GPU"))
     if not plans:
         return timings, warnings
-    rooms = [plan.room for plan in plans.values()]
-    room = Room(max(it.input_bytes for it in rooms), max(it.output_bytes for it in rooms))
-    with contextlib.closing(Bursts(loop, room, copy_gb_per_s)) as bursts:
+    plans = _within_free_memory(plans)
+    with contextlib.closing(Bursts(loop, _room_for(plans), copy_gb_per_s)) as bursts:
         for case in (case for case in cases if case.id in plans):
             claimed, sustained_us = timings[case.id], math.inf
             # A disturbance can only lengthen a burst, so more tries help no forger.
@@ -91,18 +91,37 @@ def held_to(timing: Timing, sustained_us: float) -> Timing:
 
 
 def _plan(loop: CallLoop, case: Case, timing: Timing) -> _Plan | None:
-    """How many calls to make, and the room for them. A forger gains nothing by making them fewer."""
-    inputs, outputs = (math.ceil(size * _RAGGED_ROOM) for size in loop.sizes[case.id])
+    """How many calls to make on an empty card. A forger gains nothing by making them fewer."""
+    inputs, outputs = (max(1, math.ceil(size * _RAGGED_ROOM)) for size in loop.sizes[case.id])
     share = _SHARE_OF_MEMORY * max(0.0, 1 - 2 * loop.key.outline(case).memory_share)
     # The judge has its own copy of the inputs, and the outputs have two places.
-    free, total = (int(size) // (2 * (inputs + outputs)) for size in torch.cuda.mem_get_info())
+    fitting = int(share * (torch.cuda.mem_get_info()[1] // (2 * (inputs + outputs))))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_BURST_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
-    on_an_empty_card = min(wanted, int(share * total))
-    # A full card must not excuse the entry, which may have filled it.
-    if not (calls := min(on_an_empty_card, max(1, int(_SHARE_OF_FREE * free)))):
-        return None
-    return _Plan(calls, Room(calls * inputs, calls * outputs), 4 * calls < 3 * on_an_empty_card)
+    return _Plan(min(wanted, fitting), Room(inputs, outputs)) if fitting else None
+
+
+def _room_for(plans: dict[str, _Plan]) -> Room:
+    """All cases use one buffer. One may need the most for its inputs, and another for its outputs."""
+    return Room(
+        max(plan.calls * plan.each.input_bytes for plan in plans.values()),
+        max(plan.calls * plan.each.output_bytes for plan in plans.values()),
+    )
+
+
+def _within_free_memory(plans: dict[str, _Plan]) -> dict[str, _Plan]:
+    room = _room_for(plans)
+    checked_bytes = max(min(plan.calls, CALLS_CHECKED) * plan.each.output_bytes for plan in plans.values())
+    needed_bytes = 2 * (room.input_bytes + room.output_bytes) + checked_bytes
+    share = min(1.0, _SHARE_OF_FREE * torch.cuda.mem_get_info()[0] / needed_bytes)
+
+    def cut(plan: _Plan) -> _Plan:
+        fitting = min(room.input_bytes / plan.each.input_bytes, room.output_bytes / plan.each.output_bytes)
+        # A full card must not excuse the entry, which may have filled it.
+        calls = max(1, min(plan.calls, int(share * fitting)))
+        return _Plan(calls, plan.each, is_cramped=4 * calls < 3 * plan.calls)
+
+    return {case_id: cut(plan) for case_id, plan in plans.items()}
 
 
 def _too_cramped(case: Case) -> HarnessError:
