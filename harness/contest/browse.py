@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.contest.board.boards import Leaderboard
-from harness.contest.board.ranking import headline_rows
 from harness.contest.board.render import figures
 from harness.contest.board.render.json_view import board_json
 from harness.contest.board.render.tables import Table, board_table, shape_table, standings_table
@@ -92,7 +91,7 @@ def board_report(
     leaderboard: Leaderboard, *, only: str | None, everything: bool, by_shape: bool, as_json: bool
 ) -> BoardReport:
     """`only` is the problem that `leaderboard` was read for, if any. Standings are then left out."""
-    shown = [(board, board.rows if everything else headline_rows(board.rows)) for board in leaderboard.boards]
+    shown = [(board, board.rows if everything else board.headline) for board in leaderboard.boards]
     standings = overall_standings(leaderboard) if only is None else []
     competition = leaderboard.competition
     if as_json:

@@ -169,7 +169,7 @@ def _name_for(
     place = Store(contest.root).place_for(problem, *key)
     if not place.exists() or holds(place, sent.entry):
         return sent.name, []
-    (runs, sources), is_late = index.read(problem), contest.competition.is_late
+    (runs, sources, boards), is_late = index.read(problem), contest.competition.is_late
     holder = sources.get(key, "")
     judged = [(run.author, run.name, run.source_sha256) for run in runs]
     times = [run.submitted_at for run, it in zip(runs, judged, strict=True) if it == (*key, holder)]
@@ -179,7 +179,6 @@ def _name_for(
     is_teammates = sent.own_sources is not None and holder not in sent.own_sources
     if is_replaced and (not is_teammates or (*key, sent.entry.sha256) in judged):
         return None, [f"A source that came in later as '{sent.name}' has replaced this entry."]
-    boards = (it for it in index.snapshot().leaderboard.boards if it.problem == problem)
     ranked = {it.setting: row for it in boards for row in it.ranked_rows if (row.author, row.name) == key}
     rival = ranked.get(setting_label(result.environment.device, sent.problem.variant))
     rival_us = rival.score_us if rival else None

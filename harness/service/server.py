@@ -15,6 +15,7 @@ from typing import Any
 
 import filelock
 from django.core.wsgi import get_wsgi_application
+from django.urls import reverse
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
 
@@ -54,21 +55,29 @@ def serve(
         settings.configure(root, database, host)
         # These modules use Django models, which can be imported only after `configure`.
         from harness.service.contest import boards, contest, on_change
-        from harness.service.pages.warming import warm_pages
+        from harness.service.pages.rendering import TEMPLATES, draw_ahead
         from harness.service.queue.machines import Machines
         from harness.service.queue.running import RunningQueue
 
+        boards().watch(on_change, draw_ahead)
+        stack.callback(boards().close)
+        # After a restart everybody comes back at once, so all that a first request would load is loaded now.
+        application = get_wsgi_application()
+        reverse("home")
+        for name in TEMPLATES.list_templates():
+            TEMPLATES.get_template(name)
+        fleet = open_fleet(device, root, scheduler)
+        stack.callback(fleet.close)
+        # Freeze what is loaded so far: scanning it in each full collection would stall requests for 0.1 s.
+        gc.collect()
+        gc.freeze()
         is_proxied = contest().hosting.url is not None
-        listener = _listen(host, port, is_proxied=is_proxied)
+        listener = _listen(application, host, port, is_proxied=is_proxied)
         if host not in settings.LOOPBACK_NAMES and not is_proxied:
             _log.warning(
                 "Passwords and tokens will cross the network in the clear. Put a TLS proxy in front."
             )
         stack.callback(listener.close)
-        fleet = open_fleet(device, root, scheduler)
-        stack.callback(fleet.close)
-        boards().watch(on_change)
-        stack.callback(boards().close)
         queue = RunningQueue(Machines(fleet, require_sandbox=require_sandbox))
         queue.start()
         stack.callback(queue.close)
@@ -78,10 +87,6 @@ def serve(
             f"[{listener.effective_host}]" if ":" in listener.effective_host else listener.effective_host
         )
         on_listening(f"http://{address}:{listener.effective_port}")
-        warm_pages()
-        # Freeze what is loaded so far: scanning it in each full collection would stall requests for 0.1 s.
-        gc.collect()
-        gc.freeze()
         queue.await_first_machine()
         answering.join()
 
@@ -127,7 +132,7 @@ class _Connection(HTTPChannel):
         super().add_channel(map)
 
 
-def _listen(host: str, port: int, *, is_proxied: bool) -> Any:
+def _listen(application: Any, host: str, port: int, *, is_proxied: bool) -> Any:
     """Waitress reads a whole request before it takes a thread, so a slow client holds none."""
     forwarded = {"trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"}}
     try:
@@ -137,7 +142,7 @@ def _listen(host: str, port: int, *, is_proxied: bool) -> Any:
         raise HarnessError(f"Cannot listen on {host}, port {port}: {error}.") from None
     proxy = {"trusted_proxy": "::1" if family == socket.AF_INET6 else "127.0.0.1", **forwarded}
     listener: Any = create_server(
-        get_wsgi_application(),
+        application,
         sockets=[bound],
         threads=_THREADS,
         # This is reached only if no connection is idle.

@@ -152,18 +152,17 @@ def test_only_the_problem_that_changed_is_ranked_again(contest):
     assert kept == [True, False]
 
 
-def test_a_refresh_of_one_problem_leaves_the_others_to_the_next(contest):
-    write_problem(contest.root / "problems" / "other")
+def test_a_snapshot_is_prepared_before_a_reader_can_have_it(contest):
+    contest.settings("")
     contest.add("a", 10.0)
-    contest.add("a", 10.0, problem="other")
-    boards = served(contest)
-    boards.refresh()
+    boards, seen = served(contest), []
+    boards.close()
+    boards.watch(print, lambda new: seen.append([places(it.leaderboard) for it in (boards.snapshot(), new)]))
     contest.add("b", 5.0)
-    contest.add("c", 5.0, problem="other")
-    boards.refresh(only={"double"})
-    assert places(boards.snapshot().leaderboard) == [("b", 1), ("a", 2), ("a", 1)]
-    boards.refresh()
-    assert places(boards.snapshot().leaderboard) == [("b", 1), ("a", 2), ("c", 1), ("a", 2)]
+    assert [row.author for row in boards.read("double")[2][0].rows] == ["b", "a"]
+    boards.catch_up()
+    assert seen[1:] == [[[("a", 1)], [("b", 1), ("a", 2)]]]
+    assert places(boards.snapshot().leaderboard) == [("b", 1), ("a", 2)]
 
 
 def test_live_boards_hold_no_failures_message(contest):
@@ -182,7 +181,7 @@ def test_the_watcher_outlives_a_broken_settings_file(contest, monkeypatch):
     monkeypatch.setattr(index, "_POLL_S", 0.01)
     contest.add("a", 20.0)
     boards, changes = served(contest), []
-    boards.watch(changes.append)
+    boards.watch(changes.append, lambda snapshot: None)
     try:
         contest.settings("name = ")
         wait_for(lambda: "not valid TOML" in str(changes[-1].faults))

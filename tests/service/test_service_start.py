@@ -57,8 +57,8 @@ import pathlib
 from harness.service.settings import configure
 configure(pathlib.Path())
 from harness.service.contest import boards
-from harness.service.pages.warming import warm_pages
-warm_pages()
+from harness.service.pages.rendering import draw_ahead
+boards().watch(lambda contest: None, draw_ahead)
 (board,) = boards().snapshot().leaderboard.boards
 print(*board.drawings.values())
 """

@@ -7,9 +7,10 @@ time does not grow with the number of records.
 import dataclasses
 import functools
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,6 +39,8 @@ _POLL_S = 0.5
 # How often every file is looked at, to find one that was edited in place.
 _SWEEP_S = 60.0
 _MOST_CACHED = 256
+# Ranking and drawing hold the interpreter's lock, so a rest after each leaves requests 95% of the time.
+_REST_RATIO, _LONGEST_REST_S = 19, 2.0
 _log = logging.getLogger(__name__)
 
 
@@ -106,9 +109,6 @@ class _ProblemIndex:
             if shown != last.shown:
                 last.boards = problem_boards(self._name, *shown, contest, last.by_author)
             last.files, last.shown = files, shown
-        for board in last.boards if self._public else ():
-            # Worked out here, so that no request has to.
-            _ = board.headline, board.by_author, board.history
         return last.boards
 
 
@@ -121,26 +121,33 @@ class BoardIndex:
         self._contest = read_contest(root)
         self._problems: dict[str, _ProblemIndex] = {}
         self._snapshots: dict[bool, Snapshot] = {}
-        self._refreshing, self._closed = threading.Lock(), threading.Event()
+        self._refreshing, self._resting, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self._caught_up_at = self._rested_at = -math.inf
         self._on_change: Callable[[Contest], None] = lambda contest: None
-        self._rank(False, None)
+        self._prepare: Callable[[Snapshot], None] = lambda snapshot: None
+        self._rank(everything=False)
 
     @property
     def contest(self) -> Contest:
         """An edit of a settings file counts at once, and one of a problem from the next refresh."""
         if self._read_settings() != self._settings:
-            self.refresh(only=())
+            self.refresh()
         return self._contest
 
     def snapshot(self, *, frozen: bool = False) -> Snapshot:
         snapshots = self._snapshots
         return snapshots.get(frozen) or snapshots[False]
 
-    def read(self, problem: str) -> tuple[list[Run], Sources]:
-        """All of a problem's runs, with those that do not count, and its sources, as they are now."""
-        self.refresh(only=[problem])
+    def read(self, problem: str) -> tuple[list[Run], Sources, list[Board]]:
+        """A problem's runs, with those that do not count, its sources and its boards, as they are now."""
+        with self._refreshing:
+            found = self._read_problem(problem, everything=False)
+            return found.runs, found.sources, found.boards(self._contest, frozen=False)
+
+    def sources(self, problem: str) -> Sources:
+        """As of the last refresh."""
         found = self._problems.get(problem)
-        return (found.runs, found.sources) if found else ([], {})
+        return found.sources if found else {}
 
     def warnings(self) -> list[str]:
         """For the organiser alone."""
@@ -148,11 +155,8 @@ class BoardIndex:
         about = warnings_about(self._contest, self.snapshot().leaderboard.boards)
         return list(dict.fromkeys([*about, *skipped]))
 
-    def refresh(self, *, everything: bool = False, only: Collection[str] | None = None) -> None:
-        """Returns once the snapshots hold whatever was stored before the call, or `only` for those problems.
-
-        Looking for changes costs a system call for each author of each problem.
-        """
+    def refresh(self, *, everything: bool = False) -> None:
+        """Returns once the snapshots hold whatever was stored before the call."""
         with self._refreshing:
             moment, settings, stamps = now(), self._read_settings(), self._stamps()
             if everything or None in stamps or (settings, stamps) != (self._settings, self._problem_stamps):
@@ -160,42 +164,56 @@ class BoardIndex:
                 if contest != self._contest or not self._contest.problems.same_as(contest.problems):
                     self._contest = contest
                     self._on_change(contest)
-            self._rank(everything, only)
+            self._rank(everything=everything)
             self._seen_at, self._settings, self._problem_stamps = moment, settings, stamps
 
-    def watch(self, on_change: Callable[[Contest], None]) -> None:
-        """Refreshes in the background until `close`. `on_change` is given this contest, and each new one."""
-        self._on_change = on_change
+    def catch_up(self, *, everything: bool = False) -> None:
+        """As `refresh`, but after a rest. So the more records arrive, the more of them share one ranking."""
+        asked_at = time.monotonic()
+        with self._resting:
+            if everything or self._caught_up_at < asked_at:
+                self._closed.wait(self._rested_at - time.monotonic())
+                started, started_cpu = time.monotonic(), time.thread_time()
+                self.refresh(everything=everything)
+                rest_s = min(_REST_RATIO * (time.thread_time() - started_cpu), _LONGEST_REST_S)
+                self._caught_up_at, self._rested_at = started, time.monotonic() + rest_s
+
+    def watch(self, on_change: Callable[[Contest], None], prepare: Callable[[Snapshot], None]) -> None:
+        """Refreshes in the background until `close`.
+
+        `on_change` is given this contest and each new one. `prepare` is given the snapshot that the public
+        sees, and each new one before anybody else can have it.
+        """
+        self._on_change, self._prepare = on_change, prepare
         on_change(self._contest)
+        prepare(self.snapshot(frozen=self._contest.is_frozen(now())))
         threading.Thread(target=self._watch, name="board index", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
     def _watch(self) -> None:
-        swept, complaint, rest_s = time.monotonic(), "", _POLL_S
-        while not self._closed.wait(rest_s):
-            started, started_cpu = time.monotonic(), time.thread_time()
-            sweep = started - swept > _SWEEP_S
-            swept = started if sweep else swept
+        swept, complaint = time.monotonic(), ""
+        while not self._closed.wait(_POLL_S):
+            if sweep := time.monotonic() - swept > _SWEEP_S:
+                swept = time.monotonic()
             try:
-                self.refresh(everything=sweep)
+                self.catch_up(everything=sweep)
                 complaint = ""
             except Exception as error:
                 # The last snapshot stays up, and a lasting fault is logged once.
                 if str(error) != complaint:
                     _log.exception("The boards are not being updated")
                 complaint = str(error)
-            # Ranking holds the interpreter's lock, so requests are left nine tenths of the time.
-            rest_s = max(_POLL_S, 9 * (time.thread_time() - started_cpu))
 
-    def _rank(self, everything: bool, only: Collection[str] | None) -> None:
-        names = [name for name in Store(self._root).problem_names() if is_chosen(name, self._only)]
-        for known in filter(None, map(self._problems.get, names if only is None else only)):
+    def _read_problem(self, name: str, *, everything: bool) -> _ProblemIndex:
+        if known := self._problems.get(name):
             known.read(everything=everything)
-        self._problems = {
-            name: self._problems.get(name) or _ProblemIndex(self._root, name, self._public) for name in names
-        }
+        return known or _ProblemIndex(self._root, name, self._public)
+
+    def _rank(self, *, everything: bool) -> None:
+        names = (name for name in Store(self._root).problem_names() if is_chosen(name, self._only))
+        self._problems = {name: self._read_problem(name, everything=everything) for name in names}
         contest, snapshots = self._contest, {}
         for frozen in (False, True) if contest.competition.freeze and self._public else (False,):
             boards = [board for it in self._problems.values() for board in it.boards(contest, frozen)]
@@ -204,6 +222,7 @@ class BoardIndex:
             snapshot = Snapshot(leaderboard, contest.problems.offered if self._public else {})
             last = self._snapshots.get(frozen, snapshot)
             snapshots[frozen] = last if last.problems is snapshot.problems and last == snapshot else snapshot
+        self._prepare(snapshots[self._public and contest.is_frozen(now())])
         self._snapshots = snapshots
 
     def _read_settings(self) -> list[bytes | None]:

@@ -1,6 +1,7 @@
 """Drawing a page for one viewer."""
 
 import functools
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -23,9 +24,11 @@ from harness.service.accounts import ban_notice
 from harness.service.models import Account
 from harness.service.pages.client import WHEEL_NAME
 from harness.service.pages.links import ServerLinks, url
+from harness.service.pages.starters import starters_for
 from harness.service.queue.running import RunningQueue
 from harness.service.refusals import Refused
 
+_log = logging.getLogger(__name__)
 TEMPLATES = environment(Path(__file__).parent / "jinja")
 TEMPLATES.globals.update(layout="live/base.html", url=url, static=static, client_wheel=WHEEL_NAME)
 TEMPLATES.globals.update(is_judging=lambda: bool(RunningQueue.current.machines.working()))
@@ -41,6 +44,23 @@ def site_of(snapshot: Snapshot) -> Site:
     return snapshot.cached(
         "site", lambda: Site(snapshot.leaderboard, public_problems(snapshot), ServerLinks())
     )
+
+
+def draw_ahead(snapshot: Snapshot) -> None:
+    """Fills the caches of a new snapshot's pages, so that no reader waits while a board is drawn."""
+    site = site_of(snapshot)
+    # The static layout needs no viewer.
+    values = {"site": site, "layout": "static.html"}
+    try:
+        if not site.overview_drawings:
+            TEMPLATES.get_template("index.html").render(values)
+        for name, boards in site.boards.items():
+            if not all(board.drawings for board in boards):
+                TEMPLATES.get_template("problem.html").render(values, name=name)
+        for problem in site.offered.values():
+            starters_for(problem)
+    except Exception:
+        _log.exception("The pages cannot be drawn.")
 
 
 def page(

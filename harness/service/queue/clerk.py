@@ -53,27 +53,17 @@ class Clerk:
             if written and time.monotonic() - started > _LONGEST_BATCH_S:
                 activity.to_store.set()
                 break
-        started_cpu = time.thread_time()
         try:
-            if recorded := {job.problem for job, stored in written.items() if stored and stored.record}:
-                boards().refresh(only=recorded)
+            if any(stored and stored.record for stored in written.values()):
+                boards().catch_up()
         except HarnessError as error:
             _log.error("The boards are not being updated. %s", error)
-        ranking_s = time.thread_time() - started_cpu
         for job, stored in written.items():
-            if stored:
-                notes = (*stored.notes, *standing(public_snapshot().leaderboard, stored))
-                job.notes = [note.replace(f"{contest().root}/", "") for note in notes]
-                job.name = stored.name or job.name
-            job.state = State.DONE
-            job.save(update_fields=["state", "name", "notes", "error"])
-            activity.changed(job.pk)
+            _finish(job, stored)
         self._stale.queue()
         if trouble:
             raise trouble
         self._tidy()
-        # Ranking holds the interpreter's lock, so on a large board the next batch is left time to grow.
-        time.sleep(min(9 * ranking_s, _LONGEST_BATCH_S))
 
     def _tidy(self) -> None:
         if time.monotonic() >= self._tidy_at and not contest().mistakes:
@@ -98,7 +88,7 @@ def _write(job: Job, problem: Problem) -> Submitted:
     )
     if result.accepted:
         stored = store(boards(), sent, result)
-        _note_copies(job)
+        job.outline_sha256 = offloaded(outline_sha256)(job.entry)
         return stored
     # When a stored entry fails its rejudging, the record of that takes it off the board.
     if job.reason and result.verdict.exit_status == 1 and (device := _device_of_record(job)):
@@ -112,11 +102,24 @@ def _device_of_record(job: Job) -> str | None:
     return next((run.device for run in runs if (run.author, run.source_sha256) == identity), None)
 
 
+def _finish(job: Job, stored: Submitted | None) -> None:
+    if stored:
+        notes = (*stored.notes, *standing(public_snapshot().leaderboard, stored))
+        job.notes = [note.replace(f"{contest().root}/", "") for note in notes]
+        job.name = stored.name or job.name
+    if job.outline_sha256:
+        _note_copies(job)
+    job.state = State.DONE
+    job.save(update_fields=["state", "name", "notes", "error", "outline_sha256", "copy_of"])
+    activity.changed(job.pk)
+
+
 def _note_copies(job: Job) -> None:
     """Whichever arrived later is the copy, in whatever order they were judged."""
-    job.outline_sha256 = offloaded(outline_sha256)(job.entry)
-    Job.objects.filter(pk=job.pk).update(outline_sha256=job.outline_sha256)
     alike = Job.objects.filter(outline_sha256=job.outline_sha256, problem=job.problem)
-    first_id, first_team = alike.order_by("submitted_at", "pk").values_list("pk", "team")[0]
-    if alike.exclude(team=first_team).exclude(copy_of=first_id).update(copy_of=first_id):
+    own = job.submitted_at, job.pk, job.team_id
+    earliest = alike.order_by("submitted_at", "pk").values_list("submitted_at", "pk", "team")[:1]
+    _, first_id, first_team = min([own, *earliest])
+    job.copy_of_id = None if first_team == job.team_id else first_id
+    if job.copy_of_id or (first_id == job.pk and alike.exclude(team=first_team).update(copy_of=first_id)):
         _log.warning("Another team has sent a copy of job %d. See /admin/service/job/.", first_id)

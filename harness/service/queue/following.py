@@ -19,7 +19,7 @@ from harness.service.refusals import Refused
 
 MOST_WAITS_A_TEAM = 32
 # A judge reports many steps a second, and each would cost its team a request.
-_LEAST_PAUSE_S = 0.25
+_LEAST_PAUSE_S = 1.0
 _waits: collections.Counter[int] = collections.Counter()
 _counting = threading.Lock()
 
@@ -52,7 +52,7 @@ def await_status(viewer: Viewer, job_id: int, wait_s: float, seen: str | None = 
 
 def _pause_s(status: JobStatus, if_running_s: float) -> float:
     """Every place changes whenever a job starts, so the further back a job is, the less often it is told."""
-    return max(1.0, status.place / 2) if status.place else if_running_s
+    return max(_LEAST_PAUSE_S, status.place / 2) if status.place else if_running_s
 
 
 def cancel(jobs: QuerySet) -> int:

@@ -15,15 +15,13 @@ from django.utils import timezone
 
 from harness.contest.board.render import figures
 from harness.contest.store.names import folded
-from harness.contest.store.workspace import Store
 from harness.core.codec import encode
-from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.tasks import Progress
 from harness.core.text import printable
 from harness.core.wire import JobRequest
 from harness.service.access import Viewer
-from harness.service.contest import contest
+from harness.service.contest import boards
 from harness.service.models import LARGE_COLUMNS, UNFINISHED, Job, State
 from harness.service.queue.activity import activity
 from harness.service.queue.vetting import vetted
@@ -132,10 +130,7 @@ def _settle_name(viewer: Viewer, job: Job) -> None:
     standing = job.team.standing_submissions().filter(problem=job.problem)
     names = set(standing.values_list("name", flat=True))
     # The store may have entries that came by another way, and the queue some that are not yet stored.
-    stored = {
-        name: path
-        for (_, name), path in Store(contest().root).source_files(job.problem, job.team.name).items()
-    }
+    stored = {name: it for (by, name), it in boards().sources(job.problem).items() if by == job.team.name}
     if not job.name:
         taken = set(map(folded, (*names, *stored)))
         job.name = next(it for number in itertools.count(1) if (it := f"entry-{number}") not in taken)
@@ -146,7 +141,7 @@ def _settle_name(viewer: Viewer, job: Job) -> None:
     if not viewer.competition.is_late(viewer.moment):
         return
     passed = f"The deadline, {figures.moment(str(viewer.competition.deadline))}, has passed"
-    rivals = {Entry.read(stored[job.name]).sha256} if job.name in stored else set()
+    rivals = {stored[job.name]} if job.name in stored else set()
     rivals |= set(
         standing.filter(name=job.name, state__in=UNFINISHED).values_list("source_sha256", flat=True)
     )

@@ -46,8 +46,10 @@ class StaleEntries:
 def _outdated(snapshot: Snapshot) -> set[Identity]:
     """One that is fresh on another device is left alone, since the server's card may have been replaced."""
     stale, fresh = set(), set()
+    suspects = {it.problem for it in snapshot.leaderboard.boards for row in it.rows if row.reason in OUTDATED}
     for board in snapshot.leaderboard.boards:
-        for row in board.rows if board.current == snapshot.problems.get(board.problem) else ():
+        is_posed = board.problem in suspects and board.current == snapshot.problems.get(board.problem)
+        for row in board.rows if is_posed else ():
             identity = (board.problem, row.author, row.name, row.latest.source_sha256)
             if not row.stale:
                 fresh.add(identity)

@@ -32,7 +32,7 @@ class Site:
     leaderboard: Leaderboard
     offered: Mapping[str, Problem]
     links: Links
-    _overview: dict[object, str] = field(default_factory=dict, compare=False, repr=False)
+    overview_drawings: dict[object, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def competition(self) -> Competition:
@@ -56,7 +56,7 @@ class Site:
 
     def drawn_once(self, board: Board | None, own_author: str | None, caller: Callable[[], Markup]) -> Markup:
         """Cache a board's HTML (with None, the overview's), then highlight the reader's own rows."""
-        drawings, key = board.drawings if board else self._overview, type(self.links)
+        drawings, key = board.drawings if board else self.overview_drawings, type(self.links)
         if key not in drawings:
             drawings[key] = caller()
         row = Markup('<tr data-author="{}"').format(own_author or "")
