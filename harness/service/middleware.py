@@ -15,6 +15,7 @@ from django.utils.cache import add_never_cache_headers
 
 from harness.contest.store.names import folded
 from harness.service.accounts import TOKEN_PREFIX, account_for
+from harness.service.connections import let_next_poll_in, queue_behind_other_polls
 from harness.service.contest import contest
 from harness.service.pages import urls as pages
 from harness.service.refusals import Refused
@@ -30,7 +31,12 @@ class Doorkeeper:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = self._get_response(request)
+        if request.method == "GET" and request.GET.keys() & {"wait", "seen"}:
+            queue_behind_other_polls()
+        try:
+            response = self._get_response(request)
+        finally:
+            let_next_poll_in()
         # Responses depend on who is asking, so no proxy may cache them.
         if "Cache-Control" not in response:
             add_never_cache_headers(response)
