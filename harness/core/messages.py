@@ -55,6 +55,11 @@ class StartDevice:
 
 
 @dataclass(frozen=True)
+class MeasureOverhead:
+    """Time empty kernels, and end the trace."""
+
+
+@dataclass(frozen=True)
 class TryPatches:
     """Import this module and patch it, without running any of the entry's code."""
 
@@ -208,6 +213,13 @@ class Ready:
 
     protections_off: tuple[str, ...]
     supervisor_pid: int
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """What the events add to a kernel's time. It is sent before the entry is imported, and so is trusted."""
+
+    time_us: float
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from harness.core.timestamps import now
 from harness.core.verdict import Finding, Verdict
 
 SCHEMA = 1
-TIMING_METHOD = 1
+TIMING_METHOD = 2
 """Increase this when a change makes new times incomparable with recorded ones, which all become stale."""
 NOT_CONFIRMED = "time-not-confirmed"
 """Names the warning that the judge's own clock did not confirm a measured time."""
@@ -65,6 +65,8 @@ class Timing:
     """Which of the two sets the floor."""
     sustained_us: float | None = None
     """The mean time of back-to-back calls, by the judge's clock. Measured if the time may rank or win."""
+    overhead_us: float | None = None
+    """What CUDA events add to a kernel's time. It has been subtracted from each sample."""
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ class CallLoop:
         return attempt.record
 
     def next_sample(self, case: Case) -> SampleInput:
+        self.context.lock.give_way()
         # The cache is freed first, or a new input could be placed in a large cached block and keep it alive.
         if self._must_free_cache(case):
             torch.cuda.empty_cache()

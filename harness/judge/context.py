@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import math
 import os
 import signal
-import time
 import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
@@ -24,6 +22,7 @@ from harness.judge.timing.gpu_lock import GpuLock
 from harness.judge.torch_snapshot import TorchSnapshot
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.shortage import cause_of
+from harness.runtime.tracer import Tracer
 from harness.sandbox.spawner import Spawner
 
 T = TypeVar("T")
@@ -40,19 +39,21 @@ class Context:
         )
         self.task_setup = TaskSetup((), ())
         self.problem_timeout_s = 0.0
+        self.overhead_us = 0.0
+        """What CUDA events add to a time in this process."""
         self.footprints: list[Footprint] = []
         """One for each worker that the current task has started."""
         self.snapshot = TorchSnapshot()
         self._bound: Problem | None = None
         self._binding: Binding | None = None
-        self._cache: dict[Hashable, tuple[float, Any]] = {}
+        self._cache: dict[Hashable, Any] = {}
 
     def start_device(self) -> None:
+        """This does not take the GPU lock. It can spoil a rare sample of another's timing, but no median."""
         if not self.on_gpu or torch.cuda.is_initialized():
             return
         try:
-            with self.lock.shared():
-                torch.zeros(1, device=self.device)
+            torch.zeros(1, device=self.device)
         except (AssertionError, RuntimeError) as error:
             raise UnsupportedError(
                 f"torch {torch.__version__} cannot use this GPU: {error}. "
@@ -63,6 +64,13 @@ class Context:
     @functools.cached_property
     def timer(self) -> GpuTimer:
         return GpuTimer()
+
+    def measure_overhead(self) -> None:
+        """Sets `overhead_us`, once. No profiler may be running."""
+        if self.on_gpu and not self.overhead_us:
+            tracer = Tracer(gpu=True, operators=False)
+            with self.lock.exclusive():
+                self.overhead_us = self.timer.measure_overhead(tracer)
 
     def bind(self, problem: Problem, timeout_s: float | None = None) -> Binding:
         self.problem_timeout_s = timeout_s or problem.limits.timeout_s
@@ -76,11 +84,11 @@ class Context:
                 self._binding = bind(problem, self.device)
         return self._binding
 
-    def cached(self, key: Hashable, compute: Callable[[], T], max_age_s: float = math.inf) -> T:
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Remembers a fact about the bound problem that does not depend on the entry."""
-        if key not in self._cache or time.monotonic() - self._cache[key][0] > max_age_s:
-            self._cache[key] = (time.monotonic(), compute())
-        value: T = self._cache[key][1]
+        if key not in self._cache:
+            self._cache[key] = compute()
+        value: T = self._cache[key]
         return value
 
     def model_setup(self, binding: Binding) -> ModelSetup:

@@ -46,11 +46,9 @@ def describe_device(context: Context, task: Survey) -> Reply:
     if not (context.on_gpu and task.measure_ceilings):
         return Reply(DeviceSurvey(environment))
     context.report(Progress("measuring the ceilings"))
-    with context.lock.exclusive():
-        bandwidth = copy_gb_per_s(context)
-        dtypes = (torch.bfloat16, torch.float32)
-        tflops = {dtype_name(dtype): matmul_flops_per_us(context, dtype) / 1e6 for dtype in dtypes}
-    return Reply(DeviceSurvey(environment, bandwidth, tflops))
+    dtypes = (torch.bfloat16, torch.float32)
+    tflops = {dtype_name(dtype): matmul_flops_per_us(context, dtype) / 1e6 for dtype in dtypes}
+    return Reply(DeviceSurvey(environment, copy_gb_per_s(context), tflops))
 
 
 def environment_warnings(environment: Environment, cases: Sequence[CaseResult]) -> Iterator[Finding]:

@@ -38,6 +38,7 @@ def serve(startup: Startup) -> None:
     while True:
         context.task_setup = startup.channel.receive_parcel(TaskSetup).message
         task = startup.channel.receive_parcel(*_RUNNERS).message
+        context.lock.begin_job(is_quick=isinstance(task, tasks.Evaluate) and task.options.mode == "test")
         try:
             reply = _RUNNERS[type(task)](context, task)
         except ChannelClosed:

@@ -20,7 +20,7 @@ from harness.sandbox.channel import Channel
 _POLL_INTERVAL_S = 0.5
 _BUSY_SHARE = 0.05
 # Getting the GPU lock back can take seconds, so it is not lent for a compile that is as quick as a cache hit.
-_CACHE_HIT_S = 0.2
+_CACHE_HIT_S = 0.05
 # An entry can forge the interpreter's progress reports, so they extend the wait only this far.
 _LONGEST_WAIT_S = 1800.0
 _REPORT_INTERVAL_S = 1.0

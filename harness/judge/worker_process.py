@@ -18,10 +18,13 @@ from harness.core.messages import (
     Done,
     Guarding,
     Load,
+    MeasureOverhead,
     ModelSetup,
+    Overhead,
     Raised,
     Ready,
     StartDevice,
+    StartTrace,
     TryPatches,
 )
 from harness.core.result import Build
@@ -76,6 +79,7 @@ class WorkerProcess:
         self._memory_gb = task.options.memory_gb or task.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
         self.supervisor_pid = 0
+        self.overhead_us = 0.0
         self.build_at_failure: Build | None = None
         self.alive = True
         shared, cache = str(shared_cache()), CacheInUse(task.cache_key)
@@ -113,26 +117,34 @@ class WorkerProcess:
                 "Run `kh gpu` there for the remedy."
             )
 
-    def start(self, setup: ModelSetup, guarding: Guarding | None = None) -> None:
-        """Returns once the entry has been imported. Its extensions are built before it starts CUDA."""
-        self.wait_until_ready()
+    def build(self) -> None:
+        """Builds the entry's extensions into its cache. Otherwise the worker builds them as it needs them."""
         architecture = ".".join(map(str, torch.cuda.get_device_capability())) if self._context.on_gpu else ""
         prebuild(self._context.spawner, self.task, self._context.task_setup.private_paths, architecture)
+
+    def start(self, setup: ModelSetup, guarding: Guarding | None = None, *, timed: bool = False) -> None:
+        """Returns once the entry has been imported."""
+        self.wait_until_ready()
         if self._context.on_gpu:
-            self._start_device()
+            # This does not take the GPU lock. It can spoil a rare sample of another's timing, but no median.
+            self._set_up(StartDevice(), Done)
+        if self._context.on_gpu and timed:
+            self._set_up(StartTrace(), Done)
+            with self._context.lock.shared():
+                self.overhead_us = self._set_up(MeasureOverhead(), Overhead).time_us
         self.load(setup, guarding)
 
-    def _start_device(self) -> None:
-        """This does not take the GPU lock. It can spoil a rare sample of another's timing, but no median."""
+    def _set_up(self, message: Any, kind: type[Any]) -> Any:
+        """A request before the entry is imported, so that a failure is never the entry's."""
         try:
-            self._child.channel.send(StartDevice())
-            reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
+            self._child.channel.send(message)
+            reply = self._child.channel.receive(kind, Raised, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
             ending = self._end(grace_s=5.0)
             reason, cause = f"it {ending.describe()}", ending.shortage
         else:
-            if isinstance(reply, Done):
-                return
+            if not isinstance(reply, Raised):
+                return reply
             reason, cause = reply.summary, reply.cause
         raise HarnessError(
             f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX.",

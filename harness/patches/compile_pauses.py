@@ -17,6 +17,8 @@ from harness.sandbox.channel import Channel
 _COMPILERS = (
     ("triton", "triton.runtime.jit:JITFunction", "_do_compile"),
     ("triton", "triton.runtime.build", "_build"),
+    ("helion", "helion.runtime.kernel:BoundKernel", "__init__"),
+    ("helion", "helion.runtime.kernel:BoundKernel", "to_triton_code"),
     *((it.module, *it.slow_step) for it in COMPILERS.values()),
 )
 # Only the thread that serves the judge may send it messages, so each thread has its own setting.

@@ -71,6 +71,7 @@ class Worker:
         self._has_answered = self._is_trace_guarded = False
         self.handlers: dict[type, Any] = {
             messages.StartDevice: self._start_device,
+            messages.MeasureOverhead: self._measure_overhead,
             messages.TryPatches: self._try_patches,
             Load: self._load,
             Attach: self._attach,
@@ -87,6 +88,10 @@ class Worker:
     def _start_device(self, parcel: Parcel[messages.StartDevice]) -> Done:
         self.timer = GpuTimer()
         return Done()
+
+    def _measure_overhead(self, parcel: Parcel[messages.MeasureOverhead]) -> messages.Overhead:
+        assert self.timer
+        return messages.Overhead(self.timer.measure_overhead(self._tracer))
 
     def patch_libraries(self, *, strict_configs: bool) -> None:
         kernelbench_stand_in.install(self.device)

@@ -18,6 +18,7 @@ from harness.judge.audit.auditor import TraceAuditor
 from harness.judge.call_loop import CallRecord
 from harness.judge.rejection import Rejection
 from harness.judge.timing.case_timing import CaseTiming, Effort, sample_interleaved
+from harness.judge.timing.gpu_lock import GpuLock
 
 NAMES = ("kh_evict", "kh_blocker", "own", "kh_fence")
 
@@ -25,8 +26,9 @@ NAMES = ("kh_evict", "kh_blocker", "own", "kh_fence")
 class ScriptedGpu:
     """A call loop and its worker, whose trace holds only the calls since it was started."""
 
-    context = SimpleNamespace(on_gpu=True)
-    problem = SimpleNamespace(rules=Rules())
+    context = SimpleNamespace(on_gpu=True, lock=GpuLock(None, pytest.fail))
+    problem = SimpleNamespace(rules=Rules(), mean="geometric")
+    overhead_us = 0.0
     task = SimpleNamespace(options=Options(mode="benchmark"))
     alive = True
 
@@ -76,6 +78,31 @@ def test_interleaved_cases_each_get_the_times_of_their_own_calls():
     # Calls 1 and 2 are the warm-ups, and the order of the cases alternates.
     assert (first.kernel_samples_us, second.kernel_samples_us) == ((3, 6, 7), (4, 5, 8))
     assert (first.samples_us, first.includes_host_time) == ((5, 8, 9), False)
+
+
+class SteadyGpu(ScriptedGpu):
+    """Its kernel takes 100 us and 101 us by turns, and its events add 2 us."""
+
+    def __init__(self, overhead_us=0.0):
+        super().__init__()
+        self.overhead_us, self._kernel_us = overhead_us, itertools.cycle([100, 101])
+
+    def timed(self, effort, slowdown=1.0):
+        timing = CaseTiming(self, Case("benchmark", {"N": 1}))
+        with TraceAuditor(self).tracing():
+            sample_interleaved([timing], effort, lambda timing, done: None, lambda: slowdown)
+        return timing.finish()
+
+
+@pytest.mark.parametrize(("slowdown", "samples"), [(0.2, 48), (1.2, 48), (2, 8), (10, 3)])
+def test_an_entry_gets_fewer_samples_the_further_it_is_behind_its_baseline(slowdown, samples):
+    assert len(SteadyGpu().timed(Effort(48, 60, enough_precision=0.005), slowdown).samples_us) == samples
+
+
+@pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.9, 1.9), (2.2, 2.2), (9.0, 2.3)])
+def test_the_overhead_is_subtracted_but_never_far_below_the_trace(measured_us, subtracted_us):
+    timing = SteadyGpu(measured_us).timed(Effort(3, 60))
+    assert (timing.overhead_us, timing.median_us) == (subtracted_us, round(103 - subtracted_us, 3))
 
 
 def test_too_many_launches_are_not_called_cheating():

@@ -2,9 +2,6 @@
 
 import dataclasses
 import math
-import threading
-import uuid
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +13,6 @@ from harness.judge.audit.clocks import Sample, audit_against_floor, audit_clocks
 from harness.judge.audit.evidence import Evidence
 from harness.judge.audit.trace import Window, cut_into_windows
 from harness.judge.rejection import Rejection
-from harness.judge.timing.gpu_lock import GpuLock
 
 MAIN, SIDE = 7, 13
 # (name, stream, start us, end us)
@@ -154,24 +150,6 @@ def test_a_library_kernel_is_banned_by_its_name():
 def test_median_interval_takes_the_order_statistics_of_the_binomial_table():
     assert median_interval(range(1, 101)) == (40, 61)
     assert median_interval([3, 1, 2]) == (1, 3)
-
-
-def test_timing_waits_for_checkers_and_checkers_share():
-    card, waiting, events = f"test-{uuid.uuid4()}", threading.Event(), []
-
-    def time_an_entry():
-        with GpuLock(card, waiting.set).exclusive():
-            events.append("timed")
-
-    timer = threading.Thread(target=time_an_entry)
-    with GpuLock(card, pytest.fail).shared(), GpuLock(card, pytest.fail).shared():
-        timer.start()
-        assert waiting.wait(60)
-        events.append("checked")
-    timer.join()
-    assert events == ["checked", "timed"]
-    for path in Path("/tmp").glob(f"kernel-harness-{card}.*"):
-        path.unlink()
 
 
 def test_warnings_are_capped_over_all_traces():

@@ -80,7 +80,6 @@ def test_the_outermost_hold_decides_whether_the_lock_can_be_lent():
     lock = GpuLock(f"test-{uuid.uuid4()}", pytest.fail)
     for outer, expected in [
         (lock.shared(), True),
-        (lock.shared(lendable=False), False),
         (lock.exclusive(), False),
     ]:
         with outer, lock.shared():

@@ -60,7 +60,7 @@ class Oracle:
         """Inferred from a run on fixed inputs, so that a broken problem shows before any entry is blamed."""
 
         def infer() -> AnswerSpec:
-            with self.running_reference(case):
+            with self.context.lock.shared(), self.running_reference(case):
                 return self._first_spec(Case(case.kind, case.shape, case.raises))
 
         return self.context.cached(("spec", case.label, case.raises, self._tries_reference), infer)

@@ -23,7 +23,7 @@ def run(context: Context, task: Compare) -> Reply:
     ):
         pair = (ours, theirs)
         for evaluation in pair:
-            evaluation.load()
+            evaluation.load(timed=True)
             with evaluation.auditor.tracing(), context.lock.shared():
                 for case in cases:
                     evaluation.loop.call(case)

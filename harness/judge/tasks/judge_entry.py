@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,22 +21,22 @@ from harness.judge.audit.kernel_need import require_a_launch, require_needed
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.checking.oracle import Oracle, derive_seed
 from harness.judge.checking.weakness import WEAK_PROBLEM, blind_spot_warnings, weakness_warnings
-from harness.judge.compile_ahead import compiling_ahead
 from harness.judge.context import Context
 from harness.judge.environment import environment_warnings, observe_environment
 from harness.judge.guard_policy import GuardPolicy, LibraryOutOfBounds
 from harness.judge.prebuild import prepare_kit_early
 from harness.judge.rejection import OutOfBounds, Rejection, failure_of, violation
 from harness.judge.robustness import FailedDraw, cases_to_draw_again, try_other_draws
-from harness.judge.timing.baselines import compile_baseline, rough_copy_gb_per_s, with_baselines
+from harness.judge.timing.baselines import compile_baseline, copy_gb_per_s, with_baselines
 from harness.judge.timing.case_timing import CaseTiming, Effort, sample_interleaved
-from harness.judge.timing.confirmation import confirm, may_win, not_confirmed, unconfirmed_win
+from harness.judge.timing.confirmation import confirm, not_confirmed, slowdown_meter, unconfirmed_win
 from harness.judge.timing.gpu_neighbours import Neighbours, find_neighbours
 from harness.judge.worker_process import preload_libraries
 from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
-_QUICK, _THOROUGH, _ON_CPU = Effort(48, 1.0, enough_precision=0.005), Effort(200, 3.0), Effort(20, 0.5)
+_QUICK, _ON_CPU = Effort(48, 1.0, enough_precision=0.005), Effort(20, 0.5)
+_THOROUGH = Effort(200, 3.0, enough_precision=0.004, fewest_to_settle=48)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
 _SHRUNK_REMEDY = (
@@ -105,14 +104,16 @@ class Evaluation:
         self._neighbours = Neighbours()
         self._must_confirm = False
         self._copy_gb_per_s = 0.0
+        self._cases_to_draw: list[Case] = []
         self._draw_rejection: Rejection | None = None
         """Raised last, so that an entry which is right on the usual inputs still has its times reported."""
 
     def run(self) -> Reply:
         with contextlib.closing(self):
             try:
-                self.load()
+                self.load(timed=self._mode != "test")
                 self._check()
+                self._examine_problem()
                 if self._cases_to_time:
                     self._time()
                 self._evidence.refuse_language()
@@ -140,36 +141,31 @@ class Evaluation:
     def _cases_to_time(self) -> tuple[Case, ...]:
         return () if self._mode == "test" or self._interpreted else self._problem.cases_of("benchmark")
 
-    def load(self) -> None:
+    def load(self, *, timed: bool) -> None:
         self._context.report(Progress("loading"))
         self._setup = self._context.model_setup(self._oracle.binding)
         if self._setup.recipe and not self._copy_weights:
             self._setup = replace(self._setup, recipe=replace(self._setup.recipe, weights={}))
+        self._worker.build()
         # The spec is needed soon anyway, and the fork server may still be importing the worker's libraries.
-        with self._context.lock.shared():
-            self._oracle.spec(self._problem.cases[0])
-        if self._context.on_gpu and self._mode != "test":
+        self._oracle.spec(self._problem.cases[0])
+        if self._context.on_gpu and timed:
             # The judge's copies in a sustained run are subtracted at this rate, so it is measured before the
             # entry could slow it.
-            self._copy_gb_per_s = rough_copy_gb_per_s(self._context)
-        self._worker.start(self._setup, self._guard.guarding)
+            self._copy_gb_per_s = copy_gb_per_s(self._context)
+        self._worker.start(self._setup, self._guard.guarding, timed=timed)
 
     def _check(self) -> None:
         cases = self._problem.cases_of("test")
         if self._mode == "leaderboard":
             with self._context.problem_code("drawing hidden cases"):
                 cases += self._oracle.binding.hidden_cases(derive_seed(self._secret, "hidden"))
-        timed = self._cases_to_time if self._context.on_gpu else ()
-        ahead = compiling_ahead(self._context, self._task, self._oracle.binding, (*cases, *timed))
         try:
-            # The lock is taken once for all cases, because each taking waits for every judge that is timing.
-            with ahead as claim, self.auditor.tracing(), self._context.lock.shared():
+            with self.auditor.tracing(), self._context.lock.shared():
                 for case in self._each(cases, "checking"):
-                    claim(case)
                     self._check_case(case)
                 # The timed shapes are compiled now, so that the GPU is not held exclusively meanwhile.
-                for case in self._each(timed, "compiling"):
-                    claim(case)
+                for case in self._each(self._cases_to_time if self._context.on_gpu else (), "compiling"):
                     if case.label not in [it.label for it in cases]:
                         for guarding in self._guard.both_sides():
                             self.loop.call(case, guarding=guarding)
@@ -196,11 +192,10 @@ class Evaluation:
 
         # Starting and reading the trace is slow, so that happens outside the lock.
         with self.auditor.tracing(), self._context.lock.exclusive():
-            sample_interleaved(timings, effort, before_sample)
+            slowdown = slowdown_meter(self.loop, timings) if self._context.on_gpu else lambda: 1.0
+            sample_interleaved(timings, effort, before_sample, slowdown)
             self._current = None
-            self._must_confirm = self._context.on_gpu and (
-                self._mode == "leaderboard" or may_win(self.loop, timings)
-            )
+        self._must_confirm = self._context.on_gpu and (self._mode == "leaderboard" or slowdown() < 1)
         self._neighbours = find_neighbours(self._context.hardware.gpu_uuid, self._worker.supervisor_pid)
         if self._neighbours.started_by_entry:
             message = "The entry started another process on the GPU, whose work is not timed."
@@ -212,10 +207,10 @@ class Evaluation:
         specs = [self._oracle.spec(case) for case in self._cases_to_time]
         if not any(it.written_state or it.inputs_kept for it in specs):
             self._confirm_times()
-            self._look_for_weaknesses()
+            self._draw_again()
             return
         # The reference's state does not advance during a sustained run, so all checked calls come before it.
-        self._look_for_weaknesses()
+        self._draw_again()
         try:
             self._confirm_times()
         except Rejection:
@@ -225,25 +220,28 @@ class Evaluation:
     def _confirm_times(self) -> None:
         if self._must_confirm and self._worker.alive:
             self._context.report(Progress("confirming the times"))
-            cases, short_run_first = self._cases_to_time, self._mode != "leaderboard"
             with self._context.lock.exclusive():
                 self._timings, warnings = confirm(
-                    self.loop, cases, self._timings, self._copy_gb_per_s, short_run_first=short_run_first
+                    self.loop, self._cases_to_time, self._timings, self._copy_gb_per_s
                 )
             self._warnings += warnings
 
-    def _look_for_weaknesses(self) -> None:
+    def _examine_problem(self) -> None:
+        """It comes before timing, so that less stands between a job's timing and its verdict."""
         tests = [case for case in self._problem.cases_of("test") if not case.raises]
         timed = [replace(case, direction="forward") for case in self._cases_to_time]
         with self._context.lock.shared():
             trivial = weakness_warnings(self._oracle, tests, timed)
             self._trivial_answers = tuple(trivial)
             self._warnings += [*trivial.values(), *blind_spot_warnings(self._oracle, tests)]
-            cases = cases_to_draw_again(self.loop, self._cases_to_time if self._context.on_gpu else ())
-        if cases:
+            on_gpu = self._cases_to_time if self._context.on_gpu else ()
+            self._cases_to_draw = cases_to_draw_again(self.loop, on_gpu)
+
+    def _draw_again(self) -> None:
+        if self._cases_to_draw:
             self._context.report(Progress("trying other draws"))
             try:
-                try_other_draws(self.loop, cases, self._guard.alternating())
+                try_other_draws(self.loop, self._cases_to_draw, self._guard.alternating())
             except FailedDraw as failed:
                 self._note_failed_draw(failed)
 
@@ -266,7 +264,7 @@ class Evaluation:
         require_a_launch(self._evidence)
         # This takes a new worker, since the other draws may have broken the first.
         with contextlib.closing(Evaluation(self._context, self._task, self._copy_weights)) as probe:
-            probe.load()
+            probe.load(timed=False)
             require_needed(probe.loop, (*self._cases_to_time, *self._problem.cases_of("test")))
 
     def _time_baselines(self) -> None:
@@ -343,9 +341,9 @@ class Evaluation:
         fewest = 3 if self._guard.guarding and self._setup.recipe else 2
         guardings = self._guard.alternating()
         self.loop.call(case, guarding=next(guardings))
-        deadline = time.monotonic() + _EXTRA_TRIALS_S
+        deadline = self._context.lock.clock_s() + _EXTRA_TRIALS_S
         for done in range(1, max(fewest, self._problem.check.trials)):
-            if done >= fewest and time.monotonic() > deadline:
+            if done >= fewest and self._context.lock.clock_s() > deadline:
                 break
             self.loop.call(case, blocker_cap_us=BLOCKER_CAP_US // 5, guarding=next(guardings))
         if self._problem.gradient_inputs and not case.raises:

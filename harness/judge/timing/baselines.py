@@ -5,8 +5,8 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -20,16 +20,15 @@ from harness.judge.call_loop import CallRecord
 from harness.judge.checking.oracle import Oracle
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
+from harness.judge.timing.recent_times import Measured, recall_or_measure
 from harness.runtime.gradients import with_gradients
-from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US, less_overhead
 from harness.runtime.torch_internals import float8_product, new_profiler
 from harness.runtime.tracer import Tracer
 from harness.runtime.traffic import traffic_kernels
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 40, 3
 _BUDGET_S = 0.1
-# Figures are reused for this long, and no longer, because a card's speed drifts over a long batch.
-_KEPT_S = 120.0
 _LARGE_COPY_BYTES = 1 << 30
 _NEARLY_A_COPY = 0.05
 # At this intensity no device is limited by arithmetic, so the matrix product need not be timed.
@@ -37,25 +36,21 @@ _FEW_FLOPS_PER_BYTE = 1
 _MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
 
 
-@dataclass(frozen=True)
-class Measured:
-    event_us: float
-    kernel_us: float | None = None
-    bound: Literal["memory", "arithmetic"] = "memory"
-
-
 def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord) -> Timing:
     """`call` is the timed call with the median work."""
     context, work = oracle.context, call.work
 
-    def time_baseline() -> float:
-        # The profiler lengthens calls, so it runs here as it did for the entry. Starting it needs no lock.
-        tracing = new_profiler(gpu=True, operators=False) if context.on_gpu else contextlib.nullcontext()
-        with tracing, context.lock.exclusive(), _baseline(oracle, case, call.seed, "timing") as baseline:
-            return statistics.median(_sample(_warmed_up(context, baseline)))
+    def time_baseline() -> Measured:
+        with _baseline(oracle, case, call.seed, "timing") as baseline:
+            return _measured(context, _sample(_warmed_up(context, baseline)))
 
-    baseline_us = context.cached(("baseline", case.id, work), time_baseline, _KEPT_S)
-    floor = context.cached(("floor", work), lambda: _floor(context, work), _KEPT_S) if work else None
+    def tracing() -> contextlib.AbstractContextManager[Any]:
+        context.measure_overhead()
+        # The profiler lengthens calls, so it runs here as it did for the entry.
+        return new_profiler(gpu=True, operators=False) if context.on_gpu else contextlib.nullcontext()
+
+    baseline = recall_or_measure(context, (oracle.problem, case.id, work), time_baseline, tracing)
+    floor = _floor(context, work) if work else None
     if work and floor and is_under_floor(timing.median_us, floor.event_us):
         # The tolerance may let an entry compute float32 on tensor cores, so their floor is tried too.
         on_tensor_cores = replace(work, dtype=torch.bfloat16) if work.dtype.itemsize > 2 else work
@@ -66,7 +61,7 @@ def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord)
         profile = replace(profile, copy_gb_per_s=copy_gb_per_s(context), matmul_tflops=tflops)
     return replace(
         timing,
-        baseline_us=round(baseline_us, 3),
+        baseline_us=round(baseline.event_us, 3),
         floor_us=round(floor.event_us, 3) if floor else None,
         floor_kernel_us=floor.kernel_us if floor else None,
         bytes_moved=work.bytes_moved if work else None,
@@ -77,13 +72,14 @@ def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord)
 
 
 def rough_baseline_us(oracle: Oracle, case: Case) -> float:
-    """Times one call, with the lock held. The entry still runs, and can lengthen it but not shorten it."""
+    """Times one call. The entry still runs, and can lengthen it but not shorten it."""
 
-    def measure() -> float:
+    def measure() -> Measured:
         with _baseline(oracle, case, 0, "timing") as baseline:
-            return _warmed_up(oracle.context, baseline)()
+            return Measured(_warmed_up(oracle.context, baseline)())
 
-    return oracle.context.cached(("rough baseline", case.id), measure, _KEPT_S)
+    key = oracle.problem, case.id, "rough"
+    return recall_or_measure(oracle.context, key, measure).event_us
 
 
 def compile_baseline(oracle: Oracle, case: Case) -> None:
@@ -118,8 +114,7 @@ def _time_traffic(context: Context, work: Work) -> Measured:
 
 def _time_copy(context: Context, size_bytes: int) -> Measured:
     """The faster of the driver's copy and a kernel's. At some sizes the driver's is microseconds slower."""
-    with context.lock.exclusive():
-        times = [time_callable(context, copy) for copy in _copies(context, size_bytes)]
+    times = [time_callable(context, copy) for copy in _copies(context, size_bytes)]
     return min(times, key=lambda measured: measured.event_us)
 
 
@@ -132,23 +127,22 @@ def _copies(context: Context, size_bytes: int) -> list[Callable[[], Any]]:
 
 def copy_gb_per_s(context: Context) -> float:
     """The bandwidth of a copy far larger than L2, counting the bytes read and the bytes written."""
-    copy = context.cached("copy", lambda: _time_copy(context, _LARGE_COPY_BYTES), _KEPT_S)
-    return 2 * _LARGE_COPY_BYTES / copy.event_us / 1e3
 
+    def measure() -> Measured:
+        takes = [_warmed_up(context, copy) for copy in _copies(context, _LARGE_COPY_BYTES)]
+        time_us = min(statistics.median(_sample(take)) for take in takes)
+        # Left in torch's cache, these 2 GB would crowd large problems off the card.
+        del takes
+        torch.cuda.empty_cache()
+        return Measured(time_us)
 
-@functools.cache
-def rough_copy_gb_per_s(context: Context) -> float:
-    """The same, from one copy for each judge, so that a batch does not wait for it on every problem."""
-    with context.lock.exclusive():
-        time_us = min(_warmed_up(context, copy)() for copy in _copies(context, _LARGE_COPY_BYTES))
-    # Left in torch's cache, these 2 GB for each of a batch's judges would crowd large problems off the card.
-    torch.cuda.empty_cache()
-    return 2 * _LARGE_COPY_BYTES / time_us / 1e3
+    return 2 * _LARGE_COPY_BYTES / recall_or_measure(context, "copy", measure).event_us / 1e3
 
 
 def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
-    def measure() -> float:
-        size = _MATMUL_SIZE[context.device.type]
+    size = _MATMUL_SIZE[context.device.type]
+
+    def measure() -> Measured:
         left, right = torch.randn(2, size, size, device=context.device)
         if dtype.itemsize == 1 and context.on_gpu and torch.cuda.get_device_capability() >= FIRST_WITH_FLOAT8:
             # Every 8-bit type multiplies at the same rate.
@@ -157,17 +151,17 @@ def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
         else:
             usable = torch.bfloat16 if dtype.itemsize == 1 else dtype
             product = functools.partial(torch.matmul, left.to(usable), right.to(usable))
-        return 2 * size**3 / time_callable(context, product).event_us
+        return time_callable(context, product)
 
-    with context.lock.exclusive():
-        return context.cached(("matmul", dtype), measure, _KEPT_S)
+    return 2 * size**3 / recall_or_measure(context, ("matmul", dtype), measure).event_us
 
 
 def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
     """The median time of trusted code."""
     take = _warmed_up(context, function)
     if not context.on_gpu:
-        return Measured(statistics.median(_sample(take)))
+        return _measured(context, _sample(take))
+    context.measure_overhead()
     tracer = Tracer(gpu=True, operators=False)
     try:
         samples = _sample(take)
@@ -177,8 +171,12 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
         windows = cut_into_windows(trace, [(0, 0)] * len(samples))
     except Rejection:
         # No entry is to blame for a bad trace here, and the event times are valid without it.
-        return Measured(statistics.median(samples))
-    return Measured(statistics.median(samples), statistics.median(window.span_us for window in windows))
+        return _measured(context, samples)
+    return _measured(context, samples, statistics.median(window.span_us for window in windows))
+
+
+def _measured(context: Context, samples_us: list[float], kernel_us: float | None = None) -> Measured:
+    return Measured(less_overhead(statistics.median(samples_us), context.overhead_us), kernel_us)
 
 
 def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], float]:
@@ -198,8 +196,8 @@ def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], fl
 
 
 def _floor(context: Context, work: Work) -> Measured:
-    with context.lock.exclusive():
-        memory = _time_traffic(context, work)
+    traffic = work.bytes_moved, work.bytes_written
+    memory = recall_or_measure(context, traffic, lambda: _time_traffic(context, work))
     if work.flops <= _FEW_FLOPS_PER_BYTE * work.bytes_moved:
         return memory
     arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype)

@@ -4,22 +4,24 @@ import collections
 import dataclasses
 import math
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.core.problem import Case
 from harness.core.result import KernelTime, Profile, Timing
+from harness.core.score import Scoring
 from harness.core.statistics import median_interval
 from harness.core.text import printable
 from harness.judge.audit.clocks import Sample, audit_clocks
 from harness.judge.audit.trace import Window
 from harness.judge.call_loop import CallLoop, CallRecord
-from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US, less_overhead
 
 _MOST_KERNELS = 32
-# With this few samples the 95% interval spans them all, so a narrow one can be trusted.
-_FEWEST_TO_SETTLE = 8
+# Nothing is decided by the exact time of an entry that is this many times slower than its baseline.
+_FAR_SLOWER, _SAMPLES_WHEN_FAR_SLOWER = 10, 3
+# Subtracting the overhead never leaves a time further than this below the trace's.
+_MOST_UNDER_TRACE_US = 0.3
 # The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
 _WARM_UPS = 3
 
@@ -31,12 +33,14 @@ class Effort:
     """The time allowed for each case's samples."""
     fewest_samples: int = 5
     enough_precision: float = 0.0
-    """Sampling stops once every median's interval is narrower than this share of it."""
+    """Sampling stops once the score's 95% interval is narrower than this share of it."""
+    fewest_to_settle: int = 8
+    """Fewer samples could give a narrow interval by chance."""
 
 
 class CaseTiming:
     def __init__(self, loop: CallLoop, case: Case) -> None:
-        self._loop, self.case = loop, case
+        self.loop, self.case = loop, case
         self._blocked = loop.context.on_gpu
         self._calls: list[CallRecord] = []
         self._spin = CallRecord()
@@ -46,13 +50,13 @@ class CaseTiming:
             return
         # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
         # hidden in that wait. Such an entry is timed without the blocker.
-        warm_ups = (self._loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(_WARM_UPS))
+        warm_ups = (self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(_WARM_UPS))
         self._blocked = not all(map(_blocker_expired, warm_ups))
-        self._spin = self._loop.spin()
+        self._spin = self.loop.spin()
 
     def take_sample(self) -> None:
         blocker_cap_us = BLOCKER_CAP_US if self._blocked else 0
-        self._calls.append(self._loop.call(self.case, blocker_cap_us=blocker_cap_us, timed=True))
+        self._calls.append(self.loop.call(self.case, blocker_cap_us=blocker_cap_us, timed=True))
 
     def _events_us(self) -> list[float]:
         return [call.reading.event_us if call.reading else 0.0 for call in self._calls]
@@ -62,7 +66,7 @@ class CaseTiming:
 
     def spread(self) -> float:
         low, high = median_interval(self._events_us())
-        return high / low - 1 if low > 0 else math.inf
+        return (high - low) / less_overhead(low, self.loop.worker.overhead_us)
 
     def typical_call(self) -> CallRecord:
         """The call with the median work, which on a ragged problem differs from draw to draw."""
@@ -73,19 +77,22 @@ class CaseTiming:
 
     def finish(self) -> Timing:
         """Call it once the trace of these samples has been audited."""
-        if not self._loop.context.on_gpu:
+        if not self.loop.context.on_gpu:
             return _timing([call.wall_us for call in self._calls], includes_host_time=True)
         samples, spin = list(map(_sample, self._calls)), _sample(self._spin)
         blocked = self._blocked and 2 * sum(map(_blocker_expired, self._calls)) < len(samples)
         audit_clocks(samples, spin, self._spin.spin_us or 0.0, blocked=blocked, label=self.case.label)
         windows = [call.window for call in self._calls if call.window]
+        over_trace_us = statistics.median(sample.event_us - sample.span_us for sample in samples)
+        overhead_us = min(self.loop.worker.overhead_us, over_trace_us + _MOST_UNDER_TRACE_US)
         timing = _timing(
-            [sample.event_us for sample in samples],
+            [less_overhead(sample.event_us, overhead_us) for sample in samples],
             [sample.span_us for sample in samples],
             _kernel_times(windows),
             includes_host_time=not blocked,
         )
-        if self._loop.worker.task.options.mode != "profile":
+        timing = dataclasses.replace(timing, overhead_us=round(overhead_us, 3))
+        if self.loop.worker.task.options.mode != "profile":
             return timing
         typical = sorted(windows, key=lambda window: window.span_us)[len(windows) // 2]
         launches = (dataclasses.replace(it, name=printable(it.name)[:200]) for it in typical.first_launches)
@@ -93,20 +100,33 @@ class CaseTiming:
 
 
 def sample_interleaved(
-    timings: Sequence[CaseTiming], effort: Effort, before: Callable[[CaseTiming, int], None]
+    timings: Sequence[CaseTiming],
+    effort: Effort,
+    before: Callable[[CaseTiming, int], None],
+    slowdown: Callable[[], float] = lambda: 1.0,
 ) -> None:
     """Takes one sample of each timing in every round, so that a brief disturbance moves no median.
 
-    `before` is called ahead of each sample, with the timing and the number of the round.
+    `before` is called ahead of each sample, with the timing and the number of the round. `slowdown` gives the
+    score so far over the baseline's. The further an entry is behind, the less precisely it is timed.
     """
     for timing in timings:
         before(timing, 0)
         timing.warm_up()
-    deadline = time.monotonic() + effort.budget_s * len(timings)
+    loop = timings[0].loop
+    scoring, clock_s = Scoring.of((it.case for it in timings), loop.problem.mean), loop.context.lock.clock_s
+    deadline = clock_s() + effort.budget_s * len(timings)
+
+    def is_enough(done: int) -> bool:
+        behind = max(1.0, slowdown())
+        if behind >= _FAR_SLOWER or (done >= effort.fewest_samples and clock_s() > deadline):
+            return True
+        shares = scoring.shares([max(it.median_event_us(), 1.0) for it in timings])
+        spread = math.hypot(*(share * it.spread() for share, it in zip(shares, timings, strict=True)))
+        return done >= effort.fewest_to_settle and spread < effort.enough_precision * behind**2
+
     for done in range(effort.most_samples):
-        if done >= effort.fewest_samples and time.monotonic() > deadline:
-            return
-        if done >= _FEWEST_TO_SETTLE and all(it.spread() < effort.enough_precision for it in timings):
+        if done >= _SAMPLES_WHEN_FAR_SLOWER and is_enough(done):
             return
         # The order alternates, so that no case always runs after the same other one.
         for timing in timings[:: -1 if done % 2 else 1]:

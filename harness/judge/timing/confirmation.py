@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -21,9 +21,9 @@ from harness.judge.timing.sustained_run import CALLS_CHECKED, Room, SustainedRun
 # back-to-back calls also pay for flushing the writes that a lone call leaves in L2.
 _MOST_GAIN = 1.5
 # Shorter kernels get more slack, because starting and stopping the run add more to each call.
-_SHORTEST_US, _MOST_GAIN_WHEN_SHORT = 20.0, 4.0
-# The events' overhead exceeds the gap between two kernels by about this much.
-_EVENTS_ADD_US = 1.3
+_SHORTEST_US, _MOST_GAIN_WHEN_SHORT = 17.5, 4.0
+# The GPU is idle for about this long between two calls of a run.
+_BETWEEN_CALLS_US = 1.1
 # The length that a run aims for. Starting and stopping it take about 1 ms, which counts against the entry.
 _RUN_US = 10_000
 _MOST_CALLS = 384
@@ -47,19 +47,19 @@ class _Plan:
     """GPU memory allowed so few calls that starting and stopping the run distort the time of each."""
 
 
-def may_win(loop: CallLoop, timings: Sequence[CaseTiming]) -> bool:
-    """Whether the entry may be faster than the baseline, going by a rough time for the baseline."""
+def slowdown_meter(loop: CallLoop, timings: Sequence[CaseTiming]) -> Callable[[], float]:
+    """The meter gives a lower bound on the score so far over the baseline's. Below 1, the entry may win."""
     cases = [timing.case for timing in timings]
     scoring = Scoring.of(cases, loop.problem.mean)
-    ours = scoring.score(timing.median_event_us() for timing in timings)
-    theirs = scoring.score(rough_baseline_us(loop.oracle, case) for case in cases)
-    return not (ours and theirs) or ours < _NEARLY_AS_FAST * theirs + _TRACE_ADDS_US
+    theirs = scoring.score(rough_baseline_us(loop.oracle, case) for case in cases) or math.inf
+    at_most_us = _NEARLY_AS_FAST * theirs + _TRACE_ADDS_US
+    return lambda: (scoring.score(it.median_event_us() for it in timings) or 0.0) / at_most_us
 
 
 def unconfirmed_win(
     loop: CallLoop, cases: Sequence[Case], timings: dict[str, Timing], warned: Sequence[Finding]
 ) -> list[Finding]:
-    """Warns if the entry beat the baseline although `may_win` had said no, so that no time was confirmed."""
+    """Warns if the entry beat the baseline although it had seemed slower, so that no time was confirmed."""
     scoring = Scoring.of(cases, loop.problem.mean)
     ours = scoring.score(timing.median_us for timing in timings.values())
     theirs = scoring.score(timing.baseline_us for timing in timings.values())
@@ -75,8 +75,6 @@ def confirm(
     cases: Sequence[Case],
     timings: dict[str, Timing],
     copy_gb_per_s: float,
-    *,
-    short_run_first: bool = False,
 ) -> tuple[dict[str, Timing], list[Finding]]:
     """Returns the timings with what the judge's clock read, and a warning for each that it did not confirm.
 
@@ -96,7 +94,7 @@ def confirm(
             claimed, sustained_us = timings[case.id], math.inf
             calls = plans[case.id].calls
             # A disturbance can only lengthen a run, so taking the best of several cannot help a forger.
-            for count in [math.ceil(_FIRST_TRY_SHARE * calls)] * short_run_first + [calls] * _TRIES:
+            for count in [math.ceil(_FIRST_TRY_SHARE * calls), *[calls] * _TRIES]:
                 sustained_us = min(sustained_us, runs.time_a_call_us(case, count))
                 if least_time_us(sustained_us) <= claimed.median_us:
                     break
@@ -109,9 +107,9 @@ def confirm(
 
 
 def least_time_us(sustained_us: float) -> float:
-    """The shortest event time that is believable for a call that took this long in a sustained run."""
-    by_events_us = sustained_us + _EVENTS_ADD_US
-    return by_events_us / _MOST_GAIN if by_events_us >= _SHORTEST_US else by_events_us / _MOST_GAIN_WHEN_SHORT
+    """The shortest time that is believable for a call that took this long in a sustained run."""
+    busy_us = sustained_us - _BETWEEN_CALLS_US
+    return busy_us / (_MOST_GAIN if busy_us >= _SHORTEST_US else _MOST_GAIN_WHEN_SHORT)
 
 
 def held_to(timing: Timing, sustained_us: float) -> Timing:

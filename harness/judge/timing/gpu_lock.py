@@ -1,13 +1,35 @@
-"""Any number of evaluations may check answers on a GPU together, but one that is timing has it to itself."""
+"""Any number of jobs may check answers on a GPU together, but one that is timing has it to itself.
+
+A reader-writer lock on a file ensures that. The rest of this module decides who goes next:
+
+- Jobs that want to time go one after another, the oldest first, and checking stops for them between calls.
+- A job whose checks have waited for too long goes ahead of the younger ones for a while.
+- A job that times nothing counts as older than it is, and goes ahead at once.
+
+Jobs announce themselves by locking single bytes of the same file. Linux releases a dead process's locks.
+"""
 
 import contextlib
 import fcntl
+import math
 import os
+import struct
+import time
 from collections.abc import Callable, Iterator
+
+# Each queue is a range of bytes. A job in it locks the byte whose offset is its start time, in microseconds.
+_QUEUE_BYTES = 1 << 56
+_TIMERS, _OVERDUE, _TURNSTILE = (number * _QUEUE_BYTES for number in range(3))
+# Every switch between checking and timing waits for the running calls to end, so switches are kept rare.
+_PATIENCE_S, _AHEAD_FOR_S = 2.0, 1.0
+# It is finite, so that a stream of quick checks cannot keep a timed job waiting for ever.
+_QUICK_HEAD_START_S = 60.0
+_POLL_S = 0.002
+_FLOCK = struct.Struct("hhqqi0q")
 
 
 class GpuLock:
-    """A reader-writer lock for all processes that share /tmp. Linux releases it when its holder dies.
+    """It covers all processes that share /tmp. With no `gpu_uuid`, it does nothing.
 
     The GPU's device node would reach further, but an entry can open that and so could hold the lock itself.
     """
@@ -16,62 +38,96 @@ class GpuLock:
         self, gpu_uuid: str | None, on_wait: Callable[[], None], on_resume: Callable[[], None] = lambda: None
     ) -> None:
         self._gpu_uuid, self._on_wait, self._on_resume = gpu_uuid, on_wait, on_resume
-        self._held: contextlib.ExitStack | None = None
-        self.can_be_lent = False
+        self._waited_s = 0.0
+        self._fd, self._operation, self._ahead_until = -1, fcntl.LOCK_UN, 0.0
+        self.begin_job(is_quick=False)
 
-    def shared(self, *, lendable: bool = True) -> contextlib.AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_SH, lendable)
+    def begin_job(self, *, is_quick: bool) -> None:
+        self._is_quick = is_quick
+        self._place = int(1e6 * (time.time() - is_quick * _QUICK_HEAD_START_S))
+
+    def clock_s(self) -> float:
+        """It stands still while this job waits, so that a busy GPU costs the job no checks or samples."""
+        return time.monotonic() - self._waited_s
+
+    def shared(self) -> contextlib.AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH)
 
     def exclusive(self) -> contextlib.AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_EX, lendable=False)
+        return self._hold(fcntl.LOCK_EX)
+
+    @property
+    def can_be_lent(self) -> bool:
+        return self._operation == fcntl.LOCK_SH
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
-        """Releases a shared lock for the length of the block, so that another judge can time meanwhile."""
-        assert self._held and self.can_be_lent
-        self._held.close()
+        """Releases the lock for the length of the block."""
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
+        self._set(_OVERDUE, is_in=False)
         try:
             yield
         finally:
-            self._take(fcntl.LOCK_SH, self._held)
+            self._take()
+
+    def give_way(self) -> None:
+        """Lets those go first who should. Call it only when none of this job's work is left on the GPU."""
+        if self._operation != fcntl.LOCK_UN and not self._may_go():
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
+            self._take()
 
     @contextlib.contextmanager
-    def _hold(self, operation: int, lendable: bool) -> Iterator[None]:
-        if self._gpu_uuid is None or self._held:
+    def _hold(self, operation: int) -> Iterator[None]:
+        """Inside another hold, it does nothing."""
+        if self._gpu_uuid is None or self._operation != fcntl.LOCK_UN:
             yield
             return
-        with contextlib.ExitStack() as held:
-            self._take(operation, held)
-            self._held, self.can_be_lent = held, lendable
-            try:
-                yield
-            finally:
-                self._held, self.can_be_lent = None, False
-
-    def _take(self, operation: int, held: contextlib.ExitStack) -> None:
-        # A judge that times, or waits to, holds the turnstile, which keeps new checkers out. So all waiting
-        # timers run in a row, and then the checkers run together. Alternating would leave the GPU idle.
-        if operation == fcntl.LOCK_EX:
-            held.enter_context(self._locked("turnstile", fcntl.LOCK_SH))
-            held.enter_context(self._locked("lock", operation))
-        else:
-            with self._locked("turnstile", fcntl.LOCK_EX):
-                held.enter_context(self._locked("lock", operation))
-
-    @contextlib.contextmanager
-    def _locked(self, suffix: str, operation: int) -> Iterator[None]:
         # TMPDIR is ignored, because every user of the card must lock the same file.
-        fd = _open_for_everyone(f"/tmp/kernel-harness-{self._gpu_uuid}.{suffix}")
+        self._fd = _open_for_everyone(f"/tmp/kernel-harness-{self._gpu_uuid}.lock")
+        self._operation, self._ahead_until = operation, math.inf if self._is_quick else 0.0
         try:
-            try:
-                fcntl.flock(fd, operation | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._on_wait()
-                fcntl.flock(fd, operation)
-                self._on_resume()
+            self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
+            self._take()
             yield
         finally:
-            os.close(fd)
+            self._operation = fcntl.LOCK_UN
+            os.close(self._fd)
+
+    def _take(self) -> None:
+        if self._try():
+            return
+        started = time.monotonic()
+        self._on_wait()
+        while not self._try():
+            time.sleep(_POLL_S)
+            if (now := time.monotonic()) - started > _PATIENCE_S:
+                self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
+        self._waited_s += time.monotonic() - started
+        self._on_resume()
+
+    def _try(self) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            if self._may_go():
+                fcntl.flock(self._fd, self._operation | fcntl.LOCK_NB)
+                return True
+        return False
+
+    def _may_go(self) -> bool:
+        if self._operation == fcntl.LOCK_SH:
+            self._set(_OVERDUE, is_in=time.monotonic() < self._ahead_until)
+            return not self._has_others(_TURNSTILE, before=_QUEUE_BYTES)
+        # Waiting timers hold the turnstile too, so that no checks start in the moment between two of them.
+        stops_checks = not self._has_others(_OVERDUE, before=self._place)
+        self._set(_TURNSTILE, is_in=stops_checks)
+        return stops_checks and not self._has_others(_TIMERS, before=self._place)
+
+    def _set(self, queue: int, *, is_in: bool) -> None:
+        kind = fcntl.F_RDLCK if is_in else fcntl.F_UNLCK
+        fcntl.fcntl(self._fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, queue + self._place, 1, 0))
+
+    def _has_others(self, queue: int, before: int) -> bool:
+        wanted = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, queue, before, 0)
+        return bool(_FLOCK.unpack(fcntl.fcntl(self._fd, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK)
 
 
 def _open_for_everyone(path: str) -> int:

@@ -1,0 +1,63 @@
+"""Times that do not depend on the entry. One judge measures each, and the others on its device reuse it."""
+
+import contextlib
+import hashlib
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from harness.host.atomic_file import write_atomically
+from harness.host.cache import cache_root
+from harness.judge.context import Context
+
+# A card's speed drifts over a long batch.
+_KEPT_S = 120.0
+# The fork server imports this module, so this is shared by its judges: one device, and the same libraries.
+_FAMILY = secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Measured:
+    event_us: float
+    kernel_us: float | None = None
+    bound: Literal["memory", "arithmetic"] = "memory"
+
+
+def recall(key: object) -> Measured | None:
+    with contextlib.suppress(FileNotFoundError):
+        if _is_recent(path := _path(key)):
+            return msgspec.json.decode(path.read_bytes(), type=Measured)
+    return None
+
+
+def recall_or_measure(
+    context: Context,
+    key: object,
+    measure: Callable[[], Measured],
+    prepared: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> Measured:
+    """`measure` has the GPU to itself. `prepared` is for slow steps around it that need no lock."""
+    if known := recall(key):
+        return known
+    with prepared(), context.lock.exclusive():
+        # Another judge may have measured it while this one waited.
+        if not (known := recall(key)):
+            write_atomically(_path(key), msgspec.json.encode(known := measure()))
+    for path in _path(key).parent.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if not _is_recent(path):
+                path.unlink()
+    return known
+
+
+def _path(key: object) -> Path:
+    return cache_root() / "times" / hashlib.sha256(repr((_FAMILY, key)).encode()).hexdigest()
+
+
+def _is_recent(path: Path) -> bool:
+    return time.time() - path.stat().st_mtime < _KEPT_S
