@@ -12,7 +12,7 @@ from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import read_leaderboard
 from harness.contest.board.render import figures
 from harness.contest.board.render.markdown import as_markdown
-from harness.contest.browse import board_report, recorded_name
+from harness.contest.browse import BoardQuery, board_report, recorded_name
 from harness.core.errors import UsageError
 
 
@@ -48,17 +48,13 @@ def command(
     if remote := place.connect(server):
         from harness.contest.remote import server_boards
 
-        report = server_boards(
-            remote, only=problem_name, everything=everything, by_shape=by_shape, as_json=as_json
-        )
+        report = server_boards(remote, BoardQuery(problem_name, everything, by_shape, as_json))
     elif not root.is_dir():
         raise UsageError(f"There is no workspace '{root}'.")
     else:
         only = None if problem_name is None else recorded_name(problem_name, root)
         leaderboard = read_leaderboard(root, only)
-        report = board_report(
-            leaderboard, only=only, everything=everything, by_shape=by_shape, as_json=as_json
-        )
+        report = board_report(leaderboard, BoardQuery(only, everything, by_shape, as_json))
     for warning in report.warnings:
         terminal.warn(warning)
     if site:
@@ -76,8 +72,7 @@ def command(
 
 def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> None:
     # Imported here: Jinja and Pygments take longer to load than the table takes to show.
-    from harness.contest.board.render.site.folder import write_pages
-    from harness.contest.board.render.site.pages import site_pages
+    from harness.contest.board.render.site.pages import site_pages, write_pages
 
     count = write_pages(folder, site_pages(leaderboard))
     message = f"Wrote {figures.counted(count, 'page')}. Open {folder / 'index.html'}"

@@ -10,8 +10,7 @@ from harness.cli.options import json_option
 from harness.contest.remote import log_in
 from harness.core.codec import encode
 from harness.core.errors import UsageError
-from harness.run.server.address import can_be_overheard, server_address
-from harness.run.server.tokens import forget_token
+from harness.run.server.tokens import can_be_overheard, forget_token, server_address
 
 
 @click.command("login")

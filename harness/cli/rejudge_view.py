@@ -7,9 +7,9 @@ from harness.cli import terminal
 from harness.cli.board_view import show_table
 from harness.contest.board.boards import Leaderboard
 from harness.contest.board.render import figures
-from harness.contest.board.render.json_view import entry_json
 from harness.contest.board.render.tables import Column, Table, place
 from harness.contest.board.rows import Row
+from harness.contest.browse import entry_json
 from harness.contest.rejudge import Outcome, Rejudged
 from harness.contest.store.names import shown_name
 

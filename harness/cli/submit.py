@@ -83,7 +83,7 @@ def command(
         else:
             submitted = submit(backend, root, *task, author=author or "", name=name, record=record)
     judging.report(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
-    for note in submitted.notes:
+    for _, note in submitted.notes:
         terminal.say(note, console=terminal.err if as_json else terminal.out)
     if submitted.error:
         terminal.complain(submitted.error)

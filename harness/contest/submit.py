@@ -7,6 +7,7 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from harness.contest.board.boards import Leaderboard, setting_label
 from harness.contest.board.index import BoardIndex
@@ -44,11 +45,19 @@ class Submission:
     """In a team, the hashes of the sources that this member sent under this name. None means all."""
 
 
+class Note(NamedTuple):
+    kind: Literal["receipt", "advice"]
+    """A receipt names a file, or gives a rank that may soon be out of date. So only a terminal shows it."""
+    text: str
+
+
+NOTHING_STORED = Note("advice", "Nothing was stored.")
+
+
 @dataclass(frozen=True)
 class Submitted:
     result: Result
-    notes: tuple[str, ...]
-    """What was stored, and where the entry stands."""
+    notes: tuple[Note, ...]
     source: Path | None = None
     record: Path | None = None
     error: str | None = None
@@ -82,7 +91,7 @@ def submit(
     result = backend.run(Evaluate(problem, entry, options), about(entry.path, on_progress))
     # Without a GPU, a CUDA entry can still go into a pull request: it is judged after the merge.
     if not (result.accepted or (result.verdict is Verdict.UNSUPPORTED and not record)):
-        return Submitted(result, ("Nothing was stored.",))
+        return Submitted(result, (NOTHING_STORED,))
     try:
         stored = store(index, sent, result, _why_not_recorded(options, record))
     except HarnessError as error:
@@ -96,7 +105,8 @@ def store(index: BoardIndex, sent: Submission, result: Result, unrecorded: str |
     if result.score_us is None:
         unrecorded = unrecorded or "it was not timed, which needs a GPU"
     contest, problem = index.contest, sent.problem.name
-    name, notes = _name_for(index, sent, result, unrecorded)
+    name, advice = _name_for(index, sent, result, unrecorded)
+    notes = [Note("advice", advice)] if advice else []
     # Write the record first: a new source without its record would cost the entry its rank.
     named = dataclasses.replace(sent, name=name or sent.name)
     record, source = None if unrecorded else save_record(contest, named, result), None
@@ -107,9 +117,12 @@ def store(index: BoardIndex, sent: Submission, result: Result, unrecorded: str |
             # judged.
             os.utime(source, (time.time(), datetime.datetime.fromisoformat(sent.submitted_at).timestamp()))
         unchecked = "" if result.accepted else ", though it could not be run here"
-        notes = [f"Stored {source}{unchecked}", *notes]
-        notes += [f"The source that it replaced is kept as {kept}"] if kept and sent.job is None else []
-    notes.append(f"Recorded {record}" if record else f"Not recorded: {unrecorded}.")
+        notes = [Note("receipt", f"Stored {source}{unchecked}"), *notes]
+        if kept and sent.job is None:
+            notes.append(Note("receipt", f"The source that it replaced is kept as {kept}"))
+    notes.append(
+        Note("receipt", f"Recorded {record}") if record else Note("advice", f"Not recorded: {unrecorded}.")
+    )
     return Submitted(result, tuple(notes), source, record, name=named.name)
 
 
@@ -129,7 +142,7 @@ def save_record(contest: Contest, sent: Submission, result: Result, device: str 
     )
 
 
-def standing(leaderboard: Leaderboard, stored: Submitted) -> list[str]:
+def standing(leaderboard: Leaderboard, stored: Submitted) -> list[Note]:
     if not (stored.record and stored.source):
         return []
     path = str(stored.record)
@@ -137,13 +150,14 @@ def standing(leaderboard: Leaderboard, stored: Submitted) -> list[str]:
         for row in board.rows if board.problem == stored.result.problem else ():
             if row.name == stored.name and any(run.path == path for run in (row.latest, *row.pool)):
                 if not row.pool:
-                    return [f"Not ranked: {row.reason}."]
+                    return [Note("receipt", f"Not ranked: {row.reason}.")]
                 place = f"Rank {row.rank}" if row.rank else f"Not ranked, as {row.reason}"
-                runs = figures.counted(len(row.pool), "run")
-                return [f"{place}: {figures.microseconds(row.score_us)} us over {runs} on {board.setting}."]
+                score, runs = figures.microseconds(row.score_us), figures.counted(len(row.pool), "run")
+                return [Note("receipt", f"{place}: {score} us over {runs} on {board.setting}.")]
     if leaderboard.as_of:
-        return ["The board is frozen, so its rank is not shown."]
-    return ["This run does not count: it came in after the deadline, or its source has failed before."]
+        return [Note("receipt", "The board is frozen, so its rank is not shown.")]
+    uncounted = "This run does not count: it came in after the deadline, or its source has failed before."
+    return [Note("advice", uncounted)]
 
 
 def _admitted(index: BoardIndex, sent: Submission, on_progress: OnProgress) -> Submission:
@@ -163,12 +177,12 @@ def _admitted(index: BoardIndex, sent: Submission, on_progress: OnProgress) -> S
 
 def _name_for(
     index: BoardIndex, sent: Submission, result: Result, unrecorded: str | None
-) -> tuple[str | None, list[str]]:
-    """The name to store the source under (None if a later one has replaced it), and notes for the user."""
+) -> tuple[str | None, str]:
+    """The name to store the source under (None if a later one has replaced it), and any advice."""
     contest, problem, key = index.contest, sent.problem.name, (sent.author, sent.name)
     place = Store(contest.root).place_for(problem, *key)
     if not place.exists() or holds(place, sent.entry):
-        return sent.name, []
+        return sent.name, ""
     (runs, sources, boards), is_late = index.read(problem), contest.competition.is_late
     holder = sources.get(key, "")
     judged = [(run.author, run.name, run.source_sha256) for run in runs]
@@ -178,7 +192,7 @@ def _name_for(
     is_replaced = any(it > sent.submitted_at and is_late(it) == is_late(sent.submitted_at) for it in times)
     is_teammates = sent.own_sources is not None and holder not in sent.own_sources
     if is_replaced and (not is_teammates or (*key, sent.entry.sha256) in judged):
-        return None, [f"A source that came in later as '{sent.name}' has replaced this entry."]
+        return None, f"A source that came in later as '{sent.name}' has replaced this entry."
     ranked = {it.setting: row for it in boards for row in it.ranked_rows if (row.author, row.name) == key}
     rival = ranked.get(setting_label(result.environment.device, sent.problem.variant))
     rival_us = rival.score_us if rival else None
@@ -194,9 +208,9 @@ def _name_for(
         why = f"is a teammate's and {is_faster}"
     else:
         advice = f"The source that it replaced {is_faster}. To rank that one, submit it again."
-        return sent.name, [advice] if is_slower else []
+        return sent.name, advice if is_slower else ""
     name = f"{sent.name[:24]}-{sent.entry.sha256[:8]}"
-    return name, [f"'{sent.name}' {why}, so it stays, and this entry is called '{name}'."]
+    return name, f"'{sent.name}' {why}, so it stays, and this entry is called '{name}'."
 
 
 def _why_not_recorded(options: Options, record: bool) -> str | None:

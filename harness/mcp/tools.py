@@ -118,7 +118,7 @@ class Tools:
                 done = submit_to_server(self.backend, *task, author=self.author, name=name)
             else:
                 done = submit(self.backend, self.root, *task, author=self.author or "agent", name=name)
-            return _verdict(done.result, *done.notes, *filter(None, [done.error]))
+            return _verdict(done.result, *(it.text for it in done.notes), *filter(None, [done.error]))
 
         return await run_action(context, action, has_hidden_cases=True)
 

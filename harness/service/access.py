@@ -4,12 +4,11 @@ import dataclasses
 from http import HTTPStatus
 
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest
 
 from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import Snapshot
 from harness.contest.board.render import figures
-from harness.contest.board.runs import Run
+from harness.contest.board.rows import Row
 from harness.contest.board.shapes import full_record
 from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
@@ -38,10 +37,6 @@ class Viewer:
         self.account, self.moment = account, now()
         self.contest = contest()
         self.competition, self.hosting = self.contest.competition, self.contest.hosting
-
-    @classmethod
-    def of(cls, request: HttpRequest) -> "Viewer":
-        return cls(request.user if request.user.is_authenticated else None)
 
     @property
     def team(self) -> Team | None:
@@ -91,17 +86,13 @@ class Viewer:
             raise Refused(HTTPStatus.NOT_FOUND, unknown)
         return redaction.public_problem(problem)
 
-    def may_read_source(self, author: str) -> bool:
-        is_over = self.contest.is_over(self.moment)
-        return self.is_organiser or is_over or (self.team is not None and self.team.name == author)
-
-    def record(self, run: Run) -> Record:
-        """The record, redacted for this viewer. `run` must come from this viewer's leaderboard."""
-        record = full_record(run)
+    def record(self, row: Row) -> Record | None:
+        """None if this viewer may not read its source. `row` must come from this viewer's leaderboard."""
         if self.is_organiser:
-            return record
-        record = dataclasses.replace(redaction.public_result(record), origin=None)
-        return record if self.may_read_source(record.author) else redaction.without_source(record)
+            return full_record(row.latest.path)
+        if self.contest.is_over(self.moment) or (self.team and self.team.name == row.author):
+            return dataclasses.replace(redaction.public_result(full_record(row.latest.path)), origin=None)
+        return None
 
     def jobs(self) -> QuerySet:
         """The team's jobs, and those that the account sent before it joined the team."""

@@ -11,10 +11,9 @@ from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
 
 from harness.contest.board.render import figures
-from harness.contest.store.disqualified import Disqualification
+from harness.contest.store.disqualified import Subject, disqualify, reinstate
 from harness.core.errors import HarnessError, UsageError
 from harness.core.text import printable
-from harness.service import sanctions
 from harness.service.accounts import token_for
 from harness.service.contest import boards, contest
 from harness.service.models import LARGE_COLUMNS, Account, Invitation, Job, Machine, Team, Token
@@ -63,19 +62,17 @@ class _Page(admin.ModelAdmin):
             self.message_user(request, "Nothing was done. Give a reason, beside the action.", messages.ERROR)
         return reason
 
-    def disqualify_as(
-        self, request: HttpRequest, subjects: Iterable[tuple[str, str | None, str | None]]
-    ) -> None:
+    def disqualify_as(self, request: HttpRequest, subjects: Iterable[Subject]) -> None:
         if reason := self.reason_given(request):
             try:
-                sanctions.disqualify(Disqualification(author, reason, *scope) for author, *scope in subjects)
+                disqualify(contest().root, subjects, reason)
                 self.message_user(request, "Disqualified. The boards show the reason.")
             except HarnessError as error:
                 self.message_user(request, f"Nothing was done. {error}", messages.ERROR)
 
-    def reinstate_as(self, request: HttpRequest, subjects: Iterable[sanctions.Subject]) -> None:
+    def reinstate_as(self, request: HttpRequest, subjects: Iterable[Subject]) -> None:
         try:
-            count, left = sanctions.reinstate(subjects)
+            count, left = reinstate(contest().root, set(subjects))
         except HarnessError as error:
             return self.message_user(request, f"Nothing was done. {error}", messages.ERROR)
         self.message_user(
@@ -115,7 +112,9 @@ class AccountPage(_Page):
     @admin.action(description="Ban, and cancel their jobs")
     def ban(self, request: HttpRequest, accounts: QuerySet) -> None:
         if reason := self.reason_given(request):
-            count = sanctions.ban(accounts.exclude(pk=request.user.pk), reason)
+            ids = list(accounts.exclude(pk=request.user.pk).values_list("pk", flat=True))
+            count = Account.objects.filter(pk__in=ids).update(ban_reason=reason)
+            following.cancel(Job.objects.filter(account__in=ids, reason=""))
             self.message_user(request, f"Banned {count}. Their entries rank until you disqualify the team.")
 
     @admin.action(description="Lift the ban")
@@ -188,7 +187,7 @@ class JobPage(_Page):
         answer = status.result or status.report
         parts = [getattr(answer, it, None) for it in ("message", "detail", "replay", "log")]
         return format_html(
-            "<pre>{}</pre>", printable("\n\n".join(filter(None, [*parts, *job.notes, job.error])))
+            "<pre>{}</pre>", printable("\n\n".join(filter(None, [*parts, *status.notes, job.error])))
         )
 
     def source(self, job: Job) -> str:

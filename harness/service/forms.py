@@ -90,12 +90,14 @@ class SignInForm(AuthenticationForm):
             raise forms.ValidationError(ban_notice(user), code="inactive")
 
 
-class JoinTeamForm(forms.Form):
-    join_code = forms.CharField(max_length=40)
-
+class _AccountForm(forms.Form):
     def __init__(self, account: Account, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._account = account
+
+
+class JoinTeamForm(_AccountForm):
+    join_code = forms.CharField(max_length=40)
 
     def clean(self) -> dict[str, Any]:
         if not self.errors:
@@ -119,12 +121,8 @@ class JoinTeamForm(forms.Form):
         return _team_with_room(self.cleaned_data["join_code"])
 
 
-class TokenForm(forms.Form):
+class TokenForm(_AccountForm):
     label = forms.CharField(max_length=64, required=False, help_text="Where you will use it.")
-
-    def __init__(self, account: Account, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._account = account
 
     def clean(self) -> dict[str, Any]:
         if self._account.tokens.filter(revoked_at=None).count() >= MOST_TOKENS:

@@ -12,18 +12,25 @@ from typing import Any
 from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.cache import add_never_cache_headers
+from django.utils.functional import SimpleLazyObject
 
+from harness.contest.board.render.site.templating import STYLE_SOURCE
 from harness.contest.store.names import folded
+from harness.service.access import Viewer
 from harness.service.accounts import TOKEN_PREFIX, account_for
 from harness.service.connections import let_next_poll_in, queue_behind_other_polls
-from harness.service.contest import contest
-from harness.service.pages import urls as pages
+from harness.service.pages.rendering import refused
 from harness.service.refusals import Refused
 
 # A whole venue may share one IP address, so an address gets the limits of many people.
 _PEOPLE_AN_ADDRESS = 10
 _PASSWORDS_A_NAME, _PASSWORDS_AN_ADDRESS = 10, 120
 _PASSWORD_FIELDS = {"password", "password1", "new_password1"}
+# A page runs only this server's script files, and talks only to this server.
+_POLICY = (
+    f"default-src 'none'; script-src 'self'; style-src 'self' {STYLE_SOURCE}; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 
 
 class Doorkeeper:
@@ -31,12 +38,17 @@ class Doorkeeper:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
+        # Lazy, since a token has yet to be read.
+        request.viewer = SimpleLazyObject(
+            lambda: Viewer(request.user if request.user.is_authenticated else None)
+        )
         if request.method == "GET" and request.GET.keys() & {"wait", "seen"}:
             queue_behind_other_polls()
         try:
             response = self._get_response(request)
         finally:
             let_next_poll_in()
+        response.setdefault("Content-Security-Policy", _POLICY)
         # Responses depend on who is asking, so no proxy may cache them.
         if "Cache-Control" not in response:
             add_never_cache_headers(response)
@@ -65,13 +77,13 @@ class Doorkeeper:
         if hasattr(request.resolver_match.func, "is_api"):
             response = refusal_json(request, error)
         else:
-            response = pages.refused(request, error)
+            response = refused(request, error)
         if error.retry_after_s is not None:
             response["Retry-After"] = max(1, math.ceil(error.retry_after_s))
         return response
 
     def _hold_rates(self, request: HttpRequest, *, is_api: bool) -> None:
-        address, most = request.META["REMOTE_ADDR"], contest().hosting.requests_per_minute
+        address, most = request.META["REMOTE_ADDR"], request.viewer.hosting.requests_per_minute
         if not request.user.is_authenticated:
             self._count(most * _PEOPLE_AN_ADDRESS, "requests", "address", address)
         elif not request.user.is_trusted:

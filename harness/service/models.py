@@ -172,6 +172,7 @@ class Job(models.Model):
     copy_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="copies")
     notices = models.JSONField(default=list)
     notes = models.JSONField(default=list)
+    """The kind and text of each `Note`."""
     error = models.TextField(blank=True)
     # These are text, because PostgreSQL's JSON refuses a NUL or a lone surrogate, and a log may hold either.
     answer_json = models.TextField(blank=True)

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from harness.core.compilation import CompileReport
 from harness.core.problem import Problem
-from harness.core.record import Record
 from harness.core.result import NOT_CONFIRMED, CaseResult, Result
 from harness.core.tasks import Progress
 from harness.core.verdict import Finding, Verdict
@@ -65,13 +64,6 @@ def public_report(report: CompileReport) -> CompileReport:
     )
 
 
-def without_source(record: Record) -> Record:
-    """The record as other teams see it. Messages and findings quote the source; kernel names hint at it."""
-    message = record.message if record.accepted else _failure_in_our_words(record, explained=False)
-    blank = {"source": "", "other_files": {}, "findings": (), "detail": "", "log": ""}
-    return dataclasses.replace(record, message=message, cases=_public_cases(record), **blank)  # type: ignore[arg-type]
-
-
 def public_step(step: Progress, problem: Problem) -> Progress | None:
     """Redact a step of a run with hidden cases, since it may name the case or one of the entry's kernels."""
     if step.kind != "step":
@@ -83,11 +75,9 @@ def public_step(step: Progress, problem: Problem) -> Progress | None:
     return dataclasses.replace(step, text="checking a hidden case" if doing == "checking" else doing)
 
 
-def _failure_in_our_words(result: Result, *, explained: bool = True) -> str:
+def _failure_in_our_words(result: Result) -> str:
     failed = next((case for case in result.cases if not case.passed), None)
     did = f"The entry {_WHAT_IT_DID.get(result.verdict, 'could not be judged')}"
-    if not explained:
-        return f"{did}."
     if failed and failed.kind == "hidden":
         return (
             f"{did} on a hidden case. Nothing of such a case is shown: try shapes other than the listed ones."

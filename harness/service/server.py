@@ -20,7 +20,6 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 
 from harness.contest.store.contest import read_contest
-from harness.contest.store.hosting import REQUEST_BYTES
 from harness.core.errors import HarnessError, UnsupportedError, UsageError
 from harness.host.devices import resolve_device
 from harness.host.requirements import check_sandbox
@@ -148,7 +147,7 @@ def _listen(application: Any, host: str, port: int, *, is_proxied: bool) -> Any:
         # This is reached only if no connection is idle.
         connection_limit=_CONNECTIONS + 100,
         asyncore_use_poll=True,
-        max_request_body_size=REQUEST_BYTES,
+        max_request_body_size=settings.REQUEST_BYTES,
         ident="kh",
         **(proxy if is_proxied else {}),  # type: ignore[arg-type]
     )

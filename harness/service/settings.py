@@ -16,12 +16,13 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
 from harness.contest.store.contest import read_contest
-from harness.contest.store.hosting import REQUEST_BYTES
 from harness.core.errors import HarnessError, UsageError
 from harness.host.atomic_file import write_atomically
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 PRIVATE_FOLDER, DATABASE_FILE, SQLITE_FILE = Path(".kh", "service"), "database-url", "db.sqlite3"
+REQUEST_BYTES = 8 << 20
+"""Room for the largest entry, even when JSON spells each of its letters as an escape."""
 _POSTGRES = "django.db.backends.postgresql"
 _CONTRIB_APPS = ("admin", "auth", "contenttypes", "sessions", "messages", "staticfiles")
 _MIDDLEWARE = (
@@ -34,7 +35,6 @@ _MIDDLEWARE = (
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "harness.service.pages.policy.content_security_policy",
 )
 _RATE_COUNTERS = {
     "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
@@ -108,7 +108,7 @@ def configure(root: Path, database: str | None = None, host: str = "127.0.0.1") 
             DATABASES={"default": _database(database, folder.resolve())},
             ALLOWED_HOSTS=_allowed_hosts(host, url),
             CSRF_TRUSTED_ORIGINS=[url] if url else [],
-            CSRF_FAILURE_VIEW="harness.service.pages.errors.csrf_failure",
+            CSRF_FAILURE_VIEW="harness.service.pages.rendering.csrf_failure",
             CSRF_COOKIE_SECURE=is_secure,
             SESSION_COOKIE_SECURE=is_secure,
             SECURE_HSTS_SECONDS=86400 if is_secure else 0,

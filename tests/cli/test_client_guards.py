@@ -24,7 +24,7 @@ from harness.core.wire import PREFIX, Identity, JobStatus, ProblemView, Refusal
 from harness.formats.catalog import describe
 
 pytest.importorskip("httpx2")
-from harness.run.server.address import can_be_overheard, server_address
+from harness.run.server.tokens import can_be_overheard, server_address
 
 ANN = Identity("ann", "owls", False, "The Cup", "1")
 NASTY = "[red]x[/red]\x1b]0;title\x07\x1b[2J\x9b\r\u202e"

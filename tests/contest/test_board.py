@@ -12,7 +12,7 @@ from harness.contest.board.index import read_leaderboard
 from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
 from harness.core.options import Variant
-from harness.core.result import TIMING_METHOD
+from harness.core.result import TIMING_METHOD, CaseResult, Timing
 from harness.core.score import Scoring
 from harness.core.statistics import RUN_SPREAD, pooled_score
 from harness.core.verdict import Verdict
@@ -80,6 +80,15 @@ def test_an_authors_source_has_one_score_whatever_it_is_called_and_a_copy_has_it
     assert {it["label"]: it["time_us"] for it in shapes} == pytest.approx({"N=1": 4, "N=2": 16})
     table = contest.run("leaderboard", "--shapes").stdout
     assert "8.00     4.00    16.00" in table and "shape 2: N=2" in table
+
+
+def test_benchmarks_that_share_a_shape_keep_their_own_times(contest):
+    timings = (Timing((us,) * 3, us, (us, us)) for us in (4.0, 16.0))
+    cases = tuple(CaseResult("benchmark", "N=1", {}, True, 3, it) for it in timings)
+    for _ in range(2):
+        contest.add("a", 8.0, cases=cases)
+    shapes = contest.json("leaderboard", "--shapes")["boards"][0]["entries"][0]["shapes"]
+    assert {it["label"]: it["time_us"] for it in shapes} == pytest.approx({"N=1": 4, "N=1 (2)": 16})
 
 
 def test_a_copied_record_is_not_another_run(contest):

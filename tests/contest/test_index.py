@@ -9,8 +9,8 @@ from support import DOUBLE_REFERENCE, write_problem
 
 from harness.contest.board import index, summaries
 from harness.contest.board.index import BoardIndex, read_leaderboard
-from harness.contest.board.render.site.pages import FileLinks, site_pages
-from harness.contest.board.render.site.site import Site
+from harness.contest.board.render.site.pages import site_pages
+from harness.contest.board.render.site.site import Links, Site
 from harness.contest.board.render.site.templating import environment
 from harness.contest.store.disqualified import Disqualification, write_disqualified
 from harness.core.errors import UsageError
@@ -203,7 +203,7 @@ def test_a_new_record_draws_only_its_own_board_again(contest):
     contest.add("b", 30.0, problem="other")
     boards, drawn = served(contest), []
 
-    class CountingLinks(FileLinks):
+    class CountingLinks(Links):
         def entry(self, board, row):
             drawn.append(row.author)
             return super().entry(board, row)

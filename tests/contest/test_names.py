@@ -3,9 +3,9 @@
 import pytest
 from board_support import Contest
 
-from harness.contest.board.backlog import candidates
 from harness.contest.board.index import read_leaderboard
 from harness.contest.ci.plan import make_plan
+from harness.contest.rejudge import candidates
 from harness.contest.store.contest import read_contest
 from harness.contest.store.names import checked_name, path_part, shown_name
 from harness.core.errors import UsageError

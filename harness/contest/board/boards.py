@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.contest.board.history import Attempt, History, attempts_of, history_of
-from harness.contest.board.ranking import headline_rows, ranked
-from harness.contest.board.rows import Row, entry_rows, with_one_baseline
+from harness.contest.board.rows import Row, entry_rows, headline_rows, ranked, with_one_baseline
 from harness.contest.board.runs import Run, Sources, handed_in_by, variant_of
 from harness.contest.store.competition import FILE, Competition
 from harness.contest.store.contest import Contest

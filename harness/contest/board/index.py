@@ -23,7 +23,7 @@ from harness.contest.board.boards import (
     problem_boards,
     warnings_about,
 )
-from harness.contest.board.runs import Run, Sources, handed_in_by, summarise_record, summarise_source
+from harness.contest.board.runs import Run, Source, Sources, handed_in_by, summarise_record, summarise_source
 from harness.contest.board.summaries import Summaries, stamp
 from harness.contest.store import competition, disqualified
 from harness.contest.store.contest import Contest, read_contest
@@ -72,33 +72,25 @@ class _Ranking:
 class _ProblemIndex:
     def __init__(self, root: Path, name: str, public: bool) -> None:
         self._name, self._public, part = name, public, path_part(name)
-        self._entries = Summaries(root / "submissions" / part, entry_name, summarise_source)
+        self._entries = Summaries(root / "submissions" / part, entry_name, summarise_source, Source)
         summarise = functools.partial(summarise_record, name)
-        self._records = Summaries(root / "leaderboard" / part, lambda it: it.endswith(".json"), summarise)
+        self._records = Summaries(
+            root / "leaderboard" / part, lambda it: it.endswith(".json"), summarise, Run
+        )
         self.runs: list[Run] = []
         self.sources: Sources = {}
         self.skipped: list[str] = []
-        self._made: dict[str, tuple[list[Any], Run]] = {}
         self._rankings: dict[bool, _Ranking] = {}
         self.read(everything=True)
 
     def read(self, *, everything: bool) -> None:
         # A record is written before its source, so in this order no source is seen without its record.
-        if (found := self._entries.changed(everything=everything, may_be_replaced=True)) is not None:
-            self.sources = {(it[0], it[1]): it[2] for _, it in found if isinstance(it, list)}
+        if (stored := self._entries.changed(everything=everything, may_be_replaced=True)) is not None:
+            self.sources = {(it.author, it.name): it.sha256 for _, it in stored if isinstance(it, Source)}
         if (found := self._records.changed(everything=everything, may_be_replaced=False)) is not None:
-            # Making thousands of runs anew for each record would hold up the server's requests.
-            made, self._made = self._made, {}
-            for path, it in (pair for pair in found if isinstance(pair[1], list)):
-                self._made[path] = (
-                    made[path] if made.get(path, [None])[0] is it else (it, self._run(path, it))
-                )
-            self.runs = sorted((run for _, run in self._made.values()), key=lambda run: run.created_at)
+            runs = sorted((it for _, it in found if isinstance(it, Run)), key=lambda run: run.created_at)
+            self.runs = [run._replace(failure="") if run.failure and self._public else run for run in runs]
             self.skipped = [f"Skipped {path}: {it}." for path, it in found if isinstance(it, str)]
-
-    def _run(self, path: str, summary: list[Any]) -> Run:
-        run = Run(path, *summary)
-        return run._replace(failure="") if run.failure and self._public else run
 
     def boards(self, contest: Contest, frozen: bool) -> list[Board]:
         """The same objects for as long as what they show is the same, since they hold their drawings."""

@@ -1,4 +1,4 @@
-"""One row for each entry of a board: its pooled figures, and whether it may be ranked."""
+"""One row for each entry of a board: its pooled figures, and its rank or the reason why it has none."""
 
 import collections
 import math
@@ -15,6 +15,7 @@ from harness.core.verdict import Verdict
 Status = Literal["ranked", "outdone", "late", "trial", "stale", "failed", "disqualified"]
 OUTDATED = ("its problem has changed", "the timing method has changed", "the rules have changed")
 """The reasons for which a row is stale although its source is stored and can be judged again."""
+_SECTIONS = {"ranked": 0, "outdone": 0, "late": 1, "trial": 1, "stale": 2, "failed": 3, "disqualified": 4}
 
 
 class Row(NamedTuple):
@@ -145,9 +146,7 @@ def with_one_baseline(rows: Sequence[Row]) -> list[Row]:
         counted = [row for row in group if row.status == "outdone"] or group
         baseline_us = _median(it.baseline_us for it in counted)
         floor_us = _median(it.floor_us for it in counted)
-        # Slicing is several times as fast as `_replace`, and a server does this for each new record.
-        at = Row._fields.index("baseline_us")
-        shared += [Row._make((*row[:at], baseline_us, floor_us, *row[at + 2 :])) for row in group]
+        shared += [row._replace(baseline_us=baseline_us, floor_us=floor_us) for row in group]
     return shared
 
 
@@ -178,3 +177,39 @@ def _why_stale(run: Run, source_sha256: str | None, problem_sha256: str | None) 
         return "its problem cannot be loaded"
     changes = (problem_sha256 != run.problem_sha256, run.timing_method != TIMING_METHOD, True)
     return OUTDATED[changes.index(True)]
+
+
+def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:
+    """Ranks each author's best entry. Entries whose 95% intervals overlap share a rank.
+
+    Overlap is tested against the fastest entry of the rank, not the neighbour above: otherwise a chain
+    of small steps would tie the whole board.
+    """
+    ordered = sorted(rows, key=lambda row: (_SECTIONS[row.status], _time(row), row.submitted_at, row[1:3]))
+    best: dict[str, Row] = {}
+    rank, leader_high_us = 0, 0.0
+    for index, row in enumerate(ordered):
+        if _SECTIONS[row.status] or not row.interval_us:
+            break
+        counted = best.setdefault(row.author, row)
+        if counted is row:
+            if row.interval_us[0] > leader_high_us:
+                rank, leader_high_us = len(best), row.interval_us[1]
+            ordered[index] = row._replace(rank=rank, status="ranked", reason="")
+        elif counted.score_us == row.score_us:
+            same = "source" if counted.latest.source_sha256 == row.latest.source_sha256 else "score"
+            ordered[index] = row._replace(reason=f"its author's entry '{counted.name}' has the same {same}")
+    return tuple(ordered)
+
+
+def headline_rows(rows: Sequence[Row]) -> list[Row]:
+    """Each author's ranked entry, and also their fastest if that is a different one, such as a stale one."""
+    fastest: dict[str, Row] = {}
+    for row in rows:
+        if row.author not in fastest or _time(row) < _time(fastest[row.author]):
+            fastest[row.author] = row
+    return [row for row in rows if row.rank or row is fastest[row.author]]
+
+
+def _time(row: Row) -> float:
+    return row.score_us or math.inf

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.contest.store.competition import Rules
 from harness.contest.store.entry_forms import entry_name
@@ -88,20 +88,23 @@ def handed_in_by(moment: str, runs: Sequence[Run], sources: Sources) -> tuple[li
     return earlier, then
 
 
-def summarise_source(path: str) -> list[Any] | str:
-    """A stored entry's author, name and hash, or the reason why it cannot be read."""
+class Source(NamedTuple):
+    author: str
+    name: str
+    sha256: str
+
+
+def summarise_source(path: str) -> Source | str:
+    """A string is the reason why the stored entry cannot be read."""
     try:
-        return [
-            name_of_part(os.path.basename(os.path.dirname(path))),
-            entry_name(path),
-            Entry.read(path).sha256,
-        ]
+        author = name_of_part(os.path.basename(os.path.dirname(path)))
+        return Source(author, str(entry_name(path)), Entry.read(path).sha256)
     except UsageError as error:
         return str(error)
 
 
-def summarise_record(problem: str, path: str) -> list[Any] | str:
-    """The record's fields as a Run has them (without `path`), or the reason why it cannot be used."""
+def summarise_record(problem: str, path: str) -> Run | str:
+    """A string is the reason why the record cannot be used."""
     try:
         record = read_record(path)
     except ValueError as error:
@@ -112,7 +115,7 @@ def summarise_record(problem: str, path: str) -> list[Any] | str:
     low_us, high_us = record.interval_us if timed and record.interval_us else (0.0, 0.0)
     cases = [case for case in record.cases if timed and case.timing]
     scoring = Scoring(tuple(case.weight for case in cases), record.mean)
-    run = Run(
+    return Run(
         path=path,
         created_at=read_timestamp(record.created_at),
         submitted_at=read_timestamp(record.submitted_at or record.created_at),
@@ -139,7 +142,6 @@ def summarise_record(problem: str, path: str) -> list[Any] | str:
         waived_rules=[rule for rule in STRICTER_RULES if not record.environment.settings.get(rule)],
         trial=record.trial,
     )
-    return list(run[1:])
 
 
 def _failed_under(record: Record) -> str | None:

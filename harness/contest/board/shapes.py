@@ -1,10 +1,11 @@
 """An entry's figures for each benchmark shape. These need its records in full."""
 
 import collections
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.contest.board.rows import Row, pooled_figure
-from harness.contest.board.runs import Run
 from harness.contest.store.record_file import read_record
 from harness.core.errors import HarnessError
 from harness.core.record import Record
@@ -24,22 +25,30 @@ class ShapeTime:
     weight: float
 
 
-def full_record(run: Run) -> Record:
+def full_record(path: str) -> Record:
     try:
-        return read_record(run.path)
+        return read_record(path)
     except (OSError, ValueError) as error:
-        raise HarnessError(f"{run.path} changed while it was being read: {error}. Try again.") from None
+        raise HarnessError(f"{path} changed while it was being read: {error}. Try again.") from None
 
 
-def shape_times(row: Row) -> list[ShapeTime]:
-    timings: dict[str, list[Timing]] = collections.defaultdict(list)
-    weights: dict[str, float] = {}
-    for run in row.pool:
-        for case in full_record(run).cases:
+def shape_times(row: Row) -> Mapping[str, ShapeTime]:
+    """By label. Benchmarks of one shape, as with two distributions, are numbered from the second on."""
+    return _shape_times(*((run.path, run.created_at, run.score_us) for run in row.pool))
+
+
+# A cache, since one entry may have many records to read, and every entry's page needs the leader's.
+@functools.lru_cache(maxsize=512)
+def _shape_times(*runs: tuple[str, str, float]) -> Mapping[str, ShapeTime]:
+    timings: dict[tuple[str, float], list[Timing]] = collections.defaultdict(list)
+    for path, *_ in runs:
+        seen: collections.Counter[str] = collections.Counter()
+        for case in full_record(path).cases:
             if case.timing:
-                timings[case.label].append(case.timing)
-                weights[case.label] = case.weight
-    return [_pooled(label, runs, weights[label]) for label, runs in timings.items()]
+                seen[case.label] += 1
+                label = case.label if seen[case.label] == 1 else f"{case.label} ({seen[case.label]})"
+                timings[label, case.weight].append(case.timing)
+    return {label: _pooled(label, pool, weight) for (label, weight), pool in timings.items()}
 
 
 def _pooled(label: str, runs: list[Timing], weight: float) -> ShapeTime:

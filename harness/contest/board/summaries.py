@@ -12,33 +12,38 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from harness.core.errors import HarnessError
 from harness.core.result import SCHEMA
 from harness.host.atomic_file import write_atomically
 from harness.host.cache import cache_root
 
-VERSION = 5
+VERSION = 6
 """Increase this when the saved summaries, or the checks that produce them, change."""
 # File times are coarse, so a file newer than this could change again and keep the same times.
 SETTLED_NS = 2_000_000_000
+T = TypeVar("T", bound=tuple[Any, ...])
 _UNSEEN: list[Any] = [None, {}]
 
 
-class Summaries:
-    """`summarise` gives a list of JSON values, or the reason why the file cannot be used."""
+class Summaries(Generic[T]):
+    """`summarise` gives a `kind`, a named tuple of JSON values, or why the file cannot be used."""
 
     def __init__(
-        self, folder: Path, wanted: Callable[[str], object], summarise: Callable[[str], list[Any] | str]
+        self,
+        folder: Path,
+        wanted: Callable[[str], object],
+        summarise: Callable[[str], T | str],
+        kind: type[T],
     ) -> None:
         self._folder, self._wanted, self._summarise = folder, wanted, summarise
         identity = os.fsencode(f"{os.path.realpath(folder)}\n{folder}")
         self._saved = cache_root() / "boards" / f"{hashlib.sha256(identity).hexdigest()[:32]}.json"
-        self._folders = self._on_disk = _load(self._saved)
+        self._folders = self._on_disk = _load(self._saved, kind)
         self._is_new = True
 
-    def changed(self, *, everything: bool, may_be_replaced: bool) -> list[tuple[str, Any]] | None:
+    def changed(self, *, everything: bool, may_be_replaced: bool) -> list[tuple[str, T | str]] | None:
         """Each path and its summary, or None if unchanged. Only `everything` detects in-place edits."""
         folders: dict[str, list[Any]] = {}
         before, is_changed = self._folders, self._is_new
@@ -61,7 +66,7 @@ class Summaries:
 
     def _read(self, path: str, known: list[Any] | None, look_again: bool) -> list[Any]:
         # A good summary is reused, but an unreadable file is retried, since it may have been half copied.
-        if known and isinstance(known[1], list) and not look_again:
+        if known and isinstance(known[1], tuple) and not look_again:
             return known
         now = stamp(path)
         if known and now is not None and known[0] == now:
@@ -100,9 +105,12 @@ def _heading(body: bytes) -> bytes:
     return f"{VERSION} {SCHEMA} {zlib.crc32(body)}".encode()
 
 
-def _load(place: Path) -> dict[str, list[Any]]:
+def _load(place: Path, kind: type[T]) -> dict[str, list[Any]]:
     try:
         heading, _, body = place.read_bytes().partition(b"\n")
     except OSError:
         return {}
-    return dict(json.loads(body)) if heading == _heading(body) else {}
+    folders = dict(json.loads(body)) if heading == _heading(body) else {}
+    for item in (it for _, files in folders.values() for it in files.values() if isinstance(it[1], list)):
+        item[1] = kind(*item[1])
+    return folders

@@ -1,4 +1,4 @@
-"""competition.toml: the contest's name, times, rules and points. Without the file, the defaults hold."""
+"""competition.toml: the contest's name, times, rules, points and hosting. Without it, the defaults hold."""
 
 import dataclasses
 import datetime
@@ -6,7 +6,8 @@ import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
@@ -24,6 +25,7 @@ _Points = Annotated[
     tuple[Annotated[int, Meta(ge=0, le=10**9)] | Annotated[float, Meta(ge=0, le=1e9)], ...],
     Meta(min_length=1, description="a list of numbers from 0 to 1e9, with first place's first"),
 ]
+_Count = Annotated[int, Meta(ge=1, le=1_000_000, description="a whole number from 1 to a million")]
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,8 @@ class Competition:
         return self.weights.get(problem, 1)
 
     def why_disqualified(self, author: str, problem: str, source_sha256: str) -> str | None:
-        return next(
-            (it.reason for it in self.disqualified if it.covers(author, problem, source_sha256)), None
-        )
+        rulings = (it for it in self.disqualified if it.author == author)
+        return next((it.reason for it in rulings if it.covers(author, problem, source_sha256)), None)
 
 
 def read_settings(root: Path) -> SettingsTable:
@@ -142,3 +143,36 @@ def _time(settings: SettingsTable, key: str) -> str | None:
         return None if moment is None else timestamp(moment)
     except ValueError as error:
         settings.fail(key, f"cannot be used: {error}. Set it to {_A_TIME}.")
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """The [service] table."""
+
+    url: str | None = None
+    """Where people reach the contest, through a proxy on this machine."""
+    sign_up: Literal["open", "invitation"] = "open"
+    team_size: _Count = 4
+    submissions_per_hour: _Count = 60
+    runs_per_hour: _Count = 240
+    unfinished_jobs: _Count = 50
+    job_timeout_s: _Count = 600
+    requests_per_minute: _Count = 1200
+    keep_runs_days: _Count = 30
+
+
+def hosting_in(settings: SettingsTable) -> Hosting:
+    if (hosting := settings.table("service").to(Hosting)).url is None:
+        return hosting
+    url = hosting.url.rstrip("/").lower()
+    try:
+        parts = urlsplit(url)
+        usable = parts.hostname and parts.port != 0 and url == f"{parts.scheme}://{parts.netloc}"
+    except ValueError:
+        usable = False
+    if not (usable and url.startswith(("http://", "https://"))):
+        settings.fail(
+            "service.url",
+            f'is {url!r:.60}. Set it to an address with no path: "https://contest.example.org".',
+        )
+    return dataclasses.replace(hosting, url=url)

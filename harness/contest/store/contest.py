@@ -5,9 +5,15 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.contest.store.competition import FILE, Competition, competition_in, read_settings
+from harness.contest.store.competition import (
+    FILE,
+    Competition,
+    Hosting,
+    competition_in,
+    hosting_in,
+    read_settings,
+)
 from harness.contest.store.disqualified import read_disqualified
-from harness.contest.store.hosting import Hosting, hosting_in
 from harness.contest.store.problems import Problems
 from harness.core.errors import UsageError
 

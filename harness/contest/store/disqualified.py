@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from harness.host.atomic_file import write_atomically
 
 FILE = "disqualified.json"
 VERSION = 1
+Subject = tuple[str, str | None, str | None]
+"""An author, a problem and a source's hash, as a Disqualification has them."""
+_editing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,12 +28,13 @@ class Disqualification:
     source_sha256: str | None = None
     """None means every entry. An entry is identified by its source, so renaming it does not help."""
 
-    def covers(self, author: str, problem: str, source_sha256: str) -> bool:
-        return (
-            self.author == author
-            and self.problem in (None, problem)
-            and self.source_sha256 in (None, source_sha256)
-        )
+    @property
+    def subject(self) -> Subject:
+        return self.author, self.problem, self.source_sha256
+
+    def covers(self, *subject: str | None) -> bool:
+        """Whether it applies to any of a subject's entries."""
+        return all(None in pair or pair[0] == pair[1] for pair in zip(self.subject, subject, strict=True))
 
 
 @dataclass(frozen=True)
@@ -55,3 +60,18 @@ def read_disqualified(root: Path) -> tuple[Disqualification, ...]:
 def write_disqualified(root: Path, disqualified: Iterable[Disqualification]) -> None:
     contents = encode(_File(VERSION, tuple(disqualified)))
     write_atomically(root / FILE, json.dumps(contents, indent=1, ensure_ascii=False) + "\n")
+
+
+def disqualify(root: Path, subjects: Iterable[Subject], reason: str) -> None:
+    """A new reason replaces the old."""
+    new = (Disqualification(author, reason, *scope) for author, *scope in subjects)
+    with _editing:
+        write_disqualified(root, {it.subject: it for it in (*read_disqualified(root), *new)}.values())
+
+
+def reinstate(root: Path, subjects: set[Subject]) -> tuple[int, list[Disqualification]]:
+    """Returns how many disqualifications were lifted, and the others that still affect the subjects."""
+    with _editing:
+        before = read_disqualified(root)
+        write_disqualified(root, left := [it for it in before if it.subject not in subjects])
+    return len(before) - len(left), [it for it in left if any(it.covers(*subject) for subject in subjects)]

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import ssl
-from dataclasses import dataclass
 from typing import TypeVar
 
 import httpx2
@@ -19,54 +18,45 @@ from harness.run.server.errors import NotFound, Unreachable
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Answer:
-    address: str
-    status: int
-    headers: httpx2.Headers
-    body: bytes
+def read_answer(kind: type[T], address: str, response: httpx2.Response) -> T:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > limits.MESSAGE_BYTES:
+            raise HarnessError(f"{address} answered with more than {limits.MESSAGE_BYTES >> 20} MiB.")
+    if response.status_code >= 300:
+        raise _refusal(address, response.status_code, response.headers, body)
+    try:
+        return _decoded(kind, body)
+    except (ValueError, RecursionError) as error:
+        raise HarnessError(
+            f"The answer from {address} is not one that `kh serve` gives ({error!s:.200}). "
+            "Check the address, or upgrade kernel-harness."
+        ) from None
 
-    @classmethod
-    def read(cls, address: str, response: httpx2.Response) -> "Answer":
-        body = bytearray()
-        for chunk in response.iter_bytes():
-            body += chunk
-            if len(body) > limits.MESSAGE_BYTES:
-                raise HarnessError(f"{address} answered with more than {limits.MESSAGE_BYTES >> 20} MiB.")
-        return cls(address, response.status_code, response.headers, bytes(body))
 
-    def unwrap(self, kind: type[T]) -> T:
-        if self.status >= 300:
-            raise self._error()
-        try:
-            return self._decoded(kind)
-        except (ValueError, RecursionError) as error:
-            raise HarnessError(
-                f"The answer from {self.address} is not one that `kh serve` gives ({error!s:.200}). "
-                "Check the address, or upgrade kernel-harness."
-            ) from None
+def _decoded(kind: type[T], body: bytearray) -> T:
+    return decode(kind, json.loads(body, parse_float=_finite, parse_constant=_finite))
 
-    def _decoded(self, kind: type[T]) -> T:
-        return decode(kind, json.loads(self.body, parse_float=_finite, parse_constant=_finite))
 
-    def _error(self) -> HarnessError:
-        reason = None
-        with contextlib.suppress(ValueError, RecursionError):
-            reason = printable(self._decoded(Refusal).error, limits.TEXT_CHARS)
-        bare = f"{self.address} answered {self.status} {httpx2.codes.get_reason_phrase(self.status)}".strip()
-        if self.status >= 500 or self.status in (408, 429):
-            wait = self.headers.get("Retry-After", "")
-            return Unreachable(reason or f"{bare}.", float(wait) if wait.isdecimal() else 0.0)
-        if self.status < 400:
-            target = printable(self.headers.get("Location", ""), 200)
-            return UsageError(f"{bare}, to '{target}'. A token is never sent on: give the right address.")
-        if self.status == 401:
-            return UsageError(f"{reason or bare + '.'} Run `kh login {self.address}`, or set KH_TOKEN.")
-        if reason:
-            return NotFound(reason) if self.status == 404 else UsageError(reason)
-        if self.status == 413:
-            return UsageError(f"The request is too large for {self.address}.")
-        return UsageError(f"{bare}. Check that this is the address of a `kh serve`.")
+def _refusal(address: str, status: int, headers: httpx2.Headers, body: bytearray) -> HarnessError:
+    reason = None
+    with contextlib.suppress(ValueError, RecursionError):
+        reason = printable(_decoded(Refusal, body).error, limits.TEXT_CHARS)
+    bare = f"{address} answered {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+    if status >= 500 or status in (408, 429):
+        wait = headers.get("Retry-After", "")
+        return Unreachable(reason or f"{bare}.", float(wait) if wait.isdecimal() else 0.0)
+    if status < 400:
+        target = printable(headers.get("Location", ""), 200)
+        return UsageError(f"{bare}, to '{target}'. A token is never sent on: give the right address.")
+    if status == 401:
+        return UsageError(f"{reason or bare + '.'} Run `kh login {address}`, or set KH_TOKEN.")
+    if reason:
+        return NotFound(reason) if status == 404 else UsageError(reason)
+    if status == 413:
+        return UsageError(f"The request is too large for {address}.")
+    return UsageError(f"{bare}. Check that this is the address of a `kh serve`.")
 
 
 def transport_failure(address: str, error: httpx2.RequestError) -> HarnessError:

@@ -1,5 +1,6 @@
 """Requests to one server. Each is safe to repeat, so it is sent again until it is answered."""
 
+import contextlib
 import functools
 import json
 import threading
@@ -14,10 +15,9 @@ from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.tasks import OnProgress, Progress
 from harness.core.wire import PREFIX
-from harness.run.server.address import server_address
-from harness.run.server.answers import Answer, transport_failure
+from harness.run.server.answers import read_answer, transport_failure
 from harness.run.server.errors import Unreachable
-from harness.run.server.tokens import checked_token, token_for
+from harness.run.server.tokens import checked_token, server_address, token_for
 
 T = TypeVar("T")
 PATIENCE_S = 60.0
@@ -64,7 +64,7 @@ class Connection:
         patience_s = PATIENCE_S if self._answering and not brief else SHORT_PATIENCE_S
         try:
             retrying = self._retrying(patience_s, on_progress or self._on_progress)
-            return retrying(lambda: self._exchange(request).unwrap(kind))
+            return retrying(lambda: self._exchange(kind, request))
         except Unreachable as trouble:
             # A server that sends Retry-After is still running.
             self._answering = bool(trouble.retry_after_s)
@@ -97,21 +97,17 @@ class Connection:
         self._closed.set()
         self._client.close()
 
-    def _exchange(self, request: httpx2.Request) -> Answer:
+    def _exchange(self, kind: type[T], request: httpx2.Request) -> T:
         try:
-            response = self._client.send(request, stream=True)
-            try:
-                answer = Answer.read(self.address, response)
-            finally:
-                response.close()
+            with contextlib.closing(self._client.send(request, stream=True)) as response:
+                self._answering = self._answering or response.status_code < 500
+                return read_answer(kind, self.address, response)
         except (httpx2.RequestError, RuntimeError) as error:
             if self._closed.is_set():
                 raise HarnessError(f"The connection to {self.address} has been closed.") from None
             if isinstance(error, RuntimeError):
                 raise
             raise transport_failure(self.address, error) from None
-        self._answering = self._answering or answer.status < 500
-        return answer
 
 
 def _http_client(address: str, token: str | None) -> httpx2.Client:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import ipaddress
 import json
 import os
 import re
@@ -9,10 +10,37 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import httpx2
+
 from harness.core.codec import decode, encode
 from harness.core.errors import UsageError
 from harness.host.atomic_file import write_atomically
-from harness.run.server.address import server_address
+
+
+def server_address(text: str) -> str:
+    """The scheme, host, port and any proxy's path, in one spelling, so that the saved token is found."""
+    try:
+        # Parsed twice, since a default port is dropped only once the scheme is in lower case.
+        url = httpx2.URL(str(httpx2.URL(text.strip())))
+        valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16
+    except (httpx2.InvalidURL, UnicodeError):
+        valid = False
+    if not valid:
+        raise UsageError(f"'{text}' is not a server's address. Give one such as https://contest.example.")
+    if url.userinfo or url.query or url.fragment:
+        # The message does not quote the address, which may hold a password.
+        raise UsageError("A server's address has no '@', '?' or '#' part. `kh login URL` takes the token.")
+    return f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode().rstrip('/?')}"
+
+
+def can_be_overheard(address: str) -> bool:
+    """Whether a request crosses a network unencrypted."""
+    url = httpx2.URL(address)
+    try:
+        on_this_machine = ipaddress.ip_address(url.host).is_loopback
+    except ValueError:
+        on_this_machine = url.host == "localhost"
+    return url.scheme == "http" and not on_this_machine
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from django.views.decorators.csrf import csrf_exempt
 from harness.core.codec import decode, encode
 from harness.core.errors import UsageError
 from harness.core.text import printable
-from harness.service.access import Viewer
 from harness.service.refusals import Refused
 
 T = TypeVar("T")
@@ -33,7 +32,7 @@ def route(pattern: str, **handlers: Handler) -> URLPattern:
         if request.user.is_authenticated and CsrfViewMiddleware(view).process_view(request, handler, (), {}):
             raise Refused(HTTPStatus.FORBIDDEN, "The page is out of date, or from another site. Reload it.")
         try:
-            answer = handler(request, Viewer.of(request), **parts)
+            answer = handler(request, request.viewer, **parts)
         except Refused:
             raise
         except UsageError as error:

@@ -1,5 +1,6 @@
 """/api/v1, for our own client and pages (docs/service-api.md)."""
 
+import dataclasses
 import importlib.metadata
 import json
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from http import HTTPStatus
 from django.http import HttpRequest, HttpResponse
 
 from harness.contest.board.boards import Leaderboard
-from harness.contest.browse import BoardReport, ProblemList, ProblemRow, board_report
+from harness.contest.browse import BoardQuery, BoardReport, ProblemList, board_report, problem_row
 from harness.core import wire
 from harness.core.codec import encode
 from harness.core.options import Variant
@@ -24,14 +25,6 @@ from harness.service.refusals import Refused
 # A clone that was never installed has no release.
 _VERSION = next((it.version for it in importlib.metadata.distributions(name="kernel-harness")), "unknown")
 _JOBS_A_PAGE = 100
-
-
-@dataclass(frozen=True)
-class _BoardQuery:
-    problem: str | None = None
-    all: bool = False
-    shapes: bool = False
-    json: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,16 +50,7 @@ def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
     def rows() -> ProblemList:
         return ProblemList(
             tuple(
-                ProblemRow(
-                    name=name,
-                    title=it.title,
-                    format=it.format,
-                    path=name,
-                    tests=len(it.cases_of("test")),
-                    benchmarks=len(it.cases_of("benchmark")),
-                    entries=_entries(snapshot.leaderboard, name),
-                    unsupported=fleet.why_unsupported(it),
-                )
+                problem_row(it, name, _entries(snapshot.leaderboard, name), fleet.why_unsupported(it))
                 for name, it in snapshot.problems.items()
             )
         )
@@ -80,19 +64,14 @@ def problem(request: HttpRequest, viewer: Viewer, name: str) -> wire.ProblemView
 
 
 def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    query, snapshot = read_query(request, _BoardQuery), viewer.snapshot()
-    only = query.problem
-    if only and all(board.problem != only for board in snapshot.leaderboard.boards):
-        only = viewer.problem(only).name
+    query, snapshot = read_query(request, BoardQuery), viewer.snapshot()
+    if query.problem and all(board.problem != query.problem for board in snapshot.leaderboard.boards):
+        query = dataclasses.replace(query, problem=viewer.problem(query.problem).name)
 
     def report() -> str:
-        boards = snapshot.leaderboard.only(only) if only else snapshot.leaderboard
-        found = board_report(
-            boards, only=only, everything=query.all, by_shape=query.shapes, as_json=query.json
-        )
-        return json.dumps(encode(_made_public(found)))
+        return json.dumps(encode(_made_public(board_report(snapshot.leaderboard.only(query.problem), query))))
 
-    return json_text(snapshot.cached(("report", only, query.all, query.shapes, query.json), report))
+    return json_text(snapshot.cached(query, report))
 
 
 def devices(request: HttpRequest, viewer: Viewer) -> wire.Devices:

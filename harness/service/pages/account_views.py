@@ -12,7 +12,6 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST, require_safe
 from django.views.generic import FormView
 
-from harness.service.access import Viewer
 from harness.service.forms import JoinTeamForm, SignInForm, SignUpForm, TokenForm
 from harness.service.pages.rendering import page
 
@@ -20,16 +19,17 @@ from harness.service.pages.rendering import page
 _unshown: dict[int, str] = {}
 
 
-class SignIn(LoginView):  # type: ignore[misc]
-    form_class = SignInForm
-
+class _FormPage(FormView):  # type: ignore[misc]
     def render_to_response(self, context: dict[str, Any]) -> HttpResponse:
-        values = {"form": context["form"], "next": self.get_redirect_url()}
-        return page(self.request, Viewer.of(self.request), "live/sign_in.html", **values)
+        return page(self.request, self.template_name, form=context["form"], next=self.get_redirect_url())
 
 
-class SignUp(RedirectURLMixin, FormView):  # type: ignore[misc]
-    form_class, next_page = SignUpForm, "home"
+class SignIn(LoginView, _FormPage):  # type: ignore[misc]
+    form_class, template_name = SignInForm, "live/sign_in.html"
+
+
+class SignUp(RedirectURLMixin, _FormPage):  # type: ignore[misc]
+    form_class, template_name, next_page = SignUpForm, "live/sign_up.html", "home"
 
     def get_initial(self) -> dict[str, str]:
         return {key: self.request.GET.get(key, "") for key in ("invitation", "join_code")}
@@ -43,9 +43,10 @@ class SignUp(RedirectURLMixin, FormView):  # type: ignore[misc]
             return self.form_invalid(form)
         return super().form_valid(form)
 
-    def render_to_response(self, context: dict[str, Any]) -> HttpResponse:
-        values = {"form": context["form"], "next": self.get_redirect_url()}
-        return page(self.request, Viewer.of(self.request), "live/sign_up.html", **values)
+
+def _action(view: Any) -> Any:
+    """Signing in does not lead back to it, since that would be a GET."""
+    return require_POST(login_required(view, redirect_field_name=None))
 
 
 @require_safe
@@ -54,8 +55,7 @@ def account(request: HttpRequest) -> HttpResponse:
     return _account_page(request, secret=_unshown.pop(request.user.pk, None))
 
 
-@require_POST
-@login_required(redirect_field_name=None)
+@_action
 def new_token(request: HttpRequest) -> HttpResponse:
     form = TokenForm(request.user, request.POST)
     if not form.is_valid():
@@ -64,15 +64,13 @@ def new_token(request: HttpRequest) -> HttpResponse:
     return redirect("account")
 
 
-@require_POST
-@login_required(redirect_field_name=None)
+@_action
 def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
     get_object_or_404(request.user.tokens, pk=token_id).revoke()
     return _done(request, "The token is revoked.")
 
 
-@require_POST
-@login_required(redirect_field_name=None)
+@_action
 def join_team(request: HttpRequest) -> HttpResponse:
     form = JoinTeamForm(request.user, request.POST)
     if not form.is_valid():
@@ -80,15 +78,13 @@ def join_team(request: HttpRequest) -> HttpResponse:
     return _done(request, f"You have joined {form.save().name}.")
 
 
-@require_POST
-@login_required(redirect_field_name=None)
+@_action
 def renew_join_code(request: HttpRequest) -> HttpResponse:
     request.user.team.renew_join_code()
     return _done(request, "The team has a new join code, and the old one no longer works.")
 
 
-@require_POST
-@login_required(redirect_field_name=None)
+@_action
 def change_password(request: HttpRequest) -> HttpResponse:
     form = _password_form(request, request.POST)
     if not form.is_valid():
@@ -114,7 +110,7 @@ def _account_page(request: HttpRequest, **given: Any) -> HttpResponse:
         "team_form": JoinTeamForm(request.user),
         "password_form": _password_form(request),
     }
-    return page(request, Viewer.of(request), "live/account.html", **(values | given))
+    return page(request, "live/account.html", **(values | given))
 
 
 def _done(request: HttpRequest, message: str) -> HttpResponse:

@@ -1,6 +1,5 @@
 """The front page, and the pages of problems, authors and entries."""
 
-import json
 from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse
@@ -9,12 +8,8 @@ from django.views.decorators.http import require_safe
 from harness.contest.board.boards import Board
 from harness.contest.board.render.site.site import Site
 from harness.contest.board.rows import Row
-from harness.core import limits
-from harness.core.codec import encode
-from harness.service.access import Viewer
 from harness.service.pages.links import board_key
-from harness.service.pages.rendering import contest_site, file_download, page
-from harness.service.pages.starters import starters_for
+from harness.service.pages.rendering import file_download, page, site_of, starters_for
 from harness.service.refusals import Refused
 
 _RECENT_JOBS = 5
@@ -22,66 +17,46 @@ _RECENT_JOBS = 5
 
 @require_safe
 def home(request: HttpRequest) -> HttpResponse:
-    viewer = Viewer.of(request)
-    if not viewer.has_started:
-        return page(request, viewer, "live/waiting.html")
-    return page(request, viewer, "live/index.html", contest_site(viewer))
+    if not request.viewer.has_started:
+        return page(request, "live/waiting.html")
+    return page(request, "live/index.html", _site(request))
 
 
 @require_safe
 def problem(request: HttpRequest, name: str) -> HttpResponse:
-    viewer = Viewer.of(request)
-    site = contest_site(viewer)
+    viewer, site = request.viewer, _site(request)
     name = name if name in site.boards else viewer.problem(name).name
     starters = starters_for(site.offered[name]) if name in site.offered else []
     jobs = viewer.jobs().filter(problem=name)[:_RECENT_JOBS] if viewer.account else ()
-    return page(
-        request,
-        viewer,
-        "live/problem.html",
-        site,
-        name=name,
-        starters=starters,
-        starters_json=json.dumps(encode(starters)),
-        most_bytes=limits.SOURCE_BYTES,
-        jobs=jobs,
-    )
+    return page(request, "live/problem.html", site, name=name, starters=starters, jobs=jobs)
 
 
 @require_safe
 def author(request: HttpRequest, name: str) -> HttpResponse:
-    viewer = Viewer.of(request)
-    site = contest_site(viewer)
+    team, site = request.viewer.team, _site(request)
     # Use the boards, because the database would reveal a team that entered during a freeze.
-    if name not in site.authors and not (viewer.team and viewer.team.name == name):
+    if name not in site.authors and not (team and team.name == name):
         raise Refused(HTTPStatus.NOT_FOUND, "No author of that name is on a board.")
-    return page(request, viewer, "author.html", site, name=name)
+    return page(request, "author.html", site, name=name)
 
 
 @require_safe
 def entry(request: HttpRequest, key: str, author: str, name: str) -> HttpResponse:
-    viewer = Viewer.of(request)
-    site = contest_site(viewer)
+    site = _site(request)
     board, row = _find(site, key, author, name)
-    return page(
-        request,
-        viewer,
-        "entry.html",
-        site,
-        board=board,
-        row=row,
-        source_is_open=viewer.may_read_source(author),
-        full_record=viewer.record,
-    )
+    return page(request, "entry.html", site, board=board, row=row, record=request.viewer.record(row))
 
 
 @require_safe
 def download(request: HttpRequest, key: str, author: str, name: str) -> HttpResponse:
-    viewer = Viewer.of(request)
-    _, row = _find(contest_site(viewer), key, author, name)
-    if not viewer.may_read_source(author):
+    _, row = _find(_site(request), key, author, name)
+    if (record := request.viewer.record(row)) is None:
         raise Refused(HTTPStatus.FORBIDDEN, "Only its team can read this source before the contest ends.")
-    return file_download(request, viewer.record(row.latest).files)
+    return file_download(request, record.files)
+
+
+def _site(request: HttpRequest) -> Site:
+    return site_of(request.viewer.snapshot())
 
 
 def _find(site: Site, key: str, author: str, name: str) -> tuple[Board, Row]:

@@ -1,5 +1,7 @@
 """A team's history, and one job: its place, its progress and its verdict."""
 
+import re
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
@@ -13,41 +15,63 @@ from harness.contest.board.rows import Row
 from harness.core import wire
 from harness.core.codec import encode
 from harness.core.explanation import last_output
+from harness.core.result import Result
 from harness.core.timestamps import timestamp
 from harness.service.access import Viewer
 from harness.service.models import Job
 from harness.service.pages.links import ServerLinks
-from harness.service.pages.marks import marks_of
 from harness.service.pages.rendering import TEMPLATES, file_download, page
 from harness.service.queue.attempt import held_problems
 from harness.service.queue.following import await_status
 from harness.service.refusals import Refused
 
 _JOBS_A_PAGE = 50
-# The page omits these notes: they name the server's files, or give a rank that may be out of date.
-_NOTES_FOR_A_TERMINAL = ("Stored ", "Recorded ", "Rank ", "Not ranked", "The board is frozen")
+
+
+@dataclass(frozen=True)
+class Mark:
+    line: int
+    severity: str
+    text: str
+
+
+def _marks_of(result: Result, main_file: str) -> list[Mark]:
+    """The marks for the main file, with the line of the failure first."""
+    marks = [
+        Mark(it.line, it.severity, f"{it.message} {it.remedy}".strip())
+        for it in result.findings
+        if it.line and it.file in (None, main_file)
+    ]
+    place = re.compile(rf'(?<![\w/]){re.escape(main_file)}"?, line (\d{{1,7}})')
+    # A compiler's first error is the cause of the rest. A traceback ends at the line that raised.
+    lines = place.findall(result.message)[:1] or place.findall(result.detail)[-1:]
+    for line in () if result.accepted else map(int, lines):
+        if all((mark.line, mark.severity) != (line, "error") for mark in marks):
+            marks.insert(0, Mark(line, "error", result.message))
+    return marks
 
 
 @require_safe
 @login_required
 def history(request: HttpRequest) -> HttpResponse:
-    viewer = Viewer.of(request)
-    jobs = Paginator(viewer.jobs().select_related("account"), _JOBS_A_PAGE).get_page(request.GET.get("page"))
-    return page(request, viewer, "live/history.html", jobs=jobs)
+    jobs = Paginator(request.viewer.jobs().select_related("account"), _JOBS_A_PAGE).get_page(
+        request.GET.get("page")
+    )
+    return page(request, "live/history.html", jobs=jobs)
 
 
 @require_safe
 @login_required
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
-    viewer = Viewer.of(request)
+    viewer = request.viewer
     found = viewer.job(job_id)
-    return page(request, viewer, "live/job.html", **_panel_values(viewer, found, viewer.status(found)))
+    return page(request, "live/job.html", **_panel_values(viewer, found, viewer.status(found)))
 
 
 @require_safe
 def panel(request: HttpRequest, job_id: int) -> HttpResponse:
     """Polled by the job page's script. With `seen`, it waits until the job's version changes."""
-    viewer, seen = Viewer.of(request), request.GET.get("seen")
+    viewer, seen = request.viewer, request.GET.get("seen")
     if viewer.account is None:
         raise Refused(HTTPStatus.UNAUTHORIZED, "Sign in to follow a job.")
     status = await_status(viewer, job_id, wire.LONGEST_WAIT_S if seen else 0.0, seen)
@@ -62,7 +86,7 @@ def panel(request: HttpRequest, job_id: int) -> HttpResponse:
 @require_safe
 @login_required
 def download(request: HttpRequest, job_id: int) -> HttpResponse:
-    return file_download(request, Viewer.of(request).job(job_id).entry.files)
+    return file_download(request, request.viewer.job(job_id).entry.files)
 
 
 def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str, Any]:
@@ -70,9 +94,9 @@ def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str,
     return {
         "job": job,
         "job_status": status,
-        "marks": marks_of(result, job.entry.main_file) if result else [],
+        "marks": _marks_of(result, job.entry.main_file) if result else [],
         "output": last_output(result) if result else "",
-        "notes": [it for it in status.notes if not it.startswith(_NOTES_FOR_A_TERMINAL)],
+        "notes": [text for kind, text in job.notes if kind == "advice"],
         "is_held": status.state == "waiting" and job.problem in held_problems(),
         "rows": _rows(viewer, job)
         if result and job.kind == "submit" and (result.accepted or job.reason)

@@ -7,6 +7,7 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from harness.contest.board.boards import Board
+from harness.contest.board.render.site.site import Links
 from harness.contest.board.rows import Row
 from harness.contest.store.names import slug
 
@@ -18,15 +19,10 @@ def url(route: str, *parts: str | int) -> str:
 
 
 def board_key(board: Board) -> str:
-    return _key(board.problem, board.title)
+    return f"{slug(board.problem)}-{hashlib.sha256(ascii(board.title).encode()).hexdigest()[:8]}"
 
 
-@functools.lru_cache(maxsize=1 << 10)
-def _key(problem: str, title: str) -> str:
-    return f"{slug(problem)}-{hashlib.sha256(ascii(title).encode()).hexdigest()[:8]}"
-
-
-class ServerLinks:
+class ServerLinks(Links):
     def home(self) -> str:
         return url("home")
 

@@ -1,5 +1,6 @@
-"""Drawing a page for one viewer."""
+"""Drawing a page, or an error page, for one viewer."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Mapping
@@ -18,25 +19,29 @@ from harness.contest.board.index import Snapshot
 from harness.contest.board.render import figures
 from harness.contest.board.render.site.site import Site
 from harness.contest.board.render.site.templating import environment
+from harness.core import limits
+from harness.core.entry import LONE_FILES
+from harness.core.errors import UsageError
+from harness.core.problem import Problem
 from harness.core.timestamps import timestamp
-from harness.service.access import Viewer, public_problems
+from harness.service.access import public_problems
 from harness.service.accounts import ban_notice
 from harness.service.models import Account
 from harness.service.pages.client import WHEEL_NAME
 from harness.service.pages.links import ServerLinks, url
-from harness.service.pages.starters import starters_for
 from harness.service.queue.running import RunningQueue
 from harness.service.refusals import Refused
+from harness.starters.entry import STARTERS, default_path, starter_source
 
+_starters: dict[str, tuple[Problem, list[dict[str, str]]]] = {}
 _log = logging.getLogger(__name__)
 TEMPLATES = environment(Path(__file__).parent / "jinja")
 TEMPLATES.globals.update(layout="live/base.html", url=url, static=static, client_wheel=WHEEL_NAME)
-TEMPLATES.globals.update(is_judging=lambda: bool(RunningQueue.current.machines.working()))
+TEMPLATES.globals.update(
+    most_bytes=limits.SOURCE_BYTES, is_judging=lambda: bool(RunningQueue.current.machines.working())
+)
+TEMPLATES.globals.update(job_parts=TEMPLATES.get_template("live/job_parts.html").module)
 TEMPLATES.filters.update(when=lambda moment: figures.moment(timestamp(moment)))
-
-
-def contest_site(viewer: Viewer) -> Site:
-    return site_of(viewer.snapshot())
 
 
 def site_of(snapshot: Snapshot) -> Site:
@@ -46,11 +51,27 @@ def site_of(snapshot: Snapshot) -> Site:
     )
 
 
+def starters_for(problem: Problem) -> list[dict[str, str]]:
+    """What the editor opens with, in each language that the problem allows."""
+    made_for, starters = _starters.get(problem.name, (None, []))
+    if made_for != problem:
+        starters = []
+        for language, label in STARTERS.items():
+            with contextlib.suppress(UsageError):
+                file, source = (
+                    LONE_FILES[default_path(problem, language).suffix],
+                    starter_source(problem, language),
+                )
+                starters.append({"language": language, "label": label, "file": file, "source": source})
+        _starters[problem.name] = problem, starters
+    return starters
+
+
 def draw_ahead(snapshot: Snapshot) -> None:
     """Fills the caches of a new snapshot's pages, so that no reader waits while a board is drawn."""
     site = site_of(snapshot)
     # The static layout needs no viewer.
-    values = {"site": site, "layout": "static.html"}
+    values = {"site": site, "layout": "base.html"}
     try:
         if not site.overview_drawings:
             TEMPLATES.get_template("index.html").render(values)
@@ -65,13 +86,13 @@ def draw_ahead(snapshot: Snapshot) -> None:
 
 def page(
     request: HttpRequest,
-    viewer: Viewer,
     template: str,
     site: Site | None = None,
     status: int = HTTPStatus.OK,
     **values: Any,
 ) -> HttpResponse:
     """Without a `site` the page can show nothing of the problems or the boards."""
+    viewer = request.viewer
     html = TEMPLATES.get_template(template).render(
         site=site or Site(Leaderboard(viewer.competition, (), ()), {}, ServerLinks()),
         viewer=viewer,
@@ -103,3 +124,23 @@ def file_download(request: HttpRequest, files: Mapping[str, str]) -> HttpRespons
     return HttpResponse(
         files[name], "text/plain; charset=utf-8", headers={"Content-Disposition": disposition}
     )
+
+
+def refused(request: HttpRequest, error: Refused) -> HttpResponse:
+    heading = HTTPStatus(error.status).phrase.capitalize()
+    return page(request, "live/refused.html", status=error.status, heading=heading, why=str(error))
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return refused(request, Refused(HTTPStatus.NOT_FOUND, "There is no such page."))
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    why = "The form is out of date, or came from another site. Go back, reload the page and try again."
+    return refused(request, Refused(HTTPStatus.FORBIDDEN, why))
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    """Plain text, because the failure may be in the code that renders pages."""
+    words = "The server failed. Try again, or tell an organiser, who will find the cause in its log."
+    return HttpResponse(words, "text/plain; charset=utf-8", HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -12,7 +12,16 @@ import time
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
-from harness.contest.submit import NOT_STORED, Submission, Submitted, save_record, standing, store
+from harness.contest.submit import (
+    NOT_STORED,
+    NOTHING_STORED,
+    Note,
+    Submission,
+    Submitted,
+    save_record,
+    standing,
+    store,
+)
 from harness.core.codec import decode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.problem import Problem
@@ -54,7 +63,7 @@ class Clerk:
                 activity.to_store.set()
                 break
         try:
-            if any(stored and stored.record for stored in written.values()):
+            if any(stored and (stored.record or stored.source) for stored in written.values()):
                 boards().catch_up()
         except HarnessError as error:
             _log.error("The boards are not being updated. %s", error)
@@ -93,8 +102,8 @@ def _write(job: Job, problem: Problem) -> Submitted:
     # When a stored entry fails its rejudging, the record of that takes it off the board.
     if job.reason and result.verdict.exit_status == 1 and (device := _device_of_record(job)):
         record = save_record(contest(), sent, result, device)
-        return Submitted(result, (f"Recorded {record}",), record=record)
-    return Submitted(result, ("Nothing was stored.",))
+        return Submitted(result, (Note("receipt", f"Recorded {record}"),), record=record)
+    return Submitted(result, (NOTHING_STORED,))
 
 
 def _device_of_record(job: Job) -> str | None:
@@ -105,7 +114,7 @@ def _device_of_record(job: Job) -> str | None:
 def _finish(job: Job, stored: Submitted | None) -> None:
     if stored:
         notes = (*stored.notes, *standing(public_snapshot().leaderboard, stored))
-        job.notes = [note.replace(f"{contest().root}/", "") for note in notes]
+        job.notes = [(kind, text.replace(f"{contest().root}/", "")) for kind, text in notes]
         job.name = stored.name or job.name
     if job.outline_sha256:
         _note_copies(job)

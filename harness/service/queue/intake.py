@@ -34,14 +34,9 @@ _admitting: dict[int, threading.Lock] = collections.defaultdict(threading.Lock)
 
 
 def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, bool]:
-    """The job, and whether it is new. `label` is what another project's client calls it. Raises Refused."""
+    """The job, and whether it is new. `label` is what another project's client calls it."""
     account = viewer.require_account()
-    try:
-        request, problem = vetted(viewer, request)
-    except Refused:
-        raise
-    except UsageError as error:
-        raise Refused(HTTPStatus.BAD_REQUEST, str(error)) from None
+    request, problem = vetted(viewer, request)
     text, arrived_at = json.dumps(encode(request)), datetime.datetime.fromisoformat(viewer.moment)
     job = Job(
         account=account,
@@ -136,8 +131,9 @@ def _settle_name(viewer: Viewer, job: Job) -> None:
         job.name = next(it for number in itertools.count(1) if (it := f"entry-{number}") not in taken)
     for name in (*names, *stored):
         if name != job.name and folded(name) == folded(job.name):
-            alike = f"The name '{job.name}' looks like your '{name}'. Use that spelling, or another name."
-            raise Refused(HTTPStatus.BAD_REQUEST, alike)
+            raise UsageError(
+                f"The name '{job.name}' looks like your '{name}'. Use that spelling, or another name."
+            )
     if not viewer.competition.is_late(viewer.moment):
         return
     passed = f"The deadline, {figures.moment(str(viewer.competition.deadline))}, has passed"
@@ -146,6 +142,5 @@ def _settle_name(viewer: Viewer, job: Job) -> None:
         standing.filter(name=job.name, state__in=UNFINISHED).values_list("source_sha256", flat=True)
     )
     if rivals - {job.source_sha256}:
-        message = f"{passed}, and a late entry cannot replace '{job.name}'. Give it another name."
-        raise Refused(HTTPStatus.BAD_REQUEST, message)
+        raise UsageError(f"{passed}, and a late entry cannot replace '{job.name}'. Give it another name.")
     job.notices = encode([Progress(f"{passed}. A new entry is shown, but not ranked.", kind="warning")])

@@ -51,7 +51,7 @@ def board_table(board: Board, rows: Sequence[Row]) -> Table:
 
 def shape_table(board: Board, rows: Sequence[Row]) -> Table:
     """Shapes are numbered, because their labels would make the table too wide."""
-    times = [{shape.label: shape.time_us for shape in shape_times(row)} for row in rows]
+    times = [{label: shape.time_us for label, shape in shape_times(row).items()} for row in rows]
     labels = list(dict.fromkeys(label for by_label in times for label in by_label))
     cells = [
         (*_who(row), *map(figures.microseconds, (row.score_us, *map(by_label.get, labels))))

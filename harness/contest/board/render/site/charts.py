@@ -10,7 +10,7 @@ from harness.contest.board.rows import Row
 
 # Beyond this many times the fastest, an entry runs off the chart, so that the leaders can be told apart.
 _WIDEST_RATIO = 5
-_MOST_BARS, _MOST_DOTS = 10, 200
+_MOST_DOTS = 200
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,6 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Bars:
-    axis: Axis
-    rows: Sequence[Row]
-
-
-@dataclass(frozen=True)
 class Timeline:
     axis: Axis
     dots: Sequence[tuple[float, Attempt]]
@@ -45,10 +39,9 @@ class Timeline:
     last: str
 
 
-def bars(rows: Sequence[Row]) -> Bars | None:
-    timed = rows[:_MOST_BARS]
-    highs = [row.interval_us[1] for row in timed if row.interval_us]
-    return Bars(_axis(highs, [row.floor_us or 0.0 for row in timed]), timed) if timed else None
+def axis_of_bars(rows: Sequence[Row]) -> Axis:
+    highs = [row.interval_us[1] for row in rows if row.interval_us]
+    return _axis(highs, [row.floor_us or 0.0 for row in rows])
 
 
 def timeline(history: History, floor_us: float | None) -> Timeline | None:

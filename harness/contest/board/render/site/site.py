@@ -1,9 +1,10 @@
 """What the templates know of a contest, whether they are written to files or served."""
 
+import base64
 import functools
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from markupsafe import Markup
 
@@ -12,19 +13,28 @@ from harness.contest.board.history import Lead
 from harness.contest.board.rows import Row
 from harness.contest.board.standings import Standing, Standings, overall_standings
 from harness.contest.store.competition import Competition
+from harness.contest.store.names import slug
 from harness.core.problem import Problem
 
 
-class Links(Protocol):
-    def home(self) -> str: ...
+class Links:
+    """The addresses of the static site's pages. A server has its own."""
 
-    def problem(self, name: str) -> str: ...
+    def home(self) -> str:
+        return "index.html"
 
-    def author(self, name: str) -> str: ...
+    def problem(self, name: str) -> str:
+        return _file_name("problem", name, name)
 
-    def entry(self, board: Board, row: Row) -> str: ...
+    def author(self, name: str) -> str:
+        return _file_name("author", name, name)
 
-    def download(self, board: Board, row: Row, file_name: str, text: str) -> str: ...
+    def entry(self, board: Board, row: Row) -> str:
+        return _file_name("entry", f"{row.author} {row.name}", board.title, row.author, row.name)
+
+    def download(self, board: Board, row: Row, file_name: str, text: str) -> str:
+        """A data: URL, so that the folder holds only pages, which can later be recognised as ours."""
+        return f"data:application/octet-stream;base64,{base64.b64encode(text.encode()).decode()}"
 
 
 @dataclass(frozen=True)
@@ -73,3 +83,8 @@ class Site:
         main = (boards[0] for boards in self.boards.values() if boards)
         leads = [(board, lead) for board in main for lead in board.history.new_bests[-count:]]
         return sorted(leads, key=lambda it: it[1].since, reverse=True)[:count]
+
+
+def _file_name(kind: str, readable: str, *identity: str) -> str:
+    """The hash separates names that would collide as slugs, or on a case-insensitive file system."""
+    return f"{kind}-{slug(readable)}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.html"

@@ -1,20 +1,22 @@
 """The Jinja environment. Whatever a template prints is escaped, and has no control codes."""
 
 import base64
+import functools
 import hashlib
 import shlex
 from pathlib import Path
 
 import jinja2
+from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from harness.contest.board.render import figures
-from harness.contest.board.render.site import charts, entry_view, problem_view
+from harness.contest.board.render.site import charts
 from harness.contest.board.render.site.highlight import listings
-from harness.contest.board.render.site.statement import statement_html
-from harness.contest.board.shapes import full_record
+from harness.contest.board.shapes import shape_times
 from harness.contest.board.standings import points_in
 from harness.contest.store.names import shown_name
+from harness.core.score import Scoring
 from harness.core.text import printable
 
 _FOLDER = Path(__file__).parent
@@ -50,15 +52,38 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         style=Markup(_STYLE),
         style_source=Markup(STYLE_SOURCE),
         charts=charts,
-        duel=entry_view.duel,
+        shape_times=shape_times,
         listings=listings,
-        full_record=full_record,
         points_in=points_in,
-        rules_in_words=problem_view.rules_in_words,
-        score_in_words=problem_view.score_in_words,
+        scoring_of=Scoring.of,
         # The server's pages override these for each reader.
-        layout="static.html",
+        layout="base.html",
         own_author=None,
         now=None,
     )
+    templates.globals.update(parts=templates.get_template("parts.html").module)
     return templates
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("https://", "http://"))
+
+
+_MARKDOWN = _Markdown("commonmark", {"html": False}).enable("table").disable("image")
+
+
+@functools.lru_cache(maxsize=64)
+def statement_html(statement: str) -> Markup:
+    """A problem's statement is untrusted, so raw HTML and images are disabled."""
+    tokens = _MARKDOWN.parse(printable(statement))
+    # The page has the title already.
+    if tokens and tokens[0].tag == "h1":
+        del tokens[:3]
+    for token in tokens:
+        if token.type.startswith("heading_"):
+            token.tag = "h3" if token.tag in ("h1", "h2") else "h4"
+        # A column's alignment comes as a style, which the content security policy forbids.
+        if alignment := token.attrs.pop("style", None):
+            token.attrs["class"] = str(alignment).removeprefix("text-align:")
+    return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
