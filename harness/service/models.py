@@ -11,6 +11,7 @@ from django.db import models
 from django.utils import timezone
 
 from harness.contest.store.names import checked_name, folded
+from harness.contest.submit import Note
 from harness.core.codec import decode
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
@@ -172,7 +173,6 @@ class Job(models.Model):
     copy_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="copies")
     notices = models.JSONField(default=list)
     notes = models.JSONField(default=list)
-    """The kind and text of each `Note`."""
     error = models.TextField(blank=True)
     # These are text, because PostgreSQL's JSON refuses a NUL or a lone surrogate, and a log may hold either.
     answer_json = models.TextField(blank=True)
@@ -199,6 +199,11 @@ class Job(models.Model):
     @property
     def entry(self) -> Entry:
         return self.request.entry
+
+    @property
+    def typed_notes(self) -> list[Note]:
+        """Release 0.2 stored a note's text without its kind."""
+        return [Note("receipt", it) if isinstance(it, str) else Note(*it) for it in self.notes]
 
     @property
     def public_state(self) -> JobState:

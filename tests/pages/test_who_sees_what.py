@@ -147,6 +147,10 @@ def test_a_submission_tells_how_it_stands_now(server):
     status = server.judged(server.tokens["rival"], source := f"# First.\n{DOUBLE_ENTRY}", name="same")
     first, device = status["id"], status["result"]["environment"]["device"]
     assert "See the entry" in note(first)
+    assert (
+        status["notes"][0].startswith("Stored")
+        and "Stored" not in get(server, "rival", f"/jobs/{first}").text
+    )
     server.contest.add("rival", None, "same", source=source, device=device)
     server._until(lambda: "Not ranked: wrong answer" in note(first))
     server.contest.store.source_path("double", "rival", "same").unlink()

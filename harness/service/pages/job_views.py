@@ -96,7 +96,7 @@ def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str,
         "job_status": status,
         "marks": _marks_of(result, job.entry.main_file) if result else [],
         "output": last_output(result) if result else "",
-        "notes": [text for kind, text in job.notes if kind == "advice"],
+        "notes": [it.text for it in job.typed_notes if it.kind == "advice"],
         "is_held": status.state == "waiting" and job.problem in held_problems(),
         "rows": _rows(viewer, job)
         if result and job.kind == "submit" and (result.accepted or job.reason)

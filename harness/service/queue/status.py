@@ -35,7 +35,7 @@ def job_status(job: Job, *, with_answer: bool = True) -> JobStatus:
         result=decode(Result, answer) if answer and job.kind in ("evaluate", "submit") else None,
         report=decode(CompileReport, answer) if answer and job.kind == "compile" else None,
         comparison=decode(Comparison, answer) if answer and job.kind == "compare" else None,
-        notes=tuple(text for _, text in job.notes),
+        notes=tuple(it.text for it in job.typed_notes),
         error=job.error or None,
     )
 
