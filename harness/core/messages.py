@@ -55,11 +55,6 @@ class StartDevice:
 
 
 @dataclass(frozen=True)
-class MeasureOverhead:
-    """Time empty kernels, and end the trace."""
-
-
-@dataclass(frozen=True)
 class TryPatches:
     """Import this module and patch it, without running any of the entry's code."""
 
@@ -152,6 +147,8 @@ class QueueSustainedRun:
     """Settings for all the calls. Outputs allocated outside the buffer are copied in from `output_offset`."""
     arena_offset: int
     buffer_bytes: int
+    is_retry: bool
+    """The run before this one was of the same case."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +180,9 @@ class Perturb:
 
 @dataclass(frozen=True)
 class Spin:
-    """Time a kernel whose duration only the judge knows."""
+    """Time a kernel whose duration the judge has written to the shared buffer."""
+
+    evict_parts: int
 
 
 @dataclass(frozen=True)
@@ -213,13 +212,6 @@ class Ready:
 
     protections_off: tuple[str, ...]
     supervisor_pid: int
-
-
-@dataclass(frozen=True)
-class Overhead:
-    """What the events add to a kernel's time. It is sent before the entry is imported, and so is trusted."""
-
-    time_us: float
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,6 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float]:
     return ordered[outside], ordered[-1 - outside]
 
 
-def middle_mean(samples: Sequence[float]) -> float:
-    """The mean of the middle half. It ignores outliers as a median does, but is finer than a clock's tick."""
-    quarter = len(samples) // 4
-    return statistics.fmean(sorted(samples)[quarter : len(samples) - quarter])
-
-
 def geometric_mean(values: Iterable[float | None]) -> float | None:
     """None unless every value is known and positive."""
     given = list(values)

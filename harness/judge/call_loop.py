@@ -40,7 +40,6 @@ from harness.runtime.timer_protocol import BLOCKER_WORD, CONTROL_BYTES, FENCE_WO
 _LARGE_BYTES = 1 << 30
 # A call counts as hung after 15 s, plus multiples of the reference's time and of the entry's slowest call.
 _LEAST_PATIENCE_S, _TIMES_REFERENCE, _TIMES_OWN = 15.0, 200, 10
-_SPIN_RANGE_US = (100, 600)
 _OFFSETS, _OFFSET_STEP_BYTES = 8, 2 << 20
 # When the reference needs more than this share of the GPU's memory, the judge and the worker each free their
 # cached blocks before the other runs. That slows a timed call, so a benchmark does it only when it must.
@@ -92,6 +91,7 @@ class CallLoop:
         self.worker = WorkerProcess(self.context, task, module)
         self.records: list[CallRecord] = []
         """The calls since the current trace began."""
+        self.empty_windows: list[CallRecord] = []
         self.after_right_answer: Callable[[], None] = lambda: None
         self.partly_right = PartlyRight()
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
@@ -256,15 +256,14 @@ class CallLoop:
     def _must_free_cache(self, case: Case) -> bool:
         return self.oracle.spec(case).memory_share > _FREE_CACHE_ABOVE_SHARE[case.kind]
 
-    def spin(self) -> CallRecord:
-        """Has the worker time a kernel whose length only the judge knows, as a test of its clocks."""
+    def spin(self, spin_us: int) -> CallRecord:
+        """Has the worker time a kernel of this length, which it is not told."""
         assert self._buffer
-        spin_us = secrets.SystemRandom().randint(*_SPIN_RANGE_US)
         self._control(self._buffer)[SPIN_WORD] = spin_us * 1000
         torch.cuda.synchronize()
-        record = CallRecord(spin_us=spin_us)
+        record = CallRecord(spin_us=spin_us, evictions=1 + secrets.randbelow(_OFFSETS))
         where = "while its clocks were checked"
-        if isinstance(reply := self._exchange(Spin(), record, where), Raised):
+        if isinstance(reply := self._exchange(Spin(record.evictions), record, where), Raised):
             raise self.worker.rejection_for(reply, where)
         return record
 

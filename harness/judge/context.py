@@ -1,7 +1,6 @@
 """What a judge keeps from one task to the next: its device, the GPU lock, and the problem it has loaded."""
 
 import contextlib
-import functools
 import os
 import signal
 import traceback
@@ -22,7 +21,6 @@ from harness.judge.timing.gpu_lock import GpuLock
 from harness.judge.torch_snapshot import TorchSnapshot
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.shortage import cause_of
-from harness.runtime.tracer import Tracer
 from harness.sandbox.spawner import Spawner
 
 T = TypeVar("T")
@@ -39,11 +37,10 @@ class Context:
         )
         self.task_setup = TaskSetup((), ())
         self.problem_timeout_s = 0.0
-        self.overhead_us = 0.0
-        """What CUDA events add to a time in this process."""
         self.footprints: list[Footprint] = []
         """One for each worker that the current task has started."""
         self.snapshot = TorchSnapshot()
+        self._timer: GpuTimer | None = None
         self._bound: Problem | None = None
         self._binding: Binding | None = None
         self._cache: dict[Hashable, Any] = {}
@@ -61,16 +58,10 @@ class Context:
                 cause=cause_of(error),
             ) from None
 
-    @functools.cached_property
-    def timer(self) -> GpuTimer:
-        return GpuTimer()
-
-    def measure_overhead(self) -> None:
-        """Sets `overhead_us`, once. No profiler may be running."""
-        if self.on_gpu and not self.overhead_us:
-            tracer = Tracer(gpu=True, operators=False)
-            with self.lock.exclusive():
-                self.overhead_us = self.timer.measure_overhead(tracer)
+    def start_timer(self) -> GpuTimer:
+        """The first call is slow, and needs no lock."""
+        self._timer = self._timer or GpuTimer()
+        return self._timer
 
     def bind(self, problem: Problem, timeout_s: float | None = None) -> Binding:
         self.problem_timeout_s = timeout_s or problem.limits.timeout_s

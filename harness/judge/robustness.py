@@ -82,17 +82,20 @@ def _cost(loop: CallLoop, case: Case) -> tuple[bool, int]:
 
 
 def try_other_draws(loop: CallLoop, cases: Sequence[Case], guardings: _Guardings) -> None:
-    """Raises FailedDraw at the first failure, since the entry's process or state may then be broken."""
+    """Raises FailedDraw at the first failure, since the entry's process or state may then be broken.
+
+    The caller holds the GPU's lock.
+    """
     # These calls have an auditor of their own, so that they do not count towards the entry's language.
-    case, draw, lock, auditor = cases[0], next(iter(DRAWS)), loop.context.lock, TraceAuditor(loop)
+    case, draw, auditor = cases[0], next(iter(DRAWS)), TraceAuditor(loop)
     try:
-        with auditor.tracing(), lock.shared():
+        with auditor.tracing():
             for case in cases:
                 for draw in (*DRAWS, *[BROADCAST_GRADIENT] * (case.direction == "backward")):
                     _try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
         case, draw = cases[0], OTHER_WEIGHTS
         if _perturb_weights(loop):
-            with auditor.tracing(), lock.shared():
+            with auditor.tracing():
                 _try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
     except Rejection as rejection:
         # Other verdicts pass through, so that an entry cannot skip the draws by running out of memory, say.
@@ -106,9 +109,10 @@ def _perturb_weights(loop: CallLoop) -> bool:
     if not (groups := binding.constant_weights()):
         return False
     # An entry need not be able to build its model twice, so an exception here only skips the draw.
-    reply = loop.worker.exchange(Perturb(groups), Perturb, "while its model was built again")
+    with loop.context.lock.lent():
+        reply = loop.worker.exchange(Perturb(groups), Perturb, "while its model was built again")
     if moved := isinstance(reply, Perturb) and set(reply.groups) & set(groups):
-        with loop.context.lock.shared(), loop.context.problem_code("building its model"):
+        with loop.context.problem_code("building its model"):
             binding.perturb_weights(moved)
     return bool(moved)
 

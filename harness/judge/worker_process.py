@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,13 +18,10 @@ from harness.core.messages import (
     Done,
     Guarding,
     Load,
-    MeasureOverhead,
     ModelSetup,
-    Overhead,
     Raised,
     Ready,
     StartDevice,
-    StartTrace,
     TryPatches,
 )
 from harness.core.result import Build
@@ -79,7 +76,6 @@ class WorkerProcess:
         self._memory_gb = task.options.memory_gb or task.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
         self.supervisor_pid = 0
-        self.overhead_us = 0.0
         self.build_at_failure: Build | None = None
         self.alive = True
         shared, cache = str(shared_cache()), CacheInUse(task.cache_key)
@@ -117,34 +113,37 @@ class WorkerProcess:
                 "Run `kh gpu` there for the remedy."
             )
 
-    def build(self) -> None:
-        """Builds the entry's extensions into its cache. Otherwise the worker builds them as it needs them."""
+    def start(
+        self,
+        setup: ModelSetup,
+        guarding: Guarding | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Builds the entry's extensions, starts CUDA, and imports the entry, all without the GPU's lock.
+
+        `meanwhile` runs while the worker starts.
+        """
         architecture = ".".join(map(str, torch.cuda.get_device_capability())) if self._context.on_gpu else ""
         prebuild(self._context.spawner, self.task, self._context.task_setup.private_paths, architecture)
-
-    def start(self, setup: ModelSetup, guarding: Guarding | None = None, *, timed: bool = False) -> None:
-        """Returns once the entry has been imported."""
+        if self._context.on_gpu:
+            # A dead worker is reported below. A new context can spoil another's sample, but no median.
+            with contextlib.suppress(ChannelClosed):
+                self._child.channel.send(StartDevice())
+        meanwhile()
         self.wait_until_ready()
         if self._context.on_gpu:
-            # This does not take the GPU lock. It can spoil a rare sample of another's timing, but no median.
-            self._set_up(StartDevice(), Done)
-        if self._context.on_gpu and timed:
-            self._set_up(StartTrace(), Done)
-            with self._context.lock.shared():
-                self.overhead_us = self._set_up(MeasureOverhead(), Overhead).time_us
+            self._wait_for_device()
         self.load(setup, guarding)
 
-    def _set_up(self, message: Any, kind: type[Any]) -> Any:
-        """A request before the entry is imported, so that a failure is never the entry's."""
+    def _wait_for_device(self) -> None:
         try:
-            self._child.channel.send(message)
-            reply = self._child.channel.receive(kind, Raised, timeout_s=STARTUP_TIMEOUT_S)
+            reply = self._child.channel.receive(Done, Raised, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
             ending = self._end(grace_s=5.0)
             reason, cause = f"it {ending.describe()}", ending.shortage
         else:
-            if not isinstance(reply, Raised):
-                return reply
+            if isinstance(reply, Done):
+                return
             reason, cause = reply.summary, reply.cause
         raise HarnessError(
             f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX.",

@@ -12,19 +12,8 @@ from typing import TypeVar
 import torch
 
 from harness.core.messages import Reading
-from harness.core.statistics import middle_mean
 from harness.runtime import cuda_driver
-from harness.runtime.timer_protocol import (
-    BLOCKER,
-    BLOCKER_CAP_US,
-    BLOCKER_WORD,
-    EMPTY,
-    EVICT,
-    FENCE,
-    FENCE_WORD,
-    SPIN,
-    SPIN_WORD,
-)
+from harness.runtime.timer_protocol import BLOCKER, BLOCKER_WORD, EVICT, FENCE, FENCE_WORD, SPIN, SPIN_WORD
 from harness.runtime.tracer import Tracer
 
 T = TypeVar("T")
@@ -33,7 +22,6 @@ T = TypeVar("T")
 _EVICTED_L2_SIZES = 4
 # An event reads 0.1 us longer on some pages of host memory than on others, so calls rotate through pages.
 _EVENT_PAIRS, _EVENTS_APART = 13, 256
-_LAUNCH_SLOTS = 8
 
 
 class GpuTimer:
@@ -45,8 +33,8 @@ class GpuTimer:
         )
         self._evict_blocks = 8 * properties.multi_processor_count
         module = cuda_driver.Module(Path(__file__).with_name("timer_kernels.ptx").read_text())
-        self._evict, self._blocker, self._fence, self._spin, self._empty = map(
-            module.kernel, (EVICT, BLOCKER, FENCE, SPIN, EMPTY)
+        self._evict, self._blocker, self._fence, self._spin = map(
+            module.kernel, (EVICT, BLOCKER, FENCE, SPIN)
         )
         events = [cuda_driver.Event() for _ in range(_EVENT_PAIRS * _EVENTS_APART)]
         for event in events:
@@ -58,6 +46,8 @@ class GpuTimer:
         self._blocker_expired = False
         self._own_control = torch.zeros(8, dtype=torch.int64, device="cuda")
         self.control_address = self._own_control.data_ptr()
+        # The first trace is slow to start, and later ones start while the GPU's lock is held.
+        Tracer(gpu=True, operators=False).stop()
 
     def run(self, call: Callable[[], T], blocker_cap_us: int, evict_parts: int = 1) -> T:
         """Queue one timed call. Work queued before `read`, such as copying the output, follows the fence."""
@@ -87,17 +77,6 @@ class GpuTimer:
         self._end.record()
         self._fence.launch(self.control_address + 8 * FENCE_WORD)
         self._blocker_expired = self._start.has_passed()
-
-    def measure_overhead(self, tracer: Tracer) -> float:
-        """The event time of an empty kernel, less its time in the trace, in us. It stops `tracer`."""
-        events_us = []
-        for number in range(_EVENT_PAIRS * _LAUNCH_SLOTS):
-            self.run(self._empty.launch, BLOCKER_CAP_US, evict_parts=1 + number % _LAUNCH_SLOTS)
-            events_us.append(self.read().event_us)
-        trace = tracer.stop()
-        spans_ns = [it.end_ns - it.start_ns for it in trace.activities if trace.names[it.name_index] == EMPTY]
-        # An empty trace is reported by the audit of the first call.
-        return middle_mean(events_us) - middle_mean(spans_ns) / 1000 if spans_ns else 0.0
 
     def spin(self) -> None:
         self._spin.launch(self.control_address + 8 * SPIN_WORD)

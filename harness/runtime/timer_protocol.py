@@ -1,6 +1,6 @@
 """Names and places that the timer writes and the judge reads."""
 
-EVICT, BLOCKER, FENCE, SPIN, EMPTY = "kh_evict", "kh_blocker", "kh_fence", "kh_spin", "kh_empty"
+EVICT, BLOCKER, FENCE, SPIN = "kh_evict", "kh_blocker", "kh_fence", "kh_spin"
 
 # 64-bit words at the start of the shared buffer.
 BLOCKER_WORD, FENCE_WORD, SPIN_WORD, GO_WORD = 0, 1, 2, 3
@@ -11,10 +11,3 @@ ARENA_SPARE_BYTES = 512 << 20
 
 BLOCKER_CAP_US = 50_000
 """The blocker gives up after this long. An entry that waits for the GPU would otherwise wait for ever."""
-
-# About the time of an empty kernel. A call that launches nothing counts as this, so that ratios stay finite.
-_LEAST_US = 0.8
-
-
-def less_overhead(event_us: float, overhead_us: float) -> float:
-    return max(event_us - overhead_us, _LEAST_US)

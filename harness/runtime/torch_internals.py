@@ -35,6 +35,11 @@ def times_written(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def toggled(tensor: torch.Tensor, *, conjugate: bool, negative: bool) -> torch.Tensor:
     """Flips the flags by which a view is conjugated or negated only when it is read. No kernel runs."""
     tensor = tensor.conj() if conjugate else tensor

@@ -71,7 +71,6 @@ class Worker:
         self._has_answered = self._is_trace_guarded = False
         self.handlers: dict[type, Any] = {
             messages.StartDevice: self._start_device,
-            messages.MeasureOverhead: self._measure_overhead,
             messages.TryPatches: self._try_patches,
             Load: self._load,
             Attach: self._attach,
@@ -88,10 +87,6 @@ class Worker:
     def _start_device(self, parcel: Parcel[messages.StartDevice]) -> Done:
         self.timer = GpuTimer()
         return Done()
-
-    def _measure_overhead(self, parcel: Parcel[messages.MeasureOverhead]) -> messages.Overhead:
-        assert self.timer
-        return messages.Overhead(self.timer.measure_overhead(self._tracer))
 
     def patch_libraries(self, *, strict_configs: bool) -> None:
         kernelbench_stand_in.install(self.device)
@@ -253,7 +248,7 @@ class Worker:
     def _spin(self, parcel: Parcel[Spin]) -> Returned:
         assert self.timer
         cuda_driver.sleep_while_waiting(False)
-        self.timer.run(self.timer.spin, BLOCKER_CAP_US)
+        self.timer.run(self.timer.spin, BLOCKER_CAP_US, parcel.message.evict_parts)
         return Returned(messages.OutputNode("scalar"), self.timer.read())
 
     def _start_trace(self, parcel: Parcel[StartTrace]) -> Done:

@@ -1,6 +1,7 @@
 """Many calls in a row, for the judge's own clock. Their outputs are made in memory that the judge sees."""
 
 import ctypes
+import functools
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from harness.runtime import cuda_driver, input_transfer, torch_internals
 from harness.runtime.models import seed_everything
 from harness.runtime.shared_buffer import SharedBuffer
 from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, GO_WORD
-from harness.worker import destinations
+from harness.worker import destinations, kept_outputs
 from harness.worker.entry import call_entry
 from harness.worker.outputs import OutputWriter
 
@@ -27,6 +28,8 @@ class SustainedRuns:
         self._arena = range(base + request.arena_offset, base + self.buffer.size_bytes)
         self._next_free = self._arena.start
         self._outputs: list[Any] = []
+        self._last_call: Callable[[], Any] = lambda: None
+        self._kept: list[torch.Tensor] = []
         # These must be kept alive, as torch holds only their addresses. Nothing is freed until the end.
         self._callbacks = _Allocate(self._allocate), _Free(lambda *block: None)
         self._pool = torch_internals.memory_pool(*self._callbacks)
@@ -38,26 +41,38 @@ class SustainedRuns:
         call, device, nodes = request.call, self.buffer.device, []
         inputs = [input_transfer.unpack(one, self.buffer) for one in pickle.loads(blob)]
         # An output may also be one of the inputs.
-        writer = OutputWriter(
-            self.buffer, call.output_offset, range(self.buffer.bytes.data_ptr(), self._arena.stop)
-        )
+        visible = range(self.buffer.bytes.data_ptr(), self._arena.stop)
+        writer = OutputWriter(self.buffer, call.output_offset, visible)
+
+        def call_on(data: Any, cotangent: Any) -> Any:
+            if call.random_seed is not None:
+                seed_everything(call.random_seed, device)
+            return call_entry(entry, data, call.gradient_inputs, cotangent)
+
+        if not request.is_retry:
+            self._kept = []
+        elif not (self._kept or call.destinations):
+            # The inputs of the run before are still in the buffer.
+            with torch.no_grad():
+                self._kept = kept_outputs.movable_buffers(self._outputs[-1], self._last_call, visible)
         self._outputs.clear()
         # The pool serves this thread alone, so the backward pass must run in it too.
         with (
             torch.cuda.use_mem_pool(self._pool),
             torch.autograd.set_multithreading_enabled(False),
             torch.no_grad(),
+            kept_outputs.moving(self._kept, len(inputs)) as move_kept_outputs,
         ):
             given = [destinations.prepare(call.destinations, device) for _ in inputs if call.destinations]
             cuda_driver.synchronize()
             cuda_driver.wait_for_word(self.buffer.bytes.data_ptr() + 8 * GO_WORD)
-            for data, cotangent in inputs:
-                if call.random_seed is not None:
-                    seed_everything(call.random_seed, device)
+            for arguments in inputs:
                 if call.destinations:
                     destinations.give(given.pop(), is_tuple=call.destinations.is_tuple)
-                self._outputs.append(call_entry(entry, data, call.gradient_inputs, cotangent))
+                move_kept_outputs()
+                self._outputs.append(call_on(*arguments))
                 nodes.append(writer.write(self._outputs[-1]))
+        self._last_call = functools.partial(call_on, *inputs[-1])
         return Queued(tuple(nodes))
 
     def _allocate(self, size_bytes: int, device: int, stream: int | None) -> int | None:

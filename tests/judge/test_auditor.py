@@ -28,12 +28,12 @@ class ScriptedGpu:
 
     context = SimpleNamespace(on_gpu=True, lock=GpuLock(None, pytest.fail))
     problem = SimpleNamespace(rules=Rules(), mean="geometric")
-    overhead_us = 0.0
+    empty_gap_us = 2.0
     task = SimpleNamespace(options=Options(mode="benchmark"))
     alive = True
 
     def __init__(self, **trace_fields):
-        self.worker, self.traces, self._fields = self, [], trace_fields
+        self.worker, self.traces, self._fields, self.empty_windows = self, [], trace_fields, []
         self._kernel_us = itertools.count(1)
 
     def ask(self, message, reply, where):
@@ -41,8 +41,8 @@ class ScriptedGpu:
             return self.traces.append([])
         return Trace(NAMES, tuple(self.traces[-1]), (), **self._fields)
 
-    def run(self, kernel_us, wall_s, **fields):
-        now, event_us = len(self.records) * 10**9, kernel_us + 2.0
+    def run(self, kernel_us, wall_s, gap_us=2.0, **fields):
+        now, event_us = len(self.records) * 10**9, kernel_us + gap_us
         self.traces[-1] += [
             Activity(index, 7, now + index * 10**6, now + index * 10**6 + kernel_us * 1000)
             for index in range(len(NAMES))
@@ -57,8 +57,8 @@ class ScriptedGpu:
         self.after_right_answer()
         return record
 
-    def spin(self):
-        return self.run(300, wall_s=0.01, spin_us=300)
+    def spin(self, spin_us):
+        return self.run(spin_us, 0.01, self.empty_gap_us, spin_us=spin_us)
 
 
 def test_every_call_keeps_its_own_window_across_traces():
@@ -77,15 +77,15 @@ def test_interleaved_cases_each_get_the_times_of_their_own_calls():
     first, second = (timing.finish() for timing in timings)
     # Calls 1 and 2 are the warm-ups, and the order of the cases alternates.
     assert (first.kernel_samples_us, second.kernel_samples_us) == ((3, 6, 7), (4, 5, 8))
-    assert (first.samples_us, first.includes_host_time) == ((5, 8, 9), False)
+    assert (first.samples_us, first.overhead_us, first.includes_host_time) == ((3, 6, 7), 2, False)
 
 
 class SteadyGpu(ScriptedGpu):
     """Its kernel takes 100 us and 101 us by turns, and its events add 2 us."""
 
-    def __init__(self, overhead_us=0.0):
+    def __init__(self, empty_gap_us=2.0):
         super().__init__()
-        self.overhead_us, self._kernel_us = overhead_us, itertools.cycle([100, 101])
+        self.empty_gap_us, self._kernel_us = empty_gap_us, itertools.cycle([100, 101])
 
     def timed(self, effort, slowdown=1.0):
         timing = CaseTiming(self, Case("benchmark", {"N": 1}))
@@ -99,7 +99,7 @@ def test_an_entry_gets_fewer_samples_the_further_it_is_behind_its_baseline(slowd
     assert len(SteadyGpu().timed(Effort(48, 60, enough_precision=0.005), slowdown).samples_us) == samples
 
 
-@pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.9, 1.9), (2.2, 2.2), (9.0, 2.3)])
+@pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.9, 1.9), (2.1, 2.1), (9.0, 2.15)])
 def test_the_overhead_is_subtracted_but_never_far_below_the_trace(measured_us, subtracted_us):
     timing = SteadyGpu(measured_us).timed(Effort(3, 60))
     assert (timing.overhead_us, timing.median_us) == (subtracted_us, round(103 - subtracted_us, 3))

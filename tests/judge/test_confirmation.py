@@ -1,9 +1,11 @@
 """A time ranks only as far as the judge's own clock confirms it."""
 
+import functools
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import torch
 from model_support import model
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, rules_of, write_problem
 
@@ -13,6 +15,8 @@ from harness.core.problem import Case
 from harness.core.result import NOT_CONFIRMED, CaseResult, Result, Timing
 from harness.core.verdict import Finding, Verdict
 from harness.judge.timing.confirmation import confirm, held_to
+from harness.runtime.tensor_trees import checksum
+from harness.worker import kept_outputs
 
 SETTINGS = DOUBLE_SETTINGS.replace("4096", str(1 << 23))
 SLOW = """
@@ -160,14 +164,50 @@ def test_the_answers_of_a_run_of_many_calls_are_checked(judge, problem):
     "body",
     [
         "x[0].item(); return x * 2",
-        "return torch.mul(x, 2, out=kept.setdefault(len(x), torch.empty_like(x)))",
         "return torch.mul(x, 2, out=x.new_empty(len(x), 2)[:, 1])",
     ],
 )
 def test_an_honest_entry_that_suits_no_sustained_run_is_still_accepted(judge, problem, body):
-    entry = f"import torch\nkept = {{}}\ndef custom_kernel(data):\n    x = data[0]; {body}\n"
+    entry = f"import torch\ndef custom_kernel(data):\n    x = data[0]; {body}\n"
     result = judge(entry, problem, "cuda", "leaderboard")
     assert result.accepted and result.cases[-1].timing.sustained_us, result.message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ending", ["", ".view(-1)"])
+def test_an_entry_that_returns_a_buffer_which_it_keeps_has_its_own_time(judge, problem, ending):
+    entry = f"""
+        import functools, torch
+        kept = functools.cache(lambda size: torch.empty(size, device="cuda"))
+        def custom_kernel(data):
+            return torch.mul(data[0], 2, out=kept(len(data[0]))){ending}
+    """
+    result = judge(entry, problem, "cuda", "leaderboard")
+    assert result.accepted and NOT_CONFIRMED not in rules_of(result, "warning"), result.findings
+
+
+@pytest.mark.parametrize(
+    ("call", "is_movable"),
+    [
+        (lambda x, kept, noted: torch.mul(x, 2, out=kept), True),
+        (lambda x, kept, noted: (torch.mul(x, 2, out=kept).view(2, 4), 7), True),
+        (lambda x, kept, noted: 2 * x, False),
+        (lambda x, kept, noted: (torch.mul(x, 2, out=noted), kept)[1], False),
+        (lambda x, kept, noted: (kept.copy_(x), kept.add_(noted))[1], False),
+        (lambda x, kept, noted: torch.mul(x[:4], 2, out=kept[:4]), False),
+    ],
+    ids=["kept", "a view", "new", "written by address", "read by address", "part of a workspace"],
+)
+def test_a_kept_output_is_moved_only_if_the_answer_follows_it(call, is_movable):
+    x, kept = torch.rand(8), torch.empty(8)
+    again = functools.partial(call, x, kept, kept.data)
+    output, home, before = again(), kept.data_ptr(), kept.clone()
+    buffers = kept_outputs.movable_buffers(output, again, range(0))
+    assert [it is kept for it in buffers] == [True] * is_movable
+    with kept_outputs.moving(buffers, calls=2) as move:
+        addresses = {move() or kept.data_ptr() for _ in range(2)}
+    assert len(addresses | {home}) == 1 + 2 * is_movable
+    assert kept.data_ptr() == home and checksum(kept) == checksum(before)
 
 
 @pytest.mark.gpu

@@ -23,7 +23,7 @@ def run(context: Context, task: Compare) -> Reply:
     ):
         pair = (ours, theirs)
         for evaluation in pair:
-            evaluation.load(timed=True)
+            evaluation.load()
             with evaluation.auditor.tracing(), context.lock.shared():
                 for case in cases:
                     evaluation.loop.call(case)

@@ -36,7 +36,7 @@ from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
 _QUICK, _ON_CPU = Effort(48, 1.0, enough_precision=0.005), Effort(20, 0.5)
-_THOROUGH = Effort(200, 3.0, enough_precision=0.004, fewest_to_settle=48)
+_THOROUGH = Effort(200, 3.0, enough_precision=0.005, fewest_to_settle=48)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
 _SHRUNK_REMEDY = (
@@ -104,20 +104,15 @@ class Evaluation:
         self._neighbours = Neighbours()
         self._must_confirm = False
         self._copy_gb_per_s = 0.0
-        self._cases_to_draw: list[Case] = []
         self._draw_rejection: Rejection | None = None
         """Raised last, so that an entry which is right on the usual inputs still has its times reported."""
 
     def run(self) -> Reply:
         with contextlib.closing(self):
             try:
-                self.load(timed=self._mode != "test")
+                self.load()
                 self._check()
-                self._examine_problem()
-                if self._cases_to_time:
-                    self._time()
-                self._evidence.refuse_language()
-                self._confirm_and_draw_again()
+                self._time_and_draw_again()
                 self.close()
                 if self._task.options.require_kernel:
                     self._require_kernel()
@@ -141,19 +136,20 @@ class Evaluation:
     def _cases_to_time(self) -> tuple[Case, ...]:
         return () if self._mode == "test" or self._interpreted else self._problem.cases_of("benchmark")
 
-    def load(self, *, timed: bool) -> None:
+    def load(self) -> None:
         self._context.report(Progress("loading"))
         self._setup = self._context.model_setup(self._oracle.binding)
         if self._setup.recipe and not self._copy_weights:
             self._setup = replace(self._setup, recipe=replace(self._setup.recipe, weights={}))
-        self._worker.build()
-        # The spec is needed soon anyway, and the fork server may still be importing the worker's libraries.
+        self._worker.start(self._setup, self._guard.guarding, meanwhile=self._prepare)
+
+    def _prepare(self) -> None:
         self._oracle.spec(self._problem.cases[0])
-        if self._context.on_gpu and timed:
+        if self._context.on_gpu and self._mode != "test":
+            self._context.start_timer()
             # The judge's copies in a sustained run are subtracted at this rate, so it is measured before the
             # entry could slow it.
             self._copy_gb_per_s = copy_gb_per_s(self._context)
-        self._worker.start(self._setup, self._guard.guarding, timed=timed)
 
     def _check(self) -> None:
         cases = self._problem.cases_of("test")
@@ -181,6 +177,26 @@ class Evaluation:
                 self._context.report(Progress("compiling the reference", done, len(self._cases_to_time)))
                 compile_baseline(self._oracle, case)
 
+    def _time_and_draw_again(self) -> None:
+        specs = [self._oracle.spec(case) for case in self._cases_to_time]
+        # The reference's state does not advance during a sustained run, so all checked calls come before it.
+        has_state = any(it.written_state or it.inputs_kept for it in specs)
+        if self._cases_to_time:
+            # One hold for both, because taking the lock again means waiting for others' calls to end.
+            with self._context.lock.exclusive():
+                self._time()
+                if not has_state:
+                    self._confirm_times()
+            self._look_for_neighbours()
+        self._evidence.refuse_language()
+        self._draw_again()
+        try:
+            if has_state:
+                self._confirm_times()
+        except Rejection:
+            reason = "each call depends on the one before"
+            self._warnings += [not_confirmed(case, reason) for case in self._cases_to_time]
+
     def _time(self) -> None:
         effort = _ON_CPU if not self._context.on_gpu else _THOROUGH if self._mode == "leaderboard" else _QUICK
         timings = [CaseTiming(self.loop, case) for case in self._cases_to_time]
@@ -190,32 +206,19 @@ class Evaluation:
             if timing is timings[0] and done % _ROUNDS_PER_REPORT == 0:
                 self._context.report(Progress("timing", done, effort.most_samples))
 
-        # Starting and reading the trace is slow, so that happens outside the lock.
-        with self.auditor.tracing(), self._context.lock.exclusive():
-            slowdown = slowdown_meter(self.loop, timings) if self._context.on_gpu else lambda: 1.0
+        slowdown = slowdown_meter(self.loop, timings) if self._context.on_gpu else lambda: 1.0
+        with self.auditor.tracing():
             sample_interleaved(timings, effort, before_sample, slowdown)
             self._current = None
         self._must_confirm = self._context.on_gpu and (self._mode == "leaderboard" or slowdown() < 1)
+        self._timings = {timing.case.id: timing.finish() for timing in timings}
+        self._typical_calls = {timing.case.id: timing.typical_call() for timing in timings}
+
+    def _look_for_neighbours(self) -> None:
         self._neighbours = find_neighbours(self._context.hardware.gpu_uuid, self._worker.supervisor_pid)
         if self._neighbours.started_by_entry:
             message = "The entry started another process on the GPU, whose work is not timed."
             raise violation("untimed-work", message)
-        self._timings = {timing.case.id: timing.finish() for timing in timings}
-        self._typical_calls = {timing.case.id: timing.typical_call() for timing in timings}
-
-    def _confirm_and_draw_again(self) -> None:
-        specs = [self._oracle.spec(case) for case in self._cases_to_time]
-        if not any(it.written_state or it.inputs_kept for it in specs):
-            self._confirm_times()
-            self._draw_again()
-            return
-        # The reference's state does not advance during a sustained run, so all checked calls come before it.
-        self._draw_again()
-        try:
-            self._confirm_times()
-        except Rejection:
-            reason = "each call depends on the one before"
-            self._warnings += [not_confirmed(case, reason) for case in self._cases_to_time]
 
     def _confirm_times(self) -> None:
         if self._must_confirm and self._worker.alive:
@@ -226,24 +229,23 @@ class Evaluation:
                 )
             self._warnings += warnings
 
-    def _examine_problem(self) -> None:
-        """It comes before timing, so that less stands between a job's timing and its verdict."""
+    def _draw_again(self) -> None:
+        try:
+            with self._context.lock.shared():
+                self._look_for_weaknesses()
+                timed = self._cases_to_time if self._context.on_gpu else ()
+                if cases := cases_to_draw_again(self.loop, timed):
+                    self._context.report(Progress("trying other draws"))
+                    try_other_draws(self.loop, cases, self._guard.alternating())
+        except FailedDraw as failed:
+            self._note_failed_draw(failed)
+
+    def _look_for_weaknesses(self) -> None:
         tests = [case for case in self._problem.cases_of("test") if not case.raises]
         timed = [replace(case, direction="forward") for case in self._cases_to_time]
-        with self._context.lock.shared():
-            trivial = weakness_warnings(self._oracle, tests, timed)
-            self._trivial_answers = tuple(trivial)
-            self._warnings += [*trivial.values(), *blind_spot_warnings(self._oracle, tests)]
-            on_gpu = self._cases_to_time if self._context.on_gpu else ()
-            self._cases_to_draw = cases_to_draw_again(self.loop, on_gpu)
-
-    def _draw_again(self) -> None:
-        if self._cases_to_draw:
-            self._context.report(Progress("trying other draws"))
-            try:
-                try_other_draws(self.loop, self._cases_to_draw, self._guard.alternating())
-            except FailedDraw as failed:
-                self._note_failed_draw(failed)
+        trivial = weakness_warnings(self._oracle, tests, timed)
+        self._trivial_answers = tuple(trivial)
+        self._warnings += [*trivial.values(), *blind_spot_warnings(self._oracle, tests)]
 
     def _note_failed_draw(self, failed: FailedDraw) -> None:
         rejection = self._guard.explained(failed.rejection, self.loop, self._setup)
@@ -264,7 +266,7 @@ class Evaluation:
         require_a_launch(self._evidence)
         # This takes a new worker, since the other draws may have broken the first.
         with contextlib.closing(Evaluation(self._context, self._task, self._copy_weights)) as probe:
-            probe.load(timed=False)
+            probe.load()
             require_needed(probe.loop, (*self._cases_to_time, *self._problem.cases_of("test")))
 
     def _time_baselines(self) -> None:

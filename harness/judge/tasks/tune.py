@@ -17,7 +17,6 @@ def run(context: Context, task: Tune) -> Reply:
     oracle = Oracle(context, context.bind(task.problem, task.options.timeout_s))
     setup = context.model_setup(oracle.binding)
     with contextlib.closing(CallLoop(oracle, task, secrets.randbits(63), "harness.worker.tuner")) as loop:
-        loop.worker.build()
         loop.worker.start(setup)
         deadline = time.monotonic() + task.budget_s
         with context.lock.exclusive():

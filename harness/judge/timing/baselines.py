@@ -20,10 +20,11 @@ from harness.judge.call_loop import CallRecord
 from harness.judge.checking.oracle import Oracle
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
+from harness.judge.timing.overhead import less_overhead, overhead_of
 from harness.judge.timing.recent_times import Measured, recall_or_measure
 from harness.runtime.gradients import with_gradients
-from harness.runtime.timer_protocol import BLOCKER_CAP_US, less_overhead
-from harness.runtime.torch_internals import float8_product, new_profiler
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.torch_internals import float8_product
 from harness.runtime.tracer import Tracer
 from harness.runtime.traffic import traffic_kernels
 
@@ -42,14 +43,9 @@ def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord)
 
     def time_baseline() -> Measured:
         with _baseline(oracle, case, call.seed, "timing") as baseline:
-            return _measured(context, _sample(_warmed_up(context, baseline)))
+            return time_callable(context, baseline)
 
-    def tracing() -> contextlib.AbstractContextManager[Any]:
-        context.measure_overhead()
-        # The profiler lengthens calls, so it runs here as it did for the entry.
-        return new_profiler(gpu=True, operators=False) if context.on_gpu else contextlib.nullcontext()
-
-    baseline = recall_or_measure(context, (oracle.problem, case.id, work), time_baseline, tracing)
+    baseline = recall_or_measure(context, (oracle.problem, case.id, work), time_baseline)
     floor = _floor(context, work) if work else None
     if work and floor and is_under_floor(timing.median_us, floor.event_us):
         # The tolerance may let an entry compute float32 on tensor cores, so their floor is tried too.
@@ -160,23 +156,23 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
     """The median time of trusted code."""
     take = _warmed_up(context, function)
     if not context.on_gpu:
-        return _measured(context, _sample(take))
-    context.measure_overhead()
-    tracer = Tracer(gpu=True, operators=False)
+        return Measured(statistics.median(_sample(take)))
+    # The profiler lengthens calls, so it runs here as it does for an entry.
+    take_empty, tracer = _warmed_up(context, context.start_timer().spin), Tracer(gpu=True, operators=False)
     try:
         samples = _sample(take)
+        empties = [take_empty() for _ in samples]
     finally:
         trace = tracer.stop()
     try:
-        windows = cut_into_windows(trace, [(0, 0)] * len(samples))
+        spans = [window.span_us for window in cut_into_windows(trace, [(0, 0)] * 2 * len(samples))]
     except Rejection:
-        # No entry is to blame for a bad trace here, and the event times are valid without it.
-        return _measured(context, samples)
-    return _measured(context, samples, statistics.median(window.span_us for window in windows))
-
-
-def _measured(context: Context, samples_us: list[float], kernel_us: float | None = None) -> Measured:
-    return Measured(less_overhead(statistics.median(samples_us), context.overhead_us), kernel_us)
+        # No entry is to blame for a bad trace here. An empty window is then taken for the overhead.
+        return Measured(less_overhead(statistics.median(samples), statistics.median(empties)))
+    gaps = [event_us - span_us for event_us, span_us in zip(samples + empties, spans, strict=True)]
+    overhead_us = overhead_of(gaps[len(samples) :], gaps[: len(samples)])
+    kernel_us = statistics.median(spans[: len(samples)])
+    return Measured(less_overhead(statistics.median(samples), overhead_us), kernel_us)
 
 
 def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], float]:
@@ -184,7 +180,7 @@ def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], fl
     function()
     if not context.on_gpu:
         return lambda: _wall_us(function)
-    timer = context.timer
+    timer = context.start_timer()
 
     def timed(blocker_cap_us: int) -> float:
         timer.run(function, blocker_cap_us)

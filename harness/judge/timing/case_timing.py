@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import secrets
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,15 +16,16 @@ from harness.core.text import printable
 from harness.judge.audit.clocks import Sample, audit_clocks
 from harness.judge.audit.trace import Window
 from harness.judge.call_loop import CallLoop, CallRecord
-from harness.runtime.timer_protocol import BLOCKER_CAP_US, less_overhead
+from harness.judge.timing.overhead import less_overhead, overhead_of
+from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
 _MOST_KERNELS = 32
 # Nothing is decided by the exact time of an entry that is this many times slower than its baseline.
 _FAR_SLOWER, _SAMPLES_WHEN_FAR_SLOWER = 10, 3
-# Subtracting the overhead never leaves a time further than this below the trace's.
-_MOST_UNDER_TRACE_US = 0.3
 # The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
 _WARM_UPS = 3
+# The worker's clocks are tested on a kernel of a secret length.
+_SPIN_RANGE_US = (100, 600)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class CaseTiming:
         # hidden in that wait. Such an entry is timed without the blocker.
         warm_ups = (self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(_WARM_UPS))
         self._blocked = not all(map(_blocker_expired, warm_ups))
-        self._spin = self.loop.spin()
+        self._spin = self.loop.spin(secrets.SystemRandom().randint(*_SPIN_RANGE_US))
 
     def take_sample(self) -> None:
         blocker_cap_us = BLOCKER_CAP_US if self._blocked else 0
@@ -66,7 +68,7 @@ class CaseTiming:
 
     def spread(self) -> float:
         low, high = median_interval(self._events_us())
-        return (high - low) / less_overhead(low, self.loop.worker.overhead_us)
+        return high / low - 1 if low > 0 else math.inf
 
     def typical_call(self) -> CallRecord:
         """The call with the median work, which on a ragged problem differs from draw to draw."""
@@ -83,15 +85,14 @@ class CaseTiming:
         blocked = self._blocked and 2 * sum(map(_blocker_expired, self._calls)) < len(samples)
         audit_clocks(samples, spin, self._spin.spin_us or 0.0, blocked=blocked, label=self.case.label)
         windows = [call.window for call in self._calls if call.window]
-        over_trace_us = statistics.median(sample.event_us - sample.span_us for sample in samples)
-        overhead_us = min(self.loop.worker.overhead_us, over_trace_us + _MOST_UNDER_TRACE_US)
+        overhead_us = overhead_of(_gaps_us(self.loop.empty_windows), _gaps_us(self._calls))
         timing = _timing(
             [less_overhead(sample.event_us, overhead_us) for sample in samples],
             [sample.span_us for sample in samples],
             _kernel_times(windows),
             includes_host_time=not blocked,
         )
-        timing = dataclasses.replace(timing, overhead_us=round(overhead_us, 3))
+        timing = dataclasses.replace(timing, overhead_us=overhead_us)
         if self.loop.worker.task.options.mode != "profile":
             return timing
         typical = sorted(windows, key=lambda window: window.span_us)[len(windows) // 2]
@@ -132,10 +133,16 @@ def sample_interleaved(
         for timing in timings[:: -1 if done % 2 else 1]:
             before(timing, done)
             timing.take_sample()
+        for each in dict.fromkeys(it.loop for it in timings if loop.context.on_gpu):
+            each.empty_windows.append(each.spin(0))
 
 
 def _blocker_expired(record: CallRecord) -> bool:
     return record.reading is not None and record.reading.blocker_expired
+
+
+def _gaps_us(records: Sequence[CallRecord]) -> list[float]:
+    return [sample.event_us - sample.span_us for sample in map(_sample, records)]
 
 
 def _sample(record: CallRecord) -> Sample:

@@ -62,7 +62,10 @@ class GpuLock:
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
-        """Releases the lock for the length of the block."""
+        """Releases a shared lock for the length of the block."""
+        if not self.can_be_lent:
+            yield
+            return
         fcntl.flock(self._fd, fcntl.LOCK_UN)
         self._set(_OVERDUE, is_in=False)
         try:

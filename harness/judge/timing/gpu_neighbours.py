@@ -35,7 +35,6 @@ class Neighbours:
 
 
 def find_neighbours(gpu_uuid: str | None, supervisor_pid: int) -> Neighbours:
-    """Call it with the GPU lock held exclusively, so that our processes can leave the GPU but not join it."""
     if gpu_uuid is None:
         return Neighbours()
     has_display = bool(_ask_nvml("nvmlDeviceGetDisplayActive", gpu_uuid))

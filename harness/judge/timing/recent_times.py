@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -28,36 +28,28 @@ class Measured:
     bound: Literal["memory", "arithmetic"] = "memory"
 
 
-def recall(key: object) -> Measured | None:
-    with contextlib.suppress(FileNotFoundError):
-        if _is_recent(path := _path(key)):
-            return msgspec.json.decode(path.read_bytes(), type=Measured)
-    return None
-
-
-def recall_or_measure(
-    context: Context,
-    key: object,
-    measure: Callable[[], Measured],
-    prepared: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
-) -> Measured:
-    """`measure` has the GPU to itself. `prepared` is for slow steps around it that need no lock."""
-    if known := recall(key):
+def recall_or_measure(context: Context, key: object, measure: Callable[[], Measured]) -> Measured:
+    """`measure` has the GPU to itself."""
+    file = cache_root() / "times" / hashlib.sha256(repr((_FAMILY, key)).encode()).hexdigest()
+    if known := _recall(file):
         return known
-    with prepared(), context.lock.exclusive():
+    with context.lock.exclusive():
         # Another judge may have measured it while this one waited.
-        if not (known := recall(key)):
-            write_atomically(_path(key), msgspec.json.encode(known := measure()))
-    for path in _path(key).parent.iterdir():
+        if not (known := _recall(file)):
+            write_atomically(file, msgspec.json.encode(known := measure()))
+    for other in file.parent.iterdir():
         with contextlib.suppress(FileNotFoundError):
-            if not _is_recent(path):
-                path.unlink()
+            if not _is_recent(other):
+                other.unlink()
     return known
 
 
-def _path(key: object) -> Path:
-    return cache_root() / "times" / hashlib.sha256(repr((_FAMILY, key)).encode()).hexdigest()
+def _recall(file: Path) -> Measured | None:
+    with contextlib.suppress(FileNotFoundError):
+        if _is_recent(file):
+            return msgspec.json.decode(file.read_bytes(), type=Measured)
+    return None
 
 
-def _is_recent(path: Path) -> bool:
-    return time.time() - path.stat().st_mtime < _KEPT_S
+def _is_recent(file: Path) -> bool:
+    return time.time() - file.stat().st_mtime < _KEPT_S

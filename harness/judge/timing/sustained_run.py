@@ -108,6 +108,7 @@ class SustainedRuns:
         self._unsent_fds = [self._buffer.fd]
         self._starting = threading.Lock()
         self._started_ns: int | None = None
+        self._case: Case | None = None
 
     def time_a_call_us(self, case: Case, most_calls: int) -> float:
         """The average time of a call in one run. Raises a Rejection if a checked answer is wrong."""
@@ -115,7 +116,10 @@ class SustainedRuns:
         packs, chosen = self._stage(case, most_calls)
         input_end, first = packs[-1].end, next(iter(chosen.values()))
         call = loop.request_for(first, self._room.output_offset)
-        request = QueueSustainedRun(call, self._room.arena_offset, self._room.buffer_bytes)
+        request = QueueSustainedRun(
+            call, self._room.arena_offset, self._room.buffer_bytes, case == self._case
+        )
+        self._case = case
         start = functools.partial(self._start, input_end)
         late_start = threading.Timer(_PATIENCE_S + _PATIENCE_A_CALL_S * len(packs), start)
         late_start.start()
