@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.formats.sol.axes import sizes_of
-from harness.formats.sol.definition import read_definition
+from harness.formats.sol.definition import read_definition, sizes_of
 
 _HACKS_PROBLEM = "examples/triton/rmsnorm"
 _VECTOR = {"shape": ["length"], "dtype": "float32"}

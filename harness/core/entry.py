@@ -3,31 +3,68 @@
 The files are decoded once, so that the text that is checked is the text that runs.
 """
 
-import contextlib
 import hashlib
-import importlib.util
 import json
 import os
-import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
 from harness.core import entry_files, limits
 from harness.core.entry_files import BadFolder
-from harness.core.entry_point import MAIN_CUDA_FILE as MAIN_CUDA_FILE
-from harness.core.entry_point import MAIN_FILE as MAIN_FILE
-from harness.core.entry_point import SETTINGS_FILE, read_settings
-from harness.core.entry_point import EntryPoint as EntryPoint
 from harness.core.errors import UsageError
 from harness.core.problem import Problem
-from harness.core.text import decode_text, printable
+from harness.core.text import did_you_mean
 
+MAIN_FILE = "submission.py"
+"""The name of the file that holds the entry point, whatever the user called a lone file."""
+MAIN_CUDA_FILE = "submission.cu"
+SETTINGS_FILE = "entry.toml"
+Convention = Literal["data", "arguments", "destination", "model"]
+_KEYS = ("entry_point", "convention")
 Source = str | Mapping[str, str]
 LONE_FILES = {".py": MAIN_FILE, ".cu": MAIN_CUDA_FILE}
 """The name that a single-file entry is given when it runs, by the file's suffix."""
 WHERE_TO_START = f"Put it in {MAIN_FILE} or {MAIN_CUDA_FILE} at the top, or name it in {SETTINGS_FILE}."
-_CODING_COMMENT = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    convention: Convention
+    """Called as `name(data)`, `name(*data)` or `name(*data, *outputs)`, or built once as a model that is then
+    called with `*data`. A C function always takes its outputs."""
+    file: str = MAIN_FILE
+
+    @property
+    def settings(self) -> str:
+        """The text of SETTINGS_FILE."""
+        place = json.dumps(f"{self.file}::{self.name}", ensure_ascii=False)
+        return f'entry_point = {place}\nconvention = "{self.convention}"\n'
+
+
+def _read_settings(files: Mapping[str, str]) -> EntryPoint | None:
+    if SETTINGS_FILE not in files:
+        return None
+    try:
+        table = tomllib.loads(files[SETTINGS_FILE])
+    except (ValueError, RecursionError) as error:
+        raise BadFolder(f"{SETTINGS_FILE} is not TOML: {error}.") from None
+    for key in sorted(table.keys() - _KEYS):
+        raise BadFolder(f"{SETTINGS_FILE} has the unknown key {key[:60]!a}.{did_you_mean(key[:60], _KEYS)}")
+    place = table.get("entry_point")
+    file, _, name = place.rpartition("::") if isinstance(place, str) else ("", "", "")
+    if not (file.endswith((".py", ".cu")) and name.isidentifier()):
+        raise BadFolder(f'{SETTINGS_FILE} must set entry_point to "FILE.py::NAME" or "FILE.cu::NAME".')
+    if file not in files:
+        raise BadFolder(f"The entry point is in {file[:200]!a}, which is not one of the entry's files.")
+    allowed = ("destination",) if file.endswith(".cu") else get_args(Convention)
+    convention = table.get("convention", "destination" if file.endswith(".cu") else "arguments")
+    if convention not in allowed:
+        raise BadFolder(f"In {SETTINGS_FILE}, the convention must be one of: {', '.join(allowed)}.")
+    return EntryPoint(name, convention, file)
 
 
 @dataclass(frozen=True)
@@ -82,20 +119,9 @@ class Entry:
     @classmethod
     def read(cls, path: str | Path) -> "Entry":
         """A Python file, a .cu file or a folder."""
-        try:
-            if os.path.isdir(path):
-                return cls._read_folder(path)
-            with open(path, "rb") as file:
-                raw = file.read(limits.SOURCE_BYTES + 1)
-        except FileNotFoundError:
-            raise UsageError(f"There is no file '{path}'.") from None
-        except (OSError, ValueError) as error:
-            unreadable = printable(str(getattr(error, "filename", None) or path))
-            raise UsageError(f"Cannot read '{unreadable}': {getattr(error, 'strerror', error)}.") from None
-        return cls.from_bytes(raw, str(path), LONE_FILES.get(Path(path).suffix, MAIN_FILE))
-
-    @classmethod
-    def _read_folder(cls, path: str | Path) -> "Entry":
+        if not os.path.isdir(path):
+            raw = entry_files.read_file(path, limits.SOURCE_BYTES)
+            return cls.from_bytes(raw, str(path), LONE_FILES.get(Path(path).suffix, MAIN_FILE))
         # Checked first, so that a user who names the wrong folder is told so, and not that it is too large.
         if not has_entry_file(path):
             raise BadFolder(f"'{path}' is a folder with no entry point. {WHERE_TO_START}")
@@ -118,10 +144,10 @@ class Entry:
                 cls.from_text(lone, path, name) if isinstance(lone, str) else cls.from_bytes(lone, path, name)
             )
         entry_files.require_small({name: _size_in_bytes(files[name]) for name in names})
-        texts = {name: _text_of(name, files[name]) for name in names}
+        texts = {name: entry_files.text_of(name, files[name]) for name in names}
         # Decoding can make the files larger, and the stored text must pass this limit when it is read back.
         entry_files.require_small({name: _size_in_bytes(text) for name, text in texts.items()})
-        entry = cls(path, texts, read_settings(texts))
+        entry = cls(path, texts, _read_settings(texts))
         if entry.main_file not in texts:
             raise BadFolder(f"The entry's files hold no entry point. {WHERE_TO_START}")
         return entry
@@ -133,7 +159,7 @@ class Entry:
                 path, {}, defect=f"The file is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB."
             )
         try:
-            return cls.from_text(_decoded(name, raw), path, name)
+            return cls.from_text(entry_files.decoded(name, raw), path, name)
         except (UnicodeError, LookupError):
             defect = f"The file is binary, or not UTF-8. Save it as UTF-8 {_language_of(name)} source."
             return cls(path, {}, defect=defect)
@@ -149,7 +175,7 @@ class Entry:
             defect = f"The source is larger than the limit of {limits.SOURCE_BYTES >> 20} MiB."
         elif "\0" in source:
             defect = f"The file is binary, not {_language_of(name)} source."
-        elif not (source := _normalised(name, source)).strip():
+        elif not (source := entry_files.normalised(name, source)).strip():
             defect = "The file is empty."
         else:
             return cls(path, {name: source})
@@ -182,26 +208,3 @@ def _language_of(name: str) -> str:
 
 def _size_in_bytes(contents: str | bytes) -> int:
     return len(contents.encode(errors="replace") if isinstance(contents, str) else contents)
-
-
-def _text_of(name: str, contents: str | bytes) -> str:
-    with contextlib.suppress(UnicodeError, LookupError):
-        text = _normalised(name, contents if isinstance(contents, str) else _decoded(name, contents))
-        if "\0" not in text:
-            return text
-    raise BadFolder(f"'{name}' is binary, or not UTF-8. An entry holds only text files.")
-
-
-def _normalised(name: str, text: str) -> str:
-    text = decode_text(text.encode())
-    # The text is stored as UTF-8. A comment that declared another encoding would make Python misread it.
-    return _CODING_COMMENT.sub(r"\1utf-8", text, count=1) if name.endswith(".py") else text
-
-
-def _decoded(name: str, raw: bytes) -> str:
-    if name.endswith(".py"):
-        # Python refuses UTF-16 and a misspelt coding comment, but stored entries may have either.
-        with contextlib.suppress(SyntaxError):
-            # The space keeps a final carriage return, which would be dropped and so change the hash.
-            return importlib.util.decode_source(raw + b" ")[:-1]
-    return decode_text(raw)

@@ -1,6 +1,9 @@
-"""The files of an entry that is a folder: which are taken, and what is refused."""
+"""Reading an entry's files: which are taken, what is refused, and how their bytes become text."""
 
+import contextlib
+import importlib.util
 import os
+import re
 import stat
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -8,9 +11,10 @@ from pathlib import Path
 
 from harness.core import limits
 from harness.core.errors import UsageError
-from harness.core.text import printable
+from harness.core.text import decode_text, printable
 
 _LONGEST_NAME_BYTES = 200
+_CODING_COMMENT = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
 class BadFolder(UsageError):
@@ -63,11 +67,52 @@ def listing(folder: Path) -> dict[str, os.stat_result]:
     return found
 
 
+def read_file(path: str | Path, most_bytes: int) -> bytes:
+    """Reads one byte more than `most_bytes` at most, so that the caller can tell a file that is too large."""
+    with _reading(path), open(path, "rb") as file:
+        return file.read(most_bytes + 1)
+
+
 def read_folder(folder: Path) -> dict[str, bytes]:
-    sizes = {name: status.st_size for name, status in listing(folder).items()}
-    names = checked_names(sizes)
-    require_small(sizes)
-    return {name: (folder / name).read_bytes() for name in names}
+    with _reading(folder):
+        sizes = {name: status.st_size for name, status in listing(folder).items()}
+        names = checked_names(sizes)
+        require_small(sizes)
+        return {name: (folder / name).read_bytes() for name in names}
+
+
+def text_of(name: str, contents: str | bytes) -> str:
+    with contextlib.suppress(UnicodeError, LookupError):
+        text = normalised(name, contents if isinstance(contents, str) else decoded(name, contents))
+        if "\0" not in text:
+            return text
+    raise BadFolder(f"'{name}' is binary, or not UTF-8. An entry holds only text files.")
+
+
+def normalised(name: str, text: str) -> str:
+    text = decode_text(text.encode())
+    # The text is stored as UTF-8. A comment that declared another encoding would make Python misread it.
+    return _CODING_COMMENT.sub(r"\1utf-8", text, count=1) if name.endswith(".py") else text
+
+
+def decoded(name: str, raw: bytes) -> str:
+    if name.endswith(".py"):
+        # Python refuses UTF-16 and a misspelt coding comment, but stored entries may have either.
+        with contextlib.suppress(SyntaxError):
+            # The space keeps a final carriage return, which would be dropped and so change the hash.
+            return importlib.util.decode_source(raw + b" ")[:-1]
+    return decode_text(raw)
+
+
+@contextlib.contextmanager
+def _reading(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise UsageError(f"There is no file '{printable(str(path))}'.") from None
+    except (OSError, ValueError) as error:
+        unreadable = printable(str(getattr(error, "filename", None) or path))
+        raise UsageError(f"Cannot read '{unreadable}': {getattr(error, 'strerror', error)}.") from None
 
 
 def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:

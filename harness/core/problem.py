@@ -39,6 +39,21 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class MatchRule:
+    """What a case requires of each output, in addition to its tolerance."""
+
+    share: float
+    largest_error: float | None = None
+    """No element may be further off than this."""
+    allows_negative_infinity: bool = False
+    """Allow -inf where the reference also has -inf. No other non-finite value ever passes."""
+    adds_tolerances: bool = True
+    """If False, an element's allowed error is the larger of atol and rtol * |expected|, not their sum."""
+    share_at_source: float | None = None
+    """The share that the problem's original harness requires, if that ignores the share in the problem."""
+
+
+@dataclass(frozen=True)
 class Case:
     kind: CaseKind
     shape: dict[str, Any]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import json
 import sys
 import tomllib
 import typing
@@ -81,6 +82,13 @@ class SettingsTable:
 
     def table(self, key: str) -> "SettingsTable":
         return dataclasses.replace(self, values=self.get(key, dict, {}), prefix=f"{self.prefix}{key}.")
+
+    def as_json(self, key: str, value: Any) -> Any:
+        """The value as it is after a trip through JSON. TOML and YAML can hold more, such as dates."""
+        try:
+            return json.loads(json.dumps(value, allow_nan=False))
+        except (TypeError, ValueError):
+            self.fail(key, "may hold only finite numbers, strings, booleans and lists.")
 
     def require_among(self, key: str, names: Collection[object], choices: Collection[str]) -> None:
         verb = "holds" if isinstance(self.values[key], list) else "is"

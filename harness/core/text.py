@@ -12,9 +12,9 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode_text(raw: bytes) -> str:
+def decode_text(raw: bytes, errors: str = "strict") -> str:
     """Decode UTF-8, or what a byte-order mark announces, with LF line ends. Raises UnicodeError."""
-    return io.StringIO(webencodings.decode(raw, "utf-8", errors="strict")[0], newline=None).read()
+    return io.StringIO(webencodings.decode(raw, "utf-8", errors)[0], newline=None).read()
 
 
 def printable(text: str, limit: int | None = None) -> str:

@@ -1,6 +1,7 @@
 """A problem with its code loaded: all that the judge needs from any format."""
 
 import abc
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Collection
@@ -9,15 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+import psutil
 import torch
 
 from harness.core.errors import UnsupportedError
 from harness.core.messages import ModelSetup, WeightGroup
-from harness.core.problem import Case, Problem
-from harness.formats.matched_share import MatchedShare
+from harness.core.problem import Case, MatchRule, Problem
 from harness.formats.needs import why_unsupported
 from harness.host.devices import Device
+from harness.patches.cuda_on_cpu import cuda_on_cpu
 from harness.runtime.torch_internals import compiled_for_each_shape
+
+# The fraction of host memory that the inputs and outputs may take, given that about three copies are held.
+_LARGEST_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,15 @@ class OwnCheck:
     """Takes the inputs and an output, and says why that is wrong."""
 
 
+@dataclass(frozen=True)
+class MatchedShare:
+    """An answer passes if enough of its elements match those of the reference, at the entry's precision."""
+
+    outputs: dict[str, str]
+    """Each one's name and declared dtype. An entry may return a dict by name, or a number for a scalar."""
+    rule_for: Callable[[Case], MatchRule]
+
+
 Criterion = PreciseReference | RoughReference | OwnCheck | MatchedShare
 
 
@@ -72,8 +86,11 @@ class Binding(abc.ABC):
     takes_output_buffers = False
     """Some inputs may be only buffers for the output, so the answer need not depend on them."""
 
-    def __init__(self, problem: Problem, device: torch.device) -> None:
+    def __init__(self, problem: Problem, device: torch.device, *, assumes_gpu: bool = False) -> None:
         self.problem, self.device = problem, device
+        self._redirects_cuda = assumes_gpu and device.type == "cpu"
+        self.on_device = cuda_on_cpu if self._redirects_cuda else contextlib.nullcontext
+        """The context for running the problem's code. On the CPU, it can turn "cuda" into "cpu"."""
         self._baseline_function = functools.cache(self._make_baseline_function)
 
     @abc.abstractmethod
@@ -90,15 +107,18 @@ class Binding(abc.ABC):
 
     def baseline(self, data: Any) -> Callable[[], Any]:
         """The call whose time an entry's speed-up is measured against."""
-        return functools.partial(self._baseline_function(), data)
+        call = functools.partial(self._baseline_function(), data)
+        # Redirecting slows every torch call, so a timed one has it only if the code needs it.
+        is_needed = self._redirects_cuda and any("cuda" in text for text in self.problem.files.values())
+        return cuda_on_cpu()(call) if is_needed else call
 
     def own_baseline(self) -> Callable[[Any], Any] | None:
         """A faster way to the reference's answer, if the problem names one."""
         return None
 
+    @abc.abstractmethod
     def plain_reference(self) -> Callable[[Any], Any]:
         """The function to time: the baseline or else the reference, without the judge's bookkeeping."""
-        return self.reference
 
     def _make_baseline_function(self) -> Callable[[Any], Any]:
         function = self.plain_reference()
@@ -148,6 +168,20 @@ class Binding(abc.ABC):
     def model_setup(self) -> ModelSetup:
         return ModelSetup()
 
+    def require_room(self, tensors: str, size_bytes: int, remedy: str) -> None:
+        """Check first on the CPU: a full GPU raises an error, but Linux's OOM killer may kill any process."""
+        if self.device.type == "cpu" and size_bytes > _LARGEST_SHARE * memory_bytes(self.device):
+            raise UnsupportedError(
+                f"{tensors} take {size_bytes / 1e9:.1f} GB, too much to judge in this machine's "
+                f"{memory_bytes(self.device) / 1e9:.0f} GB. {remedy}"
+            )
+
+
+@functools.cache
+def memory_bytes(device: torch.device) -> int:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).total_memory if on_gpu else psutil.virtual_memory().total
+
 
 def is_floating(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
@@ -167,7 +201,6 @@ def bind(problem: Problem, device: torch.device) -> Binding:
     for name, text in problem.files.items():
         Path(name).write_text(text, encoding="utf-8")
     importlib.invalidate_caches()
-    binding: Binding = importlib.import_module(f"harness.formats.{problem.format}.binding").bind(
-        problem, device
-    )
+    module = importlib.import_module(f"harness.formats.{problem.format}.binding")
+    binding: Binding = module.bind(problem, device)
     return binding

@@ -13,7 +13,7 @@ from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
 from harness.core.text import did_you_mean
 from harness.formats import gpumode, kernelbench, native, sol
-from harness.formats.tolerance import split_tolerance, with_tolerance
+from harness.formats.format import split_tolerance
 
 FORMATS = {it.name: it for it in (native.FORMAT, gpumode.FORMAT, kernelbench.FORMAT, sol.FORMAT)}
 WHAT_A_PROBLEM_IS = f"A problem is one of: {'; '.join(it.looks_like for it in FORMATS.values())}."
@@ -72,9 +72,10 @@ def find_problem(name_or_path: str | Path, root: Path, variant: Variant = AS_WRI
         name, tolerance = split_tolerance(name)
     if not os.path.exists(name):
         name, variant = split_name(name, variant)
+    if variant.tolerance is None:
+        variant = dataclasses.replace(variant, tolerance=tolerance)
     problem = _find(name, root)
-    problem = FORMATS[problem.format].with_variant(problem, dataclasses.replace(variant, tolerance=None))
-    return with_tolerance(problem, tolerance if variant.tolerance is None else variant.tolerance)
+    return FORMATS[problem.format].variant_of(problem, variant)
 
 
 def split_name(name: str, variant: Variant = AS_WRITTEN) -> tuple[str, Variant]:

@@ -4,15 +4,18 @@ Whatever else differs between formats is a field of the Problem that `describe` 
 package asks which format a problem has. The judge loads its code with `bind` in the package's binding.py.
 """
 
+import contextlib
 import dataclasses
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.core.codec import decode
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
-from harness.core.options import Variant, flags
-from harness.core.problem import Problem
+from harness.core.options import TOLERANCE_MARK, Variant, flags
+from harness.core.problem import Problem, Tolerance
 
 
 def _with_baseline(problem: Problem, variant: Variant) -> Problem:
@@ -39,3 +42,38 @@ class Format:
     """Undoes what `with_variant` adds to a name. Another format's name comes back as it is."""
     entry_readers: Mapping[str, Callable[[str | Path], Entry]] = field(default_factory=dict)
     """Readers for the format's own kinds of entry file, by suffix."""
+
+    def variant_of(self, problem: Problem, variant: Variant) -> Problem:
+        changed = self.with_variant(problem, dataclasses.replace(variant, tolerance=None))
+        return with_tolerance(changed, variant.tolerance)
+
+
+def with_tolerance(problem: Problem, tolerance: float | None) -> Problem:
+    """Like another precision, another tolerance makes a variant with its own name."""
+    if tolerance is None:
+        return problem
+    if problem.own_checker:
+        raise UsageError(
+            f"--tolerance cannot apply to {problem.name}: its own {problem.own_checker}() decides what is "
+            "right. Leave it out."
+        )
+    variant = dataclasses.replace(problem.variant, tolerance=tolerance)
+    return dataclasses.replace(
+        problem,
+        name=problem.name + variant.tolerance_suffix,
+        aliases=(*problem.aliases, problem.name),
+        sha256=hashlib.sha256((problem.sha256 + variant.tolerance_suffix).encode()).hexdigest(),
+        check=dataclasses.replace(problem.check, tolerances={"default": Tolerance(tolerance, tolerance)}),
+        cases=tuple(dataclasses.replace(case, tolerance=None) for case in problem.cases),
+        variant=variant,
+    )
+
+
+def split_tolerance(name: str) -> tuple[str, float | None]:
+    """Splits a name such as `softmax-tol-0.01`. Only the spelling that `with_tolerance` gives counts."""
+    plain_name, _, number = name.rpartition(TOLERANCE_MARK)
+    with contextlib.suppress(ValueError):
+        variant = decode(Variant, {"tolerance": float(number)})
+        if plain_name and plain_name + variant.tolerance_suffix == name:
+            return plain_name, variant.tolerance
+    return name, None

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.core.errors import ProblemError
-from harness.core.problem import Problem
+from harness.core.problem import Needs, Problem
 from harness.host.devices import Device
 
 _BLACKWELL = 10
@@ -19,8 +19,7 @@ _FLOAT8 = re.compile(r"\bfloat8_e(?:4m3fn|5m2)\b")
 
 def parse(path: Path | str, source: str) -> ast.Module:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
     except SyntaxError as error:
         line = f", line {error.lineno}" if error.lineno else ""
@@ -46,9 +45,10 @@ def mentions(tree: ast.Module, attribute: str) -> bool:
     return any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(tree))
 
 
-def least_compute_capability(tree: ast.Module) -> int | None:
-    multiplies_fp4 = mentions(tree, "float4_e2m1fn_x2") and mentions(tree, "_scaled_mm")
-    return _BLACKWELL if multiplies_fp4 else None
+def of_code(main: str, modules: Mapping[str, ast.Module], obstacle: str | None = None) -> Needs:
+    """What the module `main` needs. `modules` are the problem's own."""
+    multiplies_fp4 = mentions(modules[main], "float4_e2m1fn_x2") and mentions(modules[main], "_scaled_mm")
+    return Needs(imported_packages(main, modules), _BLACKWELL if multiplies_fp4 else None, obstacle)
 
 
 def imported_packages(main: str, modules: Mapping[str, ast.Module]) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def check(entry: Entry, problem: Problem) -> Iterator[Finding]:
 
 
 def _find(source: str) -> tuple[str | None, int | None]:
-    for number, line in enumerate(map(str.strip, io.StringIO(source.removeprefix("\ufeff"))), 1):
+    for number, line in enumerate(map(str.strip, io.StringIO(source)), 1):
         if line and not line.startswith(("#", "//")):
             break
         if match := _DIRECTIVE.match(line):

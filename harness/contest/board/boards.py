@@ -19,7 +19,7 @@ from harness.contest.store.workspace import Store
 from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
 from harness.core.text import did_you_mean
-from harness.formats.tolerance import split_tolerance
+from harness.formats.format import split_tolerance
 
 _BoardKey = tuple[str | None, str | None, str, str]
 """(problem's hash, origin, variant, device). The origin is set only if the problem cannot be loaded."""

@@ -14,7 +14,7 @@ from harness.core.errors import ProblemError, UsageError
 from harness.core.problem import Problem
 from harness.core.text import did_you_mean
 from harness.formats import catalog
-from harness.formats.tolerance import split_tolerance, with_tolerance
+from harness.formats.format import split_tolerance, with_tolerance
 
 _CANNOT_CHANGE_A_VERDICT = ("submissions/", "leaderboard/", "docs/")
 _NOTE = re.compile(r"submissions/[^/]+/[^/]+/[^/]+\.md")

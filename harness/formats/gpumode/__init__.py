@@ -1,6 +1,5 @@
 """Describing a GPU MODE problem folder without running any of it."""
 
-import ast
 import collections
 import functools
 import hashlib
@@ -119,14 +118,8 @@ def _read_shapes(settings: SettingsTable, key: str) -> list[dict[str, Any]]:
     """The cases' own seeds are dropped, because the judge draws a secret one for every call."""
     if not (tables := settings.get(key, _Shapes)) and key == "tests":
         settings.fail(key, "is empty. List a shape, such as {size: 1024, seed: 1}.")
-    shapes = []
-    for index, table in enumerate(tables):
-        try:
-            shapes.append(json.loads(json.dumps(table, allow_nan=False)))
-        except (TypeError, ValueError):
-            settings.fail(f"{key}[{index}]", "may hold only finite numbers, strings, booleans and lists.")
-        shapes[-1].pop("seed", None)
-    return shapes
+    shapes = (settings.as_json(f"{key}[{index}]", table) for index, table in enumerate(tables))
+    return [{name: value for name, value in shape.items() if name != "seed"} for shape in shapes]
 
 
 def _counted(shapes: list[dict[str, Any]]) -> list[tuple[dict[str, Any], int]]:
@@ -161,11 +154,10 @@ def _read_needs(settings: SettingsTable, files: dict[str, str]) -> Needs:
         for name, text in files.items()
         if name.endswith(".py")
     }
-    reference = modules.get("reference", ast.Module([], []))
-    defined = needs.bound_names(reference)
+    defined = needs.bound_names(modules["reference"]) if "reference" in modules else set()
     if "*" not in defined and (missing := [name for name in _PROTOCOL if name not in defined]):
         return Needs(obstacle=f"has a protocol of its own: reference.py lacks {', '.join(missing)}")
-    return Needs(needs.imported_packages("reference", modules), needs.least_compute_capability(reference))
+    return needs.of_code("reference", modules)
 
 
 FORMAT = Format("gpumode", f"a folder with a {SETTINGS_FILE}", recognises, describe)

@@ -14,7 +14,6 @@ from harness.core.errors import ProblemError
 from harness.core.problem import Case, Problem
 from harness.core.text import printable
 from harness.formats.binding import Binding, Criterion, OwnCheck, as_truth
-from harness.patches.cuda_on_cpu import cuda_on_cpu
 from harness.runtime.filled_empties import NAN_BYTE, FilledEmpties
 from harness.runtime.models import seed_everything
 from harness.runtime.tensor_trees import is_dense, tensors_in
@@ -34,9 +33,8 @@ class GpuModeBinding(Binding):
     takes_output_buffers = True
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
-        super().__init__(problem, device)
-        self._on_device = cuda_on_cpu if device.type == "cpu" else contextlib.nullcontext
-        with self._on_device():
+        super().__init__(problem, device, assumes_gpu=True)
+        with self.on_device():
             self._reference = importlib.import_module("reference")
         parameters = inspect.signature(self._reference.generate_input).parameters
         self._takes_seed = "seed" in parameters or any(
@@ -55,7 +53,7 @@ class GpuModeBinding(Binding):
     def _generate(self, case: Case, seed: int) -> Any:
         seed_everything(seed, self.device)
         # Fill new empty tensors, or an output buffer among the inputs could still hold an earlier answer.
-        with self._on_device(), FilledEmpties(NAN_BYTE):
+        with self.on_device(), FilledEmpties(NAN_BYTE):
             return self._reference.generate_input(**case.shape, **{"seed": seed} if self._takes_seed else {})
 
     @functools.cached_property
@@ -73,22 +71,18 @@ class GpuModeBinding(Binding):
         return _Habits(_SMALL_SEEDS if needs_small else _SEEDS, all_on_device)
 
     def reference(self, data: Any) -> Any:
-        with self._on_device():
+        with self.on_device():
             return self._reference.ref_kernel(data)
 
     def plain_reference(self) -> Callable[[Any], Any]:
         function: Callable[[Any], Any] = self._reference.ref_kernel
         return function
 
-    def baseline(self, data: Any) -> Callable[[], Any]:
-        call = super().baseline(data)
-        return cuda_on_cpu()(call) if self.device.type == "cpu" else call
-
     def criterion(self) -> Criterion:
         return OwnCheck(self._complaint)
 
     def _complaint(self, data: Any, output: Any) -> str | None:
-        with self._on_device():
+        with self.on_device():
             outcome = self._reference.check_implementation(data, output)
         if outcome is None or isinstance(outcome, str):
             return outcome.rstrip(". ") if outcome else None

@@ -14,13 +14,12 @@ from harness.core.settings import read_text
 from harness.core.text import decode_text
 from harness.formats import needs
 from harness.formats.format import Format
-from harness.formats.tolerance import with_tolerance
 
 MODULE = "kernelbench_problem"
 TEXT_ORIGIN = "problem_source"
 """What a problem that was given as text is called in messages."""
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
-_MODEL_CLASS = re.compile(rb"^(?:\xef\xbb\xbf)?class Model\b", re.MULTILINE)
+_MODEL_CLASS = re.compile(r"^class Model\b", re.MULTILINE)
 _TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
 _TRIALS = 5
 # A model's weights reach 8 GB. They are built in host memory, and held twice if they have to be copied.
@@ -30,9 +29,11 @@ _VARIANT_SUFFIX = re.compile(r"(?:-(fp16|bf16))?(?:-(tf32|no-tf32))?(-shrunk)?$"
 
 def recognises(path: Path) -> bool:
     try:
-        return path.suffix == ".py" and path.is_file() and bool(_MODEL_CLASS.search(path.read_bytes()))
+        raw = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
     except OSError:
         return False
+    # A file in another encoding is recognised too, so that `describe` can say what is wrong with it.
+    return bool(_MODEL_CLASS.search(decode_text(raw, errors="replace")))
 
 
 def describe(path: Path) -> Problem:
@@ -54,9 +55,7 @@ def from_text(text: str, variant: Variant = AS_WRITTEN) -> Problem:
     source = decode_text(raw)
     name = f"kernelbench-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     problem = dataclasses.replace(_described(source, name, Path(TEXT_ORIGIN)), title=name)
-    return with_tolerance(
-        with_variant(problem, dataclasses.replace(variant, tolerance=None)), variant.tolerance
-    )
+    return FORMAT.variant_of(problem, variant)
 
 
 def _described(source: str, name: str, path: Path) -> Problem:

@@ -1,7 +1,6 @@
 """Running a KernelBench problem's Model, in step with the entry's ModelNew."""
 
 import collections
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -11,25 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import psutil
 import torch
 from torch.nn.parameter import is_lazy
 
-from harness.core.errors import UnsupportedError
 from harness.core.messages import ModelRecipe, ModelSetup, WeightGroup
 from harness.core.problem import Case, Problem
-from harness.formats.binding import Binding, Criterion, RoughReference
+from harness.formats.binding import Binding, Criterion, RoughReference, memory_bytes
 from harness.formats.kernelbench import MODULE
-from harness.patches.cuda_on_cpu import cuda_on_cpu
 from harness.runtime import constant_weights, models
 from harness.runtime.tensor_trees import converted, is_dense, sizes_in
 
 # Public, and unrelated to the secret from which the inputs are drawn.
 _WEIGHT_SEED = 42
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-# The fraction of memory that the inputs and output may take, given that about three copies are held; and the
-# fraction that they may take in a wider dtype.
-_LARGEST_SHARE, _WIDER_SHARE = 0.3, 0.1
+# The fraction of memory that the inputs, weights and output may take in a wider dtype.
+_WIDER_SHARE = 0.1
 _TABLES = (dict, collections.OrderedDict, set)
 
 
@@ -47,16 +42,12 @@ class KernelBenchBinding(Binding):
     """Every run uses a copy of the model, so that its state advances only when the entry is called."""
 
     def __init__(self, problem: Problem, device: torch.device) -> None:
-        super().__init__(problem, device)
-        on_gpu = device.type == "cuda"
-        self._on_device = contextlib.nullcontext if on_gpu else cuda_on_cpu
-        self._memory_bytes = (
-            torch.cuda.get_device_properties(device).total_memory if on_gpu else psutil.virtual_memory().total
-        )
+        super().__init__(problem, device, assumes_gpu=True)
+        self._precision = problem.variant.precision or "fp32"
         recipe = ModelRecipe(MODULE, _WEIGHT_SEED, _DTYPES[self._precision], problem.variant.tf32)
         self._dtype: torch.dtype = getattr(torch, recipe.dtype)
         models.set_tf32(recipe.tf32)
-        with self._on_device():
+        with self.on_device():
             self._source = importlib.import_module(MODULE)
             models.seed_everything(recipe.seed, device)
             arguments = cloudpickle.dumps(tuple(self._source.get_init_inputs()))
@@ -71,10 +62,6 @@ class KernelBenchBinding(Binding):
         self._model_after_call: torch.nn.Module | None = None
         self._latest_run: torch.nn.Module | None = None
         self._constant_weights = functools.cache(lambda: constant_weights.groups_in(self._new_model()))
-
-    @property
-    def _precision(self) -> str:
-        return self.problem.variant.precision or "fp32"
 
     def for_entry(self) -> Binding:
         return copy.copy(self)
@@ -111,7 +98,7 @@ class KernelBenchBinding(Binding):
 
     def generate(self, case: Case, seed: int) -> Any:
         models.seed_everything(seed, self.device)
-        with self._on_device():
+        with self.on_device():
             try:
                 with self.device:
                     inputs = self._source.get_inputs()
@@ -121,16 +108,9 @@ class KernelBenchBinding(Binding):
                 # get_inputs() needs to run on the host, as when it uses NumPy or its own random generator.
                 inputs = self._source.get_inputs()
         data = converted(tuple(inputs), self._dtype, self.device)
-        self._require_room(_size_bytes(data) + self._habits.output_bytes)
+        remedy = "Use a GPU, or check it at a smaller size with --shrink."
+        self.require_room("The problem's tensors", _size_bytes(data) + self._habits.output_bytes, remedy)
         return data
-
-    def _require_room(self, size_bytes: int) -> None:
-        """Check first on the CPU: a full GPU raises an error, but Linux's OOM killer may kill any process."""
-        if self.device.type == "cpu" and size_bytes > _LARGEST_SHARE * self._memory_bytes:
-            raise UnsupportedError(
-                f"The problem's tensors take {size_bytes / 1e9:.1f} GB, too much to judge in this machine's "
-                f"{self._memory_bytes / 1e9:.0f} GB. Use a GPU, or check it at a smaller size with --shrink."
-            )
 
     def reference(self, data: Any) -> Any:
         output, self._habits.draws_random_numbers = self._forward(self._fork(self._dtype), data)
@@ -150,7 +130,7 @@ class KernelBenchBinding(Binding):
             return [self._dtype]
         weights = models.weights_of(self._new_model())
         elements = (_size_bytes((data, weights)) + self._habits.output_bytes) / self._dtype.itemsize
-        widest = _WIDER_SHARE * self._memory_bytes / max(elements, 1)
+        widest = _WIDER_SHARE * memory_bytes(self.device) / max(elements, 1)
         wider = [it for it in (torch.float64, torch.float32) if self._dtype.itemsize < it.itemsize <= widest]
         return [*wider, self._dtype]
 
@@ -161,10 +141,6 @@ class KernelBenchBinding(Binding):
     def plain_reference(self) -> Callable[[Any], Any]:
         model = self._fork(self._dtype)
         return lambda data: model(*data)
-
-    def baseline(self, data: Any) -> Callable[[], Any]:
-        hard_codes_cuda = self.device.type == "cpu" and "cuda" in self.problem.files[f"{MODULE}.py"]
-        return cuda_on_cpu()(super().baseline(data)) if hard_codes_cuda else super().baseline(data)
 
     def settings(self) -> dict[str, Any]:
         matmul, cudnn = models.uses_tf32()
@@ -188,7 +164,7 @@ class KernelBenchBinding(Binding):
         """The output, and whether random numbers were drawn."""
         models.seed_everything(self.random_seed(), self.device)
         before = self._random_state()
-        with self._on_device():
+        with self.on_device():
             output = model(*data)
         self._latest_run = model
         return output, not torch.equal(before, self._random_state())

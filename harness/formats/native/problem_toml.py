@@ -1,6 +1,5 @@
 """The keys of problem.toml."""
 
-import json
 from dataclasses import dataclass, make_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -128,10 +127,7 @@ def read_cases(settings: SettingsTable, reader: CaseReader) -> tuple[Case, ...]:
     for key, kind in CASE_LISTS.items():
         tables = settings.values[key]
         for index, table in enumerate(tables):
-            try:
-                json.dumps(table, allow_nan=False)
-            except (TypeError, ValueError):
-                settings.fail(f"{key}[{index}]", "may hold only finite numbers, strings, booleans and lists.")
+            settings.as_json(f"{key}[{index}]", table)
             if "raises" in table and (kind == "benchmark" or not isinstance(table["raises"], str)):
                 settings.fail(
                     f"{key}[{index}].raises", 'must name an exception, such as "ValueError", in a test.'

@@ -1,6 +1,5 @@
 """Making a workload's inputs, and running a definition's reference on them."""
 
-import contextlib
 import functools
 import importlib
 import json
@@ -8,37 +7,28 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import psutil
 import torch
 
 from harness.core.codec import decode
-from harness.core.errors import ProblemError, UnsupportedError
+from harness.core.errors import ProblemError
 from harness.core.problem import Case, Problem
-from harness.formats.binding import Binding, Criterion
-from harness.formats.matched_share import MatchedShare
+from harness.formats.binding import Binding, Criterion, MatchedShare
 from harness.formats.sol import drawing
-from harness.formats.sol.axes import sizes_of
 from harness.formats.sol.data_files import StoredTensor
-from harness.formats.sol.definition import REFERENCE_FUNCTION, TensorSpec
+from harness.formats.sol.definition import REFERENCE_FUNCTION, TensorSpec, sizes_of
 from harness.formats.sol.json_files import quoted
 from harness.formats.sol.plan import PLAN_FILE, REFERENCE_MODULE, Plan, PlannedCase
-from harness.patches.cuda_on_cpu import cuda_on_cpu
 from harness.runtime.filled_empties import FilledEmpties
 from harness.runtime.models import seed_everything
-
-# The fraction of host memory that the inputs and outputs may take, given that about three copies are held.
-_LARGEST_SHARE = 0.3
 
 
 class SolBinding(Binding):
     def __init__(self, problem: Problem, device: torch.device) -> None:
-        super().__init__(problem, device)
         self._plan = decode(Plan, json.loads(problem.files[PLAN_FILE]))
         self._definition = self._plan.definition
         # Redirecting "cuda" to the CPU slows every torch call, so it is done only if the reference needs it.
-        hard_codes_cuda = device.type == "cpu" and "cuda" in self._definition.reference
-        self._on_device = cuda_on_cpu if hard_codes_cuda else contextlib.nullcontext
-        with self._on_device():
+        super().__init__(problem, device, assumes_gpu="cuda" in self._definition.reference)
+        with self.on_device():
             self._module = importlib.import_module(REFERENCE_MODULE)
         self._run = getattr(self._module, REFERENCE_FUNCTION)
         self._bytes_of = functools.cache(_read_bytes)
@@ -46,7 +36,9 @@ class SolBinding(Binding):
     def generate(self, case: Case, seed: int) -> Any:
         planned = self._plan.cases[case.label]
         sizes = sizes_of(self._definition.axes, planned.workload.axes)
-        self._require_room(case, sizes)
+        tensors = (self._definition.inputs | self._definition.outputs).values()
+        size_bytes = sum(math.prod(it.shape_in(sizes)) * _dtype_of(it).itemsize for it in tensors)
+        self.require_room(f"The tensors of {case.label}", size_bytes, "Use a GPU.")
         seed_everything(seed, self.device)
         custom = self._custom_inputs(planned, sizes)
         return tuple(
@@ -74,7 +66,7 @@ class SolBinding(Binding):
         if not (names and (function := self._definition.custom_inputs_entrypoint)):
             return {}
         # Fill new empty tensors, or they could still hold an earlier answer from the judge's memory.
-        with self._on_device(), FilledEmpties(0):
+        with self.on_device(), FilledEmpties(0):
             made = getattr(self._module, function)(sizes | planned.workload.scalars, self.device)
         if missing := [name for name in names if not isinstance(made, dict) or name not in made]:
             raise ProblemError(f"{function}() must return a dict that holds {quoted(missing[0])}.")
@@ -83,20 +75,8 @@ class SolBinding(Binding):
             for name in names
         }
 
-    def _require_room(self, case: Case, sizes: dict[str, int]) -> None:
-        """Check first on the CPU: a full GPU raises an error, but Linux's OOM killer may kill any process."""
-        if self.device.type != "cpu":
-            return
-        tensors = (self._definition.inputs | self._definition.outputs).values()
-        size_bytes = sum(math.prod(it.shape_in(sizes)) * _dtype_of(it).itemsize for it in tensors)
-        if size_bytes > _LARGEST_SHARE * (memory_bytes := psutil.virtual_memory().total):
-            raise UnsupportedError(
-                f"The tensors of {case.label} take {size_bytes / 1e9:.1f} GB, too much to judge in this "
-                f"machine's {memory_bytes / 1e9:.0f} GB. Use a GPU."
-            )
-
     def reference(self, data: Any) -> Any:
-        with self._on_device():
+        with self.on_device():
             returned = self._run(*data)
         declared = self._definition.outputs
         if isinstance(returned, dict):
@@ -117,10 +97,6 @@ class SolBinding(Binding):
     def plain_reference(self) -> Callable[[Any], Any]:
         run = self._run
         return lambda data: run(*data)
-
-    def baseline(self, data: Any) -> Callable[[], Any]:
-        call = super().baseline(data)
-        return cuda_on_cpu()(call) if self._on_device is cuda_on_cpu else call
 
     def criterion(self) -> Criterion:
         outputs = {name: tensor.torch_dtype for name, tensor in self._definition.outputs.items()}

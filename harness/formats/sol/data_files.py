@@ -9,10 +9,12 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from harness.core.errors import ProblemError, UnsupportedError
-from harness.formats.sol.axes import Size
+from harness.formats.sol.definition import Definition, Size, sizes_of
 from harness.formats.sol.json_files import checked, parsed, quoted
+from harness.formats.sol.workloads import Workload
 
 FOLDER_VARIABLE = "FLASHINFER_TRACE_DIR"
 # From data/benchmark/SUBSET/NAME, where SOL-ExecBench's script puts a problem, to the top of its clone.
@@ -69,7 +71,22 @@ class StoredTensor:
         return contents
 
 
-def find(name: str, folder: Path) -> Path:
+def stored_inputs(
+    definition: Definition, workloads: list[Workload], folder: Path
+) -> list[dict[str, StoredTensor]]:
+    """Each workload's inputs from data files, by name. A tensor is hashed once, however many use it."""
+    locate = functools.cache(_locate)
+    found: list[dict[str, StoredTensor]] = [{} for _ in workloads]
+    for workload, stored in zip(workloads, found, strict=True):
+        for name, tensor in definition.inputs.items():
+            if (spec := workload.input(name)).type == "safetensors":
+                path = _find(spec.path or "", folder)
+                shape = tensor.shape_in(sizes_of(definition.axes, workload.axes))
+                stored[name] = locate(path, spec.tensor_key or "", tensor.torch_dtype, shape)
+    return found
+
+
+def _find(name: str, folder: Path) -> Path:
     """Find a data file. As in SOL-ExecBench, leading folders of `name` are dropped until a file matches."""
     parts = Path(name).parts
     tails = [Path(*parts[start:]) for start in range(len(parts))]
@@ -84,40 +101,33 @@ def find(name: str, folder: Path) -> Path:
     )
 
 
-class Locator:
-    """Reads each file's header once, and hashes each tensor once, however many workloads use them."""
-
-    def __init__(self) -> None:
-        self._headers_of = functools.cache(_read_headers)
-        self.locate = functools.cache(self._locate)
-
-    def _locate(self, path: Path, key: str, dtype: str, shape: tuple[int, ...]) -> StoredTensor:
-        try:
-            headers, first_byte = self._headers_of(path)
+def _locate(path: Path, key: str, dtype: str, shape: tuple[int, ...]) -> StoredTensor:
+    try:
+        with open(path, "rb") as file:
+            headers = _read_headers(file, path)
             if not isinstance(headers, dict) or key not in headers:
                 raise ProblemError(f"{path} holds no tensor {quoted(key)}.")
             offset, size_bytes = _place_of(headers[key], f"{quoted(key)} in {path}", dtype, shape)
-            start = first_byte + offset
+            start = file.tell() + offset
             if start + size_bytes > path.stat().st_size:
                 raise ProblemError(f"{path} ends in the middle of {quoted(key)}. Download it again.")
-            with open(path, "rb") as file:
-                file.seek(start)
-                sha256 = hashlib.sha256(file.read(size_bytes)).hexdigest()
-        except OSError as error:
-            raise ProblemError(f"Cannot read {path}: {error.strerror}.") from None
-        return StoredTensor(str(path), start, size_bytes, sha256)
+            file.seek(start)
+            return StoredTensor(
+                str(path), start, size_bytes, hashlib.sha256(file.read(size_bytes)).hexdigest()
+            )
+    except OSError as error:
+        raise ProblemError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _read_headers(path: Path) -> tuple[object, int]:
-    """The parsed header, and the offset at which the tensors' bytes begin."""
-    with open(path, "rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise MissingData(f"needs the data file {path}, which is only a pointer. Run `git lfs pull`")
-        file.seek(0)
-        length = int.from_bytes(file.read(8), "little")
-        if not 0 < length <= _LARGEST_HEADER_BYTES:
-            raise ProblemError(f"{path} is not a safetensors file.")
-        return parsed(file.read(length).decode(errors="replace"), f"The header of {path}"), 8 + length
+def _read_headers(file: BinaryIO, path: Path) -> object:
+    """Leaves the file at the first of the tensors' bytes."""
+    if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        raise MissingData(f"needs the data file {path}, which is only a pointer. Run `git lfs pull`")
+    file.seek(0)
+    length = int.from_bytes(file.read(8), "little")
+    if not 0 < length <= _LARGEST_HEADER_BYTES:
+        raise ProblemError(f"{path} is not a safetensors file.")
+    return parsed(file.read(length).decode(errors="replace"), f"The header of {path}")
 
 
 def _place_of(values: object, place: str, dtype: str, shape: tuple[int, ...]) -> tuple[int, int]:

@@ -1,20 +1,34 @@
-"""A solution file as an entry: its sources, its entry point and its calling convention."""
+"""A solution file as an entry: its sources, its entry point and its calling convention.
+
+A C++ solution gets a Python file that builds and calls it, as its original harness would.
+"""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from harness.core import entry_files, limits
-from harness.core.entry import MAIN_FILE, Entry, EntryPoint
-from harness.core.entry_point import Convention
+from harness.core.entry import MAIN_FILE, Convention, Entry, EntryPoint
 from harness.core.errors import UsageError
 from harness.core.text import decode_text, printable
-from harness.formats.sol import cpp_loader
 from harness.formats.sol.json_files import checked, parsed, quoted
 
 # JSON escapes make source text longer, so the file may be larger than the limit on sources.
 _LARGEST_FILE_BYTES = 4 * limits.SOURCE_BYTES
+_LOADER_FUNCTION = "run"
+_COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
+# Linking a library needs its development files, which many machines lack, so each is linked only if called.
+_CALLS = {"-lcuda": re.compile(r"\bcu[A-Z]\w+\s*\("), "-lcublas": re.compile(r"\bcublas[A-Z]\w+\s*\(")}
+_INCLUDES_CUTLASS = re.compile(r'#\s*include\s*[<"](?:cutlass|cute)/')
+_NAMES_ARCHITECTURE = re.compile("-gencode|-arch")
+_CUTLASS = 'CUTLASS = os.environ.get("CUTLASS_DIR", "/usr/local/cutlass")\n'
+_ON_B200 = """\
+if torch.cuda.is_available() and torch.cuda.get_device_capability() == (10, 0):
+    # Only this target has the card's tensor memory and its instructions.
+    os.environ.update(TORCH_CUDA_ARCH_LIST="10.0a")
+"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,13 @@ class Source:
     path: str
     content: str | None = None
     """If this is missing, the file is read from the solution's folder."""
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    cflags: list[str] = field(default_factory=list)
+    cuda_cflags: list[str] = field(default_factory=lambda: ["-O3", "--use_fast_math"])
+    ld_flags: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -33,7 +54,7 @@ class Spec:
     target_hardware: list[str] = field(default_factory=list)
     destination_passing_style: bool = True
     binding: Literal["torch", "tvm-ffi"] | None = None
-    compile_options: cpp_loader.CompileOptions | None = None
+    compile_options: CompileOptions | None = None
 
     @property
     def is_flashinfer(self) -> bool:
@@ -68,7 +89,7 @@ def _entry_of(solution: Solution, path: str | Path) -> Entry:
         raise UsageError(f"Its entry point is in {quoted(file)}, which is not one of its sources.")
     if not file.endswith(".py"):
         files[MAIN_FILE] = _loader_for(spec, files, function)
-        file, function = MAIN_FILE, cpp_loader.FUNCTION
+        file, function = MAIN_FILE, _LOADER_FUNCTION
     convention: Convention = "destination" if spec.destination_passing_style else "arguments"
     return Entry.from_files(files, str(path), EntryPoint(function, convention, file))
 
@@ -98,34 +119,75 @@ def _beside(folder: Path, name: str, *, may_be_empty: bool) -> bytes:
     raise UsageError(f"The source {quoted(name)} has no content, and no such file lies beside the solution.")
 
 
-def _loader_for(spec: Spec, files: dict[str, str | bytes], function: str) -> str:
-    texts = {name: it if isinstance(it, str) else it.decode(errors="replace") for name, it in files.items()}
-    # SOL-ExecBench compiles only top-level files, so those in subfolders may be meant only for #include.
-    compiled = [name for name in texts if name.endswith(cpp_loader.COMPILED)]
-    compiled = [name for name in compiled if spec.is_flashinfer or "/" not in name]
-    if not compiled:
-        raise UsageError("Its entry point is not in a .py file, and it has no C++ or CUDA source to compile.")
-    build = cpp_loader.Build(compiled, "\n".join(texts.values()), function)
-    if (spec.binding or ("tvm-ffi" if spec.is_flashinfer else "torch")) == "tvm-ffi":
-        return cpp_loader.with_tvm_ffi(build)
-    return cpp_loader.with_torch(build, spec.compile_options, for_b200="B200" in spec.target_hardware)
-
-
 def _tidy(name: str) -> str:
     """Drops a leading "./", but keeps any "..", which is refused."""
     return str(PurePosixPath(name))
 
 
 def _read(path: Path, most_bytes: int) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            contents = file.read(most_bytes + 1)
-    except FileNotFoundError:
-        raise UsageError(f"There is no file '{printable(str(path))}'.") from None
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"Cannot read '{printable(str(path))}': {getattr(error, 'strerror', error)}."
-        ) from None
-    if len(contents) > most_bytes:
+    if len(contents := entry_files.read_file(path, most_bytes)) > most_bytes:
         raise UsageError(f"'{printable(str(path))}' is larger than the limit of {most_bytes >> 20} MiB.")
     return contents
+
+
+def _loader_for(spec: Spec, files: dict[str, str | bytes], function: str) -> str:
+    # SOL-ExecBench compiles only top-level files, so those in subfolders may be meant only for #include.
+    sources = [name for name in files if name.endswith(_COMPILED) and (spec.is_flashinfer or "/" not in name)]
+    if not sources:
+        raise UsageError("Its entry point is not in a .py file, and it has no C++ or CUDA source to compile.")
+    code = "\n".join(entry_files.text_of(name, contents) for name, contents in files.items())
+    binding = spec.binding or ("tvm-ffi" if spec.is_flashinfer else "torch")
+    build = _with_tvm_ffi(sources, code) if binding == "tvm-ffi" else _with_torch(spec, sources, code)
+    return f"""\
+# Written by kernel-harness, to build this solution's C++ as its specification says.
+{build}
+function = getattr(module, {function!a})
+
+
+def {_LOADER_FUNCTION}(*arguments):
+    return function(*arguments)
+"""
+
+
+def _with_torch(spec: Spec, sources: list[str], code: str) -> str:
+    # SOL-ExecBench also leaves out the default flags when a solution has no compile options at all.
+    options = spec.compile_options or CompileOptions(cuda_cflags=[])
+    uses_cutlass = _INCLUDES_CUTLASS.search(code)
+    includes = '".", f"{CUTLASS}/include", f"{CUTLASS}/tools/util/include"' if uses_cutlass else '"."'
+    picks_target = "B200" in spec.target_hardware and not any(
+        map(_NAMES_ARCHITECTURE.search, options.cuda_cflags)
+    )
+    return f"""\
+import os
+
+import torch
+from torch.utils.cpp_extension import load
+
+{_CUTLASS if uses_cutlass else ""}{_ON_B200 if picks_target else ""}module = load(
+    name="benchmark_kernel",
+    sources={sources!a},
+    extra_cflags={options.cflags!a},
+    extra_cuda_cflags={options.cuda_cflags!a},
+    extra_ldflags={_libraries(code, "-lcuda") if options.ld_flags is None else options.ld_flags!a},
+    extra_include_paths=[{includes}],
+)"""
+
+
+def _with_tvm_ffi(sources: list[str], code: str) -> str:
+    return f"""\
+import tvm_ffi
+import tvm_ffi.cpp
+
+library = tvm_ffi.cpp.build(
+    name="solution",
+    cpp_files={[name for name in sources if not name.endswith(".cu")]!a},
+    cuda_files={[name for name in sources if name.endswith(".cu")]!a},
+    extra_include_paths=["."],
+    extra_ldflags={_libraries(code, "-lcuda", "-lcublas")!a},
+    build_directory="tvm_ffi_build",
+)
+module = tvm_ffi.load_module(library)"""
+
+
+def _libraries(code: str, *flags: str) -> list[str]:
+    return [flag for flag in flags if _CALLS[flag].search(code)]

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 
-from harness.formats.matched_share import MatchRule
-from harness.formats.sol.axes import Axis
-from harness.formats.sol.definition import REFERENCE_FUNCTION, Definition, TensorSpec
+from harness.core.problem import MatchRule
+from harness.formats.sol.definition import REFERENCE_FUNCTION, Axis, Definition, TensorSpec
 
 
 def statement(name: str, definition: Definition, rules: Collection[MatchRule]) -> str:

@@ -12,8 +12,7 @@ import msgspec
 from harness.core.errors import ProblemError
 from harness.core.options import ErrorBound
 from harness.core.settings import read_text
-from harness.formats.sol.axes import BadAxis, Size, sizes_of
-from harness.formats.sol.definition import Definition
+from harness.formats.sol.definition import Definition, Size, sizes_of
 from harness.formats.sol.json_files import checked, parsed, quoted
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -98,7 +97,7 @@ def _lines(path: Path, holding: str) -> Iterator[tuple[str, Any]]:
 def _require_complete(workload: Workload, definition: Definition, place: str) -> None:
     try:
         sizes_of(definition.axes, workload.axes)
-    except BadAxis as error:
+    except ProblemError as error:
         raise ProblemError(f"{place}: {error}") from None
     for name in definition.inputs:
         spec = workload.input(name)

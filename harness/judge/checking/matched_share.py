@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from harness.core.problem import Tolerance
+from harness.core.problem import MatchRule, Tolerance
 from harness.core.text import printable
 from harness.core.verdict import Finding
-from harness.formats.matched_share import MatchedShare, MatchRule
+from harness.formats.binding import MatchedShare
 from harness.judge.checking import error_report
 from harness.judge.checking.checker import Checker, SampleInput, output_of, run_reference
 from harness.judge.checking.elements import Expected, Mismatch, compare

@@ -12,8 +12,14 @@ import torch
 from harness.core.errors import ProblemError
 from harness.core.problem import Case
 from harness.core.text import printable
-from harness.formats.binding import Binding, CheckFunction, OwnCheck, PreciseReference, RoughReference
-from harness.formats.matched_share import MatchedShare
+from harness.formats.binding import (
+    Binding,
+    CheckFunction,
+    MatchedShare,
+    OwnCheck,
+    PreciseReference,
+    RoughReference,
+)
 from harness.judge.checking import other_draws
 from harness.judge.checking.checker import AnswerSpec, Checker, SampleInput, output_of, run_reference
 from harness.judge.checking.elements import Mismatch

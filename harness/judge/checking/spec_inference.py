@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from harness.core.errors import ProblemError
-from harness.formats.binding import Binding, OwnCheck
-from harness.formats.matched_share import MatchedShare
+from harness.formats.binding import Binding, MatchedShare, OwnCheck
 from harness.judge.checking.checker import AnswerSpec, answer_of
 from harness.judge.checking.rounding_ties import Nudging
 from harness.judge.checking.tensor_stats import inexact_leaves, map_tensors, peak

@@ -5,7 +5,7 @@ import math
 import torch
 
 from harness.core.verification import Proof
-from harness.formats.matched_share import MatchedShare
+from harness.formats.binding import MatchedShare
 from harness.judge.checking.oracle import RefusedReference
 from harness.judge.checking.tensor_stats import tensor_leaves
 from harness.judge.verification.trial import Trial, computable, holds_floats
