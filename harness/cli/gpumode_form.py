@@ -7,7 +7,7 @@ from harness.core.errors import UsageError
 from harness.core.options import Mode
 from harness.formats import catalog, gpumode, sol
 from harness.formats.catalog import read_entry
-from harness.lint.header import header_problem
+from harness.lint.layout import header_problem
 
 # Our benchmark mode runs the tests first.
 _MODES: dict[str, Mode] = {"test": "test", "benchmark": "benchmark", "both": "benchmark"}

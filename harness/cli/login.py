@@ -10,6 +10,7 @@ from harness.cli.options import json_option
 from harness.contest.remote import log_in
 from harness.core.codec import encode
 from harness.core.errors import UsageError
+from harness.core.text import decode_text
 from harness.run.server.address import can_be_overheard, server_address
 from harness.run.server.tokens import forget_token
 
@@ -40,7 +41,8 @@ def _read_token(address: str) -> str:
     """The token is never an argument, which would show in `ps` and in the shell's history."""
     if sys.stdin and sys.stdin.isatty():
         return str(click.prompt(f"Your token for {address}", hide_input=True, err=True))
-    if not (token := sys.stdin and sys.stdin.buffer.readline(4096).decode("utf-8-sig", "replace").strip()):
+    text = decode_text(sys.stdin.buffer.readline(4096), errors="replace") if sys.stdin else ""
+    if not (token := text.partition("\n")[0].strip()):
         raise UsageError(f"No token came on standard input. Get one from {address} or from its organiser.")
     return token
 

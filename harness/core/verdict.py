@@ -28,9 +28,9 @@ class Verdict(enum.StrEnum):
 
     @classmethod
     def of_error(cls, error: HarnessError) -> "Verdict":
-        if isinstance(error, ProblemError):
-            return cls.PROBLEM_ERROR
-        return cls.UNSUPPORTED if isinstance(error, UnsupportedError) else cls.HARNESS_ERROR
+        return next(
+            (verdict for verdict, kind in _ERRORS.items() if isinstance(error, kind)), cls.HARNESS_ERROR
+        )
 
 
 @dataclass(frozen=True)

@@ -28,17 +28,16 @@ def parse(path: Path | str, source: str) -> ast.Module:
         raise ProblemError(f"{path} is not Python source: {error}.") from None
 
 
+def bound_name(node: ast.AST) -> str | None:
+    """The name that the node defines, assigns or imports. A star import gives "*"."""
+    match node:
+        case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+            return name
+    return node.asname or node.name if isinstance(node, ast.alias) else None
+
+
 def bound_names(tree: ast.Module) -> set[str]:
-    """Every name that the file defines, assigns or imports. A star import gives "*"."""
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-    return names
+    return set(filter(None, map(bound_name, ast.walk(tree))))
 
 
 def mentions(tree: ast.Module, attribute: str) -> bool:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from harness.lint.graph import reachable
-from harness.lint.parsing import Function, children, strings_in
+from harness.lint.parsing import Function, children, reachable, strings_in
 from harness.lint.program import Program, argument
 from harness.lint.values import within
 

@@ -4,8 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
-from harness.lint.graph import reachable
-from harness.lint.parsing import Function, Reference
+from harness.lint.parsing import Function, Reference, children, reachable
 from harness.lint.program import Program
 from harness.lint.values import within
 
@@ -71,7 +70,7 @@ class Kernels:
                 self._helpers[user].add(function)
                 self._users[function].add(user)
         loops = [program.scopes.parent[call] for call, name in program.calls if name in _DEVICE_LOOPS]
-        self._mark({*loops, *self.triton})
+        self.device_code.update(reachable([*loops, *self.triton], children))
         inlined = self.with_helpers(function for name, function in named if name in self.device_code)
         on_host = {
             function
@@ -80,12 +79,7 @@ class Kernels:
         }
         on_host |= {entry.value for entry in program.entry_points if isinstance(entry.value, Function)}
         self.only_inlined = inlined - self.with_helpers(on_host & inlined)
-        self._mark({*self.only_inlined})
-
-    def _mark(self, roots: set[ast.AST]) -> None:
-        for node in self._program.scopes.nodes:
-            if node in roots or self._program.scopes.parent.get(node) in self.device_code:
-                self.device_code.add(node)
+        self.device_code.update(reachable(self.only_inlined, children))
 
     def _wrapped_by(self, wrapper: ast.AST) -> list[Function]:
         scopes = self._program.scopes

@@ -1,14 +1,13 @@
-"""Which of the entry's files an import means. Rule `module-name`: a file that would hide a library."""
+"""Which of the entry's files an import means."""
 
 import sys
 from collections.abc import Iterable, Iterator
 
 from harness.core.languages import LANGUAGES
-from harness.core.verdict import Finding
 
 OWN = "<entry>"
 """The first part of the name of each of the entry's modules, so that no rule takes one for a library."""
-_LIBRARIES = sys.stdlib_module_names.union(
+LIBRARIES = sys.stdlib_module_names.union(
     ("harness", "__main__"), *(language.packages for language in LANGUAGES.values())
 )
 
@@ -37,7 +36,7 @@ class Modules:
         if level:
             return ".".join([*folder[: max(len(folder) - level + 1, 1)], *filter(None, [dotted])])
         first = dotted.partition(".")[0]
-        if first in _LIBRARIES:
+        if first in LIBRARIES:
             return dotted
         # Entries often put a subfolder on sys.path, so a name that is not at the top is looked for below.
         places = (f"{OWN}.{first}", ".".join([*folder, first]), *self._by_last_part.get(first, ())[:1])
@@ -53,13 +52,6 @@ class Modules:
 
 def module_name(file: str) -> str:
     return ".".join(_parts(file))
-
-
-def check(modules: Modules) -> Iterator[Finding]:
-    for name, file in modules.files.items():
-        if (short := name.removeprefix(f"{OWN}.")) in _LIBRARIES:
-            message = f"The file would hide the module {short}, or be hidden by it."
-            yield Finding("module-name", "error", message, remedy="Rename it.", file=file)
 
 
 def _parts(file: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Parsing an entry, with limits that refuse code which would take Python's own compiler very long."""
+"""Parsing an entry and walking its trees. Code that would take Python's own compiler very long is refused."""
 
 import ast
 import dataclasses
@@ -6,8 +6,8 @@ import re
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, TypeVar
 
 from harness.core import limits
 from harness.core.verdict import Finding
@@ -27,6 +27,7 @@ _EXITS = (ast.Return, ast.Break, ast.Continue)
 # This many slow pairs of nodes, or enclosing scopes, count as one more node towards the size limit.
 _PAIRS_PER_NODE = 200
 _SCOPES_PER_NODE = 8
+_Node = TypeVar("_Node")
 
 
 class Unparsable(Exception):
@@ -77,6 +78,21 @@ def parse(source: str, *, and_compile: bool = True, cost: "_CompileCost | None" 
 def children(node: ast.AST) -> Iterator[ast.AST]:
     """The child nodes, except markers such as Load and Add, whose one instance the whole tree shares."""
     return (child for child in ast.iter_child_nodes(node) if child._fields or isinstance(child, ast.stmt))
+
+
+def reachable(
+    starts: Iterable[_Node], successors: Callable[[_Node], Iterable[_Node]], seen: set[_Node] | None = None
+) -> Iterator[_Node]:
+    """Yields each node once, depth first. The nodes in `seen` are skipped, and the new ones added to it.
+
+    It does not recurse, since an entry can nest deeply.
+    """
+    pending, seen = list(starts), set() if seen is None else seen
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            yield node
+            pending += successors(node)
 
 
 def targets_of(assignment: ast.Assign | ast.AnnAssign) -> list[ast.expr]:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,9 +13,8 @@ from harness.core.entry import Entry
 from harness.core.problem import Problem
 from harness.core.text import printable
 from harness.core.verdict import Finding
-from harness.lint.graph import reachable
 from harness.lint.modules import module_name
-from harness.lint.parsing import children, parse_all, strings_in
+from harness.lint.parsing import children, parse_all, reachable, strings_in
 from harness.lint.reach import Reach
 from harness.lint.scopes import Binding, Scopes
 from harness.lint.values import Values, within
@@ -36,7 +36,7 @@ class Program:
         self._by_base_name: defaultdict[str, list[str]] = defaultdict(list)
         for file in self.other_texts:
             self._by_base_name[posixpath.basename(file)].append(file)
-        self._paths: dict[ast.expr, list[ast.AST]] = {}
+        self.path_parts = functools.cache(self._path_parts)
         self._path_nodes_left = limits.SOURCE_NODES
         self.scopes = Scopes({entry.main_file: trees[entry.main_file], **trees}, entry.main_file)
         self._by_kind: defaultdict[type[ast.AST], list[Any]] = defaultdict(list)
@@ -75,14 +75,11 @@ class Program:
         endings = dict.fromkeys(posixpath.basename(text[-_LONGEST_PATH:]) for text in strings)
         return list(dict.fromkeys(file for ending in endings for file in self._files_called(ending)))
 
-    def path_parts(self, path: ast.expr) -> list[ast.AST]:
+    def _path_parts(self, path: ast.expr) -> list[ast.AST]:
         """The nodes that a path is computed from. All paths share a budget, since one can be huge."""
-        if path not in self._paths:
-            self._paths[path] = []
-            if self.other_texts and self._path_nodes_left > 0:
-                self._paths[path] = list(self.dependencies([path]))
-                self._path_nodes_left -= len(self._paths[path])
-        return self._paths[path]
+        parts = list(self.dependencies([path])) if self.other_texts and self._path_nodes_left > 0 else []
+        self._path_nodes_left -= len(parts)
+        return parts
 
     def _files_called(self, name: str) -> list[str]:
         if name.startswith("*."):
@@ -125,14 +122,7 @@ class Program:
 
     def _definitions(self, bindings: list[Binding]) -> list[Binding]:
         """The bindings, with each import from another of the entry's files replaced by what it imports."""
-        found, seen, pending = [], set(), bindings[::-1]
-        while pending:
-            if not (origin := self.scopes.origin(binding := pending.pop())):
-                found.append(binding)
-            elif origin not in seen:
-                seen.add(origin)
-                pending += reversed(origin.final())
-        return found
+        return [it for it in self.scopes.through_imports(bindings) if not self.scopes.origin(it)]
 
     def _entry_points(self, entry_names: list[str]) -> list[Binding]:
         """In the order in which the worker looks for them."""

@@ -1,13 +1,13 @@
 """Which code can run when the entry is imported and its entry point is called."""
 
 import ast
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from harness.lint.graph import reachable
 from harness.lint.modules import module_name
-from harness.lint.parsing import Function, children, targets_of
+from harness.lint.parsing import Function, children, reachable, targets_of
 from harness.lint.scopes import Binding, Scope, Scopes, Variable
 from harness.lint.values import Values, within
 
@@ -44,11 +44,13 @@ class Reach:
         self._by_attribute: defaultdict[str, list[ast.AST]] = defaultdict(list)
         self._attributes = set(_CALLED_BY_LIBRARIES)
         self._exhausted: set[Variable] = set()
-        self._imported: set[Variable] = set()
-        self._inert: dict[ast.AST, bool] = {}
-        self._switches: dict[ast.AST, bool] = {}
+        self._followed: set[Binding | Variable] = set()
+        self._is_factory = functools.cache(self._has_inert_body)
+        self._reads_setting = functools.cache(
+            lambda code: any(within(values.name(it), *_SETTINGS) for it in _opening(code))
+        )
 
-    def follow(self, entry_points: Iterable[Binding], *, everything: bool = False) -> "Reach":
+    def follow(self, entry_points: list[Binding], *, everything: bool = False) -> "Reach":
         self._pending.append(self._scopes.main.node)
         self._import(module_name(self._scopes.main.file))
         self._follow_bindings(entry_points)
@@ -165,22 +167,17 @@ class Reach:
                 return False
             if isinstance(node, ast.Call) and not self._is_inert_decorator(node):
                 is_view = isinstance(node.func, ast.Attribute) and node.func.attr in ("items", "values")
-                if not is_view and not (through_factories and self._is_factory(self._values.of(node.func))):
+                callee = self._values.of(node.func) if through_factories else None
+                if not is_view and not (isinstance(callee, Function) and self._is_factory(callee)):
                     return False
             # helion.kernel(f)(x) launches, while helion.kernel(config=c)(f) only wraps.
             elif isinstance(node, ast.Call) and isinstance(node.func, ast.Call) and node.func.args:
                 return False
         return True
 
-    def _is_factory(self, function: object) -> bool:
-        if not isinstance(function, Function):
-            return False
-        if function not in self._inert:
-            plain = all(within(self._values.name(d), "functools") for d in function.decorator_list)
-            self._inert[function] = plain and all(
-                self._is_inert(statement, through_factories=False) for statement in function.body
-            )
-        return self._inert[function]
+    def _has_inert_body(self, function: Function) -> bool:
+        plain = all(within(self._values.name(it), "functools") for it in function.decorator_list)
+        return plain and all(self._is_inert(it, through_factories=False) for it in function.body)
 
     def _is_empty(self, items: ast.expr) -> bool:
         match items:
@@ -194,42 +191,22 @@ class Reach:
         bindings = (binding for name in names for binding in self._scopes.bindings(name) or ())
         return self._reads_setting(test) or any(map(self._sets_switch, bindings))
 
-    def _reads_setting(self, code: ast.AST) -> bool:
-        if code not in self._switches:
-            self._switches[code] = any(within(self._values.name(node), *_SETTINGS) for node in _opening(code))
-        return self._switches[code]
-
     def _sets_switch(self, binding: Binding) -> bool:
-        if not isinstance(binding.statement, ast.arg):
-            return isinstance(binding.value, ast.expr) and self._reads_setting(binding.value)
-        if binding.statement not in self._switches:
-            given = self._scopes.parent[binding.statement]
-            assert isinstance(given, ast.arguments)
-            pairs = [
-                *zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False),
-                *zip(given.kwonlyargs, given.kw_defaults, strict=True),
-            ]
-            self._switches.update(dict.fromkeys(children(given), False))
-            for parameter, default in pairs:
-                self._switches[parameter] = default is not None and self._values.of(default) is False
-        return self._switches[binding.statement]
+        if default := self._scopes.defaults.get(binding.statement):
+            return self._values.of(default) is False
+        return isinstance(binding.value, ast.expr) and self._reads_setting(binding.value)
 
     def _read(self, name: ast.Name) -> None:
         bindings = self._scopes.bindings(name)
         if bindings is None and (variable := self._scopes.variable(name)):
             self._read_variable(variable)
-        self._follow_bindings(bindings or ())
+        self._follow_bindings(bindings or [])
 
     def _import(self, name: str) -> None:
         self._pending += [self._scopes.files[file].node for file in self._scopes.modules.run_by(name)]
 
-    def _follow_bindings(self, bindings: Iterable[Binding]) -> None:
-        pending = list(bindings)
-        while pending:
-            self._want([(binding := pending.pop()).statement])
-            if (origin := self._scopes.origin(binding)) and origin not in self._imported:
-                self._imported.add(origin)
-                pending += origin.final()
+    def _follow_bindings(self, bindings: list[Binding]) -> None:
+        self._want(it.statement for it in self._scopes.through_imports(bindings, self._followed))
 
     def _read_variable(self, variable: Variable) -> None:
         if variable not in self._exhausted:

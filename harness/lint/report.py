@@ -11,16 +11,7 @@ from harness.core.languages import Language
 from harness.core.problem import Problem
 from harness.core.text import printable
 from harness.core.verdict import Failure, Finding, Verdict
-from harness.lint import (
-    banned_operators,
-    entry_point,
-    escape_hatches,
-    header,
-    languages,
-    modules,
-    plain_cuda,
-    tampering,
-)
+from harness.lint import banned_operators, escape_hatches, languages, layout, plain_cuda, tampering
 from harness.lint.cpp_sources import sure_cuda_build
 from harness.lint.kernels import Kernels
 from harness.lint.parsing import Unparsable
@@ -85,14 +76,14 @@ def _lint(problem: Problem, entry: Entry, *, rules: bool) -> LintReport:
     kernels = Kernels(program)
     share = escape_hatches.measure(program, kernels)
     found = languages.evidence(program, kernels)
-    findings = [*modules.check(program.scopes.modules), *entry_point.check(program, problem, entry)]
+    findings = [*layout.check_module_names(program), *layout.check_entry_point(program, problem, entry)]
     if rules:
         findings += [
             *banned_operators.check(program, problem, kernels),
             *escape_hatches.check(program, problem, share),
             *languages.check(program, problem, found),
             *tampering.check(program),
-            *header.check(entry, problem),
+            *layout.check_header(entry, problem),
         ]
     build = sure_cuda_build(program)
     place = build and _place(program.file_of(build) if entry.is_folder else None, build.lineno)
@@ -108,7 +99,7 @@ def _lint(problem: Problem, entry: Entry, *, rules: bool) -> LintReport:
 def _lint_plain_cuda(problem: Problem, entry: Entry, *, rules: bool) -> LintReport:
     findings = [*plain_cuda.check_entry_point(entry, problem)]
     if rules:
-        findings += [*plain_cuda.check_rules(entry, problem), *header.check(entry, problem)]
+        findings += [*plain_cuda.check_rules(entry, problem), *layout.check_header(entry, problem)]
     return LintReport(
         findings=_ordered(findings, entry),
         imports=("torch.utils.cpp_extension",),

@@ -4,11 +4,12 @@ import ast
 import bisect
 import functools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from harness.core import limits
 from harness.lint.modules import OWN, Modules, module_name
-from harness.lint.parsing import Comprehension, Function, Unparsable, children
+from harness.lint.parsing import Comprehension, Function, Unparsable, children, reachable
 
 _Position = tuple[int, int]
 # A name with more candidate bindings than this is treated as unknown, which keeps each lookup short.
@@ -81,6 +82,8 @@ class Scopes:
         self.scope: dict[ast.AST, Scope] = {}
         self.imported: defaultdict[ast.AST, list[str]] = defaultdict(list)
         """The entry's own modules that each import statement may run."""
+        self.defaults: dict[ast.AST, ast.expr | None] = {}
+        """The default of each parameter."""
         self._own_stars: list[tuple[Scope, ast.ImportFrom, str]] = []
         self._in_loop: set[ast.AST] = set()
         self._in_script: set[ast.AST] = set()
@@ -99,6 +102,16 @@ class Scopes:
     def of_module(self, name: str) -> Scope | None:
         """The scope of one of the entry's own modules."""
         return self.files.get(self.modules.files.get(name, ""))
+
+    def through_imports(
+        self, bindings: list[Binding], seen: set[Binding | Variable] | None = None
+    ) -> list[Binding]:
+        """The bindings in order, each followed by those that it imports from the entry's other modules."""
+
+        def imported(item: Binding | Variable) -> Iterable[Binding | Variable]:
+            return reversed(item.final()) if isinstance(item, Variable) else filter(None, [self.origin(item)])
+
+        return [it for it in reachable(bindings[::-1], imported, seen) if isinstance(it, Binding)]
 
     def origin(self, binding: Binding) -> Variable | None:
         """The variable of another of the entry's modules that the binding imports."""
@@ -172,6 +185,10 @@ class Scopes:
         inner = Scope(node, scope, scope.file)
         if not isinstance(node, ast.ClassDef):
             given = node.args
+            self.defaults |= zip(
+                reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False
+            )
+            self.defaults |= zip(given.kwonlyargs, given.kw_defaults, strict=True)
             for parameter in (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg):
                 if parameter:
                     inner.variables[parameter.arg].bindings.append(Binding(parameter, None, (0, 0), True))
@@ -268,7 +285,10 @@ class Scopes:
         takes_from: dict[Scope, dict[Scope, None]] = {scope: {} for scope in own_names}
         for importer, _, module in self._own_stars:
             takes_from[importer] |= dict.fromkeys(filter(None, [self.of_module(module)]))
-        sources = functools.cache(lambda module: _star_sources(self.of_module(module), takes_from))
+        # A module passes on the names of every module that it star-imports, directly or not.
+        sources = functools.cache(
+            lambda it: list(reachable(filter(None, [self.of_module(it)]), takes_from.__getitem__))
+        )
         for importer, statement, module in self._own_stars:
             for source in (it for it in sources(module) if it is not importer):
                 importer.library_stars |= source.library_stars
@@ -283,16 +303,6 @@ class Scopes:
                         importer.variables[name].bindings.append(
                             Binding(statement, value, _end_of(statement), False)
                         )
-
-
-def _star_sources(module: Scope | None, takes_from: dict[Scope, dict[Scope, None]]) -> list[Scope]:
-    """The module, and every module that it star-imports, directly or not."""
-    found = [module] if module else []
-    seen = set(found)
-    for scope in found:
-        found += (new := [source for source in takes_from[scope] if source not in seen])
-        seen.update(new)
-    return found
 
 
 def _end_of(node: ast.stmt | ast.expr) -> _Position:

@@ -5,8 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from harness.lint.graph import reachable
-from harness.lint.parsing import Function
+from harness.lint.parsing import Function, reachable
 
 _Jump = ast.Break | ast.Continue
 _Names = ChainMap[str, object]

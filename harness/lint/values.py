@@ -2,6 +2,8 @@
 
 import ast
 import builtins
+import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +42,9 @@ class Values:
     def __init__(self, scopes: Scopes) -> None:
         self._scopes = scopes
         self._folder = Folder()
-        self._known: dict[ast.AST, Any] = {}
-        self._agreements: dict[tuple[Binding, ...], Any] = {}
+        self._known: dict[Hashable, Any] = {}
         self._steps = 0
-        self._members: dict[tuple[str, str], Any] = {}
+        self._agreements = functools.cache(self._common_value)
         self._star = {
             file: library[:_LONGEST_NAME]
             for file, module in scopes.files.items()
@@ -87,22 +88,20 @@ class Values:
         return None
 
     def of(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Constant):
-            return node.value
-        if node in self._known:
-            return self._known[node]
-        if self._steps >= _MOST_STEPS:
-            return UNKNOWN
-        # Set before evaluating, so that a cycle of aliases ends here instead of recursing for ever.
-        self._known[node] = UNKNOWN
-        self._steps += 1
-        try:
-            self._known[node] = self._evaluate(node)
-        except (NotConstant, TypeError, ValueError, LookupError, OverflowError):
-            pass
-        finally:
-            self._steps -= 1
-        return self._known[node]
+        return node.value if isinstance(node, ast.Constant) else self._once(node, self._evaluate, node)
+
+    def _once(self, key: Hashable, compute: Callable[[Any], Any], argument: Any) -> Any:
+        if key not in self._known and self._steps < _MOST_STEPS:
+            # Set before evaluating, so that a cycle of aliases or imports ends here instead of recursing.
+            self._known[key] = UNKNOWN
+            self._steps += 1
+            try:
+                self._known[key] = compute(argument)
+            except (NotConstant, TypeError, ValueError, LookupError, OverflowError):
+                pass
+            finally:
+                self._steps -= 1
+        return self._known.get(key, UNKNOWN)
 
     def _evaluate(self, node: ast.AST) -> Any:
         match node:
@@ -166,9 +165,7 @@ class Values:
 
     def _agreed(self, bindings: list[Binding] | None) -> Any:
         """The value that all the bindings give, or UNKNOWN if they differ."""
-        if (key := tuple(bindings or ())) not in self._agreements:
-            self._agreements[key] = self._common_value(key)
-        return self._agreements[key]
+        return self._agreements(tuple(bindings or ()))
 
     def _common_value(self, bindings: tuple[Binding, ...]) -> Any:
         found = []
@@ -199,15 +196,7 @@ class Values:
         module = self._scopes.of_module(owner)
         if not (module and name in module.variables):
             return _imported(f"{owner}.{name}")
-        if (owner, name) not in self._members and self._steps < _MOST_STEPS:
-            # Set before evaluating, as modules may import a name from each other.
-            self._members[owner, name] = UNKNOWN
-            self._steps += 1
-            try:
-                self._members[owner, name] = self._agreed(module.variables[name].reaching())
-            finally:
-                self._steps -= 1
-        return self._members.get((owner, name), UNKNOWN)
+        return self._once((owner, name), self._agreed, module.variables[name].reaching())
 
     def _named_module(self, name: str, node: ast.AST) -> Any:
         dotted = name.lstrip(".")

@@ -1,6 +1,7 @@
 """A first entry for a problem: the statement, the shapes, the signature and a kernel that copies."""
 
 import ast
+import itertools
 import keyword
 import re
 from pathlib import Path
@@ -9,9 +10,8 @@ from harness.core.errors import UsageError
 from harness.core.languages import LANGUAGES
 from harness.core.problem import Case, Problem
 from harness.core.text import printable
-from harness.starters.c_parameters import input_parameters, output_names
+from harness.starters import render
 from harness.starters.new_files import write_new_file
-from harness.starters.rendering import render
 
 _PLAIN_CUDA = "cu"
 STARTERS = {name: it.label for name, it in LANGUAGES.items()} | {_PLAIN_CUDA: "CUDA file"}
@@ -23,6 +23,24 @@ _TAKEN = {
     *("source", "out", "grid", "stream", "status", "launch", "compute"),
     *("copy_kernel", "grad_output", "BLOCK"),
     *("gluon", "gl", "tilelang", "T", "cute", "from_dlpack", "flat", "COMPILED", "str"),
+}
+_C_NUMBERS = {"int": "int64_t", "float": "double", "bool": "bool"}
+_C_RESERVED = {
+    *("auto", "bool", "case", "char", "const", "default", "delete", "do", "double", "float", "int", "long"),
+    *(
+        "new",
+        "operator",
+        "register",
+        "short",
+        "signed",
+        "static",
+        "switch",
+        "template",
+        "this",
+        "union",
+        "void",
+    ),
+    *("bytes", "THREADS"),
 }
 
 
@@ -66,7 +84,7 @@ def _plain_cuda(problem: Problem, names: list[str], header_name: str | None) -> 
             f"{problem.name} grades gradients through autograd, which needs Python. Use --lang cuda."
         )
     reference = _reference(problem)
-    inputs, outputs = input_parameters(reference, names), output_names(reference, problem)
+    inputs, outputs = _c_inputs(reference, names), _c_outputs(reference, problem)
     return render(
         "entry/plain.cu",
         header_name=header_name,
@@ -130,3 +148,23 @@ def _notes(problem: Problem) -> list[str]:
 
 def _shape_line(case: Case) -> str:
     return f"  {case.label}" + (f"  (must raise {case.raises})" if case.raises else "")
+
+
+def _c_inputs(reference: ast.FunctionDef | None, names: list[str]) -> dict[str, str]:
+    """Each input's C type, by name. An input not annotated as a number is assumed to be a tensor."""
+    arguments = reference.args.args if reference else []
+    annotations = [ast.unparse(it.annotation) if it.annotation else "" for it in arguments]
+    return {
+        name + "_" * (name in _C_RESERVED): _C_NUMBERS.get(annotation, "const void*")
+        for name, annotation in zip(
+            names or ["input"], itertools.chain(annotations, itertools.repeat("")), strict=False
+        )
+    }
+
+
+def _c_outputs(reference: ast.FunctionDef | None, problem: Problem) -> list[str]:
+    count = len(problem.backward_of)
+    match reference and reference.returns:
+        case ast.Subscript(ast.Name("tuple" | "Tuple"), ast.Tuple(parts)) if not count:
+            count = len(parts)
+    return [f"out{number}" for number in range(count)] if count > 1 else ["out"]

@@ -9,7 +9,7 @@ from support import ENTRIES, PROBLEMS, REPO, rules_of
 from harness.core.entry import Entry
 from harness.core.problem import Rules
 from harness.formats.catalog import describe
-from harness.lint.header import header_problem
+from harness.lint.layout import header_problem
 from harness.lint.report import lint
 
 CONV = describe(PROBLEMS / "causal_conv1d")

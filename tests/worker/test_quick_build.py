@@ -16,7 +16,7 @@ from torch.utils import cpp_extension
 from harness.builds import building, torch_extensions
 from harness.builds.build_errors import CompilerFailed
 from harness.builds.extension import NO_CMAKE, Extension
-from harness.builds.quick import cpp_text, kit, stand_in, statements
+from harness.builds.quick import blame, cpp_text, kit, stand_in
 from harness.core.entry import Entry
 from harness.core.options import Options
 from harness.core.tasks import Evaluate
@@ -217,7 +217,7 @@ def test_an_error_in_a_kernel_is_the_entrys_and_the_stand_ins_gaps_are_not_shown
 )
 def test_which_statements_are_free_of_torch(body, is_free):
     code = f"#define CHECKED(v) TORCH_CHECK(v)\nat::Tensor kept;\nvoid f(const at::Tensor& x) {{\n{body}\n}}"
-    assert statements.is_free_of_torch(code, 5, frozenset({"py"})) is is_free
+    assert blame.is_free_of_torch(code, 5, frozenset({"py"})) is is_free
 
 
 def test_dropping_comments_keeps_strings_macros_and_line_numbers():

@@ -12,9 +12,8 @@ from harness.builds import torch_extensions
 from harness.builds.build_errors import CompilerFailed
 from harness.builds.extension import Extension
 from harness.builds.quick import cpp_text
+from harness.builds.quick.cpp_text import Unit
 from harness.builds.quick.declared import GLOBAL, MACROS, SCOPES, Declared, declared_in, words_in
-from harness.builds.quick.own_headers import Unit
-from harness.builds.quick.statements import is_free_of_torch
 
 _ERROR = re.compile(
     r"^(?:(?P<file>/[^:(\n]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): "
@@ -40,6 +39,19 @@ _UNKNOWN_MEMBER = re.compile(
 _TYPE_FOR_DTYPE = re.compile(r"conver.*\bat::DeprecatedTypeProperties. to .(?:const )?c10::ScalarType\b")
 _LIBRARIES = ("cub", "cooperative_groups", "nvcuda::wmma")
 _OUR_TYPES = re.compile(r"\b(?:at|c10|caffe2|torch|kh_quick)::")
+# The stand-in gives these their real types, so each is as good as a number or a pointer.
+_EXACT = re.compile(
+    r"\b\w+\.(?:data_ptr<\s*(?:float|double|int|int32_t|int64_t|long|bool|scalar_t)\s*>\(\)|numel\(\)|dim\(\)"
+    r"|(?:size|stride)\(-?\d+\))"
+)
+_FROM_HEADERS = re.compile(
+    r"::|\b(?:AT|TORCH|C10|PYBIND11)_|\b(?:auto|decltype)\b|(?:\.|->)\s*(?![xyzwf]\b)[A-Za-z_]"
+)
+_DECLARATION = re.compile(
+    r"(?:\bauto\b|::\s*\w+\b\s*(?:<[^;(){}]*>)?)(?:[\s&*\[]|\bconst\b)*+(\w+(?:\s*,\s*\w+\s*(?=[,;=\]]))*)"
+)
+_ALIAS = re.compile(r"\b(?:using|typedef)\b[^;]*\b(?:std|at|torch|c10)\b|\bdecltype\b")
+_MACRO = re.compile(r"^\s*#\s*define\s+(\w+)((?:.*\\\n)*.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -123,3 +135,50 @@ class _Proofs:
         )
         text = re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", text)
         return _RealHeaders(declared_in(text, (*SCOPES, *_LIBRARIES)), words_in(text))
+
+
+def is_free_of_torch(code: str, line: int, reserved: frozenset[str]) -> bool:
+    """True if the statements on that line use no name, and no variable, whose type the headers decide."""
+    if _ALIAS.search(code):
+        return False
+    code = _EXACT.sub(lambda call: "0" + "\n" * call[0].count("\n"), code)
+    code = re.sub(r"\bauto(?=\s+\w+\s*=\s*0\s*;)", "int", code)
+    code = re.sub(r"\bstd::(?=(?:min|max)\([^{])", "", code)
+    lines = code.split("\n")
+    if not 0 < line <= len(lines):
+        return False
+    start = len("\n".join(lines[: line - 1]))
+    end = start + len(lines[line - 1]) + 1
+    # A compiler may notice a missing semicolon only on the next line, which this takes in too.
+    before = code[: start + 1]
+    first = max(before.rfind(";"), before.rfind("{"), before.rfind("}")) + 1
+    closing = re.compile(r"[;{}]|\Z").search(code, len(code[:end].rstrip()) - 1)
+    statement = code[first : closing.end() if closing else end]
+    words = set(re.findall(r"\w+", statement))
+    return not _FROM_HEADERS.search(statement) and not words & (reserved | _suspects(code, start + 1))
+
+
+def _suspects(code: str, at: int) -> set[str]:
+    """The names in scope at that place whose type or expansion may come from the headers."""
+    visible, outside, depth, start = [], [], 0, 0
+    for brace in re.finditer(r"[{}]|\Z", code):
+        if depth == 0:
+            outside.append(code[start : brace.start()])
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0 or not brace[0]:
+            definition = code[start : brace.end()]
+            # The variables of other functions are out of scope. Those of a namespace or a class are not.
+            if start <= at <= brace.end() or re.search(r"\b(?:namespace|struct|class|extern)\b", outside[-1]):
+                visible.append(definition)
+            start = brace.end()
+    text = "\n".join([*visible, *(re.sub(r"\([^()]*\)", "()", piece) for piece in outside)])
+    declared = " ".join([*_DECLARATION.findall(text), *re.findall(r"\bauto\b[^;]*?,\s*(\w+)\s*=", text)])
+    suspects = set(re.findall(r"\w+", declared))
+    macros = _MACRO.findall(code)
+    for _ in macros:
+        suspects |= {
+            name
+            for name, body in macros
+            if _FROM_HEADERS.search(body) or suspects & set(re.findall(r"\w+", body))
+        }
+    return suspects

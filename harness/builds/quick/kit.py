@@ -10,7 +10,7 @@ import json
 import re
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +36,7 @@ _PROBES = {
     ".cpp": ("torch/extension.h",),
     ".cu": ("torch/extension.h", "cuda.h", "cuda_runtime.h", "c10/cuda/CUDAGuard.h"),
 }
-_MARK, _STAND_IN = "kh_quick_end_of_types", "the stand-in"
+_MARK = "kh_quick_end_of_types"
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,9 @@ def _make(folder: Path) -> Path:
     print("Preparing the quick build, which is done once.")
     probes = _Probes()
     with ThreadPoolExecutor(8) as pool:
-        runtime, texts = pool.submit(probes.compile_runtime), pool.map(probes.real, probes.suffixes)
-        # The small headers are read while the preprocessor is still busy with torch's.
-        probes.start_small_ones(pool)
-        real = dict(zip(probes.suffixes, texts, strict=True))
-        surveys = {suffix: probes.survey(suffix, text) for suffix, text in real.items()}
+        runtime = pool.submit(probes.compile_runtime)
+        real = dict(zip(probes.commands, pool.map(probes.real, probes.commands), strict=True))
+        surveys = {suffix: probes.survey(suffix, text, pool) for suffix, text in real.items()}
         write_atomically(folder / "runtime.o", runtime.result())
     words = words_in(re.sub(r"\n# .*", "", "".join(real.values())))
     write_atomically(folder / "words.txt", "\n".join(words))
@@ -117,17 +115,16 @@ class _Probes:
 
     def __init__(self) -> None:
         self.folder = scratch_folder()
-        self.suffixes = list(_PROBES) if find_cuda_home() else [".cpp"]
+        suffixes = list(_PROBES) if find_cuda_home() else [".cpp"]
         for name in GENERATED_HEADERS:
             write_atomically(self.folder / "kh_quick" / name, "")
         self._stand_in = f"-I{STAND_IN_HEADERS}", f"-I{self.folder}"
-        sources = tuple(self.folder / f"probe{suffix}" for suffix in self.suffixes)
-        extension = Extension(
-            "probe", sources, (), ("-arch=sm_80", NO_CMAKE), with_cuda=".cu" in self.suffixes
+        sources = tuple(self.folder / f"probe{suffix}" for suffix in suffixes)
+        extension = Extension("probe", sources, (), ("-arch=sm_80", NO_CMAKE), with_cuda=".cu" in suffixes)
+        self.commands = dict(zip(suffixes, torch_extensions.compile_commands(extension), strict=True))
+        self._names_in = functools.cache(
+            lambda suffix, header: declared_in(self._preprocess(suffix, _including(header)))
         )
-        self.commands = dict(zip(self.suffixes, torch_extensions.compile_commands(extension), strict=True))
-        self._small: dict[tuple[str, str], Future[Declared]] = {}
-        self._needed_by_half: dict[str, Future[str]] = {}
 
     def compile_runtime(self) -> bytes:
         flags = *self._stand_in, "-O1", "-fvisibility=hidden"
@@ -138,21 +135,15 @@ class _Probes:
             suffix, f"{_including('torch/types.h')}{_MARK};\n{_including(*_PROBES[suffix])}"
         )
 
-    def start_small_ones(self, pool: ThreadPoolExecutor) -> None:
-        for suffix in self.suffixes:
-            self._needed_by_half[suffix] = pool.submit(self._preprocess, suffix, _including(*HALF_HEADERS))
-            self._small[suffix, _STAND_IN] = pool.submit(self._names, suffix, _PROBES[suffix], self._stand_in)
-            for header in _OPTIONAL_HEADERS:
-                # A standard header declares the same for both compilers, and nvcc is the slower.
-                shared = None if header.startswith(("cuda", "c10")) else self._small.get((".cpp", header))
-                self._small[suffix, header] = shared or pool.submit(self._names, suffix, (header,))
-
-    def survey(self, suffix: str, real: str) -> Survey:
+    def survey(self, suffix: str, real: str, pool: ThreadPoolExecutor) -> Survey:
         files = files_in(real.partition(_MARK)[0])
         headers = [it for it in _OPTIONAL_HEADERS if any(file.endswith(f"/{it}") for file in files)]
-        stand_in, *optional = (self._small[suffix, it].result() for it in (_STAND_IN, *headers))
+        # A standard header declares the same for both compilers, and nvcc is the slower.
+        suffixes = [suffix if it.startswith(("cuda", "c10")) else ".cpp" for it in headers]
+        optional = pool.map(self._names_in, suffixes, headers)
+        stand_in = declared_in(self._preprocess(suffix, _including(*_PROBES[suffix]), self._stand_in))
         # The real Half.h is used, so the headers that it needs must stay real too.
-        files -= files_in(self._needed_by_half[suffix].result())
+        files -= files_in(self._preprocess(suffix, _including(*HALF_HEADERS)))
         roots = [f"{root}/" for root in torch_extensions.include_roots()]
         return Survey(
             real=declared_in(real),
@@ -160,9 +151,6 @@ class _Probes:
             optional={it: _without(names, stand_in) for it, names in zip(headers, optional, strict=True)},
             repeats={file.removeprefix(root) for file in files for root in roots if file.startswith(root)},
         )
-
-    def _names(self, suffix: str, headers: Sequence[str], flags: Sequence[str] = ()) -> Declared:
-        return declared_in(self._preprocess(suffix, _including(*headers), flags))
 
     def _preprocess(self, suffix: str, text: str, flags: Sequence[str] = ()) -> str:
         source = self.folder / f"{hashlib.sha256(repr((text, flags)).encode()).hexdigest()[:16]}{suffix}"

@@ -13,10 +13,9 @@ from pathlib import Path
 
 from harness.builds.extension import COMPILER_VARIABLES, NO_CMAKE, Extension, scratch_folder
 from harness.builds.quick import cpp_text, operators
-from harness.builds.quick.cpp_text import INCLUDE, Mentions
+from harness.builds.quick.cpp_text import INCLUDE, Mentions, Unit
 from harness.builds.quick.declared import GLOBAL, MACROS
 from harness.builds.quick.kit import GENERATED_HEADERS, HALF_HEADERS, STAND_IN_HEADERS, Kit, Survey
-from harness.builds.quick.own_headers import Unit
 from harness.core.building import TORCH_HEADER
 
 _FIRST_HEADERS = ("torch/types.h", "torch/extension.h", "torch/torch.h")

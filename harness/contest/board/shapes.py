@@ -9,8 +9,7 @@ from harness.contest.store.record_file import read_record
 from harness.core.errors import HarnessError
 from harness.core.record import Record
 from harness.core.result import Timing
-from harness.core.score import Scoring
-from harness.core.statistics import pooled_score
+from harness.core.score import Scoring, pooled_score
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from harness.core.settings import SettingsTable, read_text
 from harness.core.text import did_you_mean
 from harness.formats.format import Format
 from harness.formats.native import problem_toml
-from harness.formats.needs import parse
+from harness.formats.needs import bound_name, parse
 
 SETTINGS_FILE = "problem.toml"
 GRADIENT_INPUT = "grad_output"
@@ -78,13 +78,10 @@ def _timed_as(timed: str, problem: Problem) -> Problem:
 
 
 def takes_distribution(inputs_source: str) -> bool:
-    return _may_take(_find_function(Path("inputs.py"), ast.parse(inputs_source), "generate"), "distribution")
-
-
-def _may_take(function: ast.FunctionDef | None, name: str) -> bool:
+    function = _find_function(Path("inputs.py"), ast.parse(inputs_source), "generate")
     if function is None or function.args.kwarg:
         return True
-    return name in (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
+    return "distribution" in (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
 
 
 def _has_check_function(tree: ast.Module) -> bool:
@@ -94,14 +91,9 @@ def _has_check_function(tree: ast.Module) -> bool:
 
 
 def _binds_globally(node: ast.AST, name: str) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return node.name == name
-    if isinstance(node, ast.alias):
-        return (node.asname or node.name) == name
-    if isinstance(node, ast.Name):
-        return node.id == name and isinstance(node.ctx, ast.Store)
-    inner = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
-    return any(_binds_globally(child, name) for child in inner)
+    has_own_scope = isinstance(node, ast.FunctionDef | ast.ClassDef | ast.comprehension)
+    inner = () if has_own_scope else ast.iter_child_nodes(node)
+    return bound_name(node) == name or any(_binds_globally(child, name) for child in inner)
 
 
 def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
@@ -113,12 +105,8 @@ def _fingerprint(settings: SettingsTable, files: dict[str, str]) -> str:
 def _find_function(path: Path, tree: ast.Module, name: str) -> ast.FunctionDef | None:
     """None if the name is bound in some other way, which only running the file can show."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name == name:
-            return None if node.decorator_list else node
-        if isinstance(node, ast.alias) and (node.asname or node.name) == name:
-            return None
-        if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
-            return None
+        if bound_name(node) == name:
+            return node if isinstance(node, ast.FunctionDef) and not node.decorator_list else None
     raise ProblemError(f"{path} must define a function named {name}.")
 
 
