@@ -6,7 +6,6 @@ Each folder is searched for entries. Every build is pinned to one core, and a pl
 """
 
 import argparse
-import base64
 import collections
 import contextlib
 import importlib.util
@@ -94,7 +93,7 @@ def ending_of(built: Built, name: str) -> str:
         return "unsupported" if isinstance(build_failure(built.log, {}), CannotBuildHere) else "compile_error"
     if LINK:
         library = Path(f"{name}.so").resolve()
-        library.write_bytes(base64.b64decode(built.product))
+        library.write_bytes(built.product)
         spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{name}", library)
         assert spec
         try:

@@ -1,6 +1,6 @@
 """Building one extension: with the quick build if that gives the same result, and else as torch does."""
 
-import base64
+import contextlib
 import dataclasses
 import json
 import subprocess
@@ -86,8 +86,9 @@ def build_quickly(recipe: Recipe, kit_caches: list[Path]) -> Built:
     built = _compile(fit.extension, "quick", link=recipe.link)
     if built.product is not None:
         return built
-    if errors := blame.errors_of_the_entry(built.log, recipe.extension, fit.reserved):
-        return Built("quick", None, errors)
+    with contextlib.suppress(CompilerFailed):
+        if errors := blame.errors_of_the_entry(built.log, recipe.extension, fit.reserved):
+            return Built("quick", None, errors)
     raise stand_in.NotCovered(f"the quick one stopped at: {first_error(built.log)}")
 
 
@@ -100,4 +101,4 @@ def _compile(extension: Extension, kind: Build, *, link: bool) -> Built:
             product = subprocess.run(["nm", "-gPA", *objects], capture_output=True, check=True).stdout
     except CompilerFailed as failure:
         return Built(kind, None, str(failure))
-    return Built(kind, base64.b64encode(product).decode(), log)
+    return Built(kind, product, log)

@@ -4,7 +4,6 @@ There is no lock to go stale: a build runs in the worker's own directory, and on
 moved into the cache, in one step.
 """
 
-import base64
 import importlib.util
 import os
 from collections.abc import Callable
@@ -60,7 +59,7 @@ def built_product(extension: Extension, *, link: bool) -> tuple[Path, bytes, str
     _builds.add(built.build)
     if built.product is None:
         raise build_failure(built.log, texts)
-    return _cache / key, base64.b64decode(built.product), built.log
+    return _cache / key, built.product, built.log
 
 
 def load_extension(extension: Extension, *, on_gpu: bool) -> Any:

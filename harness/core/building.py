@@ -44,7 +44,7 @@ class RunBuild:
 @dataclass(frozen=True)
 class Built:
     build: Build
-    product: str | None
-    """In base64: the library, or without linking the list of symbols. None if the build failed."""
+    product: bytes | None
+    """The library, or without linking the list of symbols. None if the build failed."""
     log: str = ""
     why_plain: str = ""

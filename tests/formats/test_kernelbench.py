@@ -50,6 +50,23 @@ def test_a_file_without_inputs_is_named(tmp_path):
         find_problem(path, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_the_way_a_file_is_saved_changes_nothing(tmp_path, encoding, newline):
+    path = write_model(tmp_path, "x")
+    clean = find_problem(path, tmp_path)
+    path.write_text(path.read_text(), encoding, newline=newline)
+    assert find_problem(path, tmp_path) == clean
+
+
+def test_a_file_in_another_encoding_is_told_so(tmp_path):
+    path = write_model(tmp_path, "x")
+    path.write_text(f"# café\n{path.read_text()}", "cp1252")
+    with pytest.raises(ProblemError, match="not UTF-8"):
+        find_problem(path, tmp_path)
+
+
 def test_weights_match_by_seed_by_copy_or_as_the_entry_folded_them(judge, posed, device):
     problem = posed(THROUGH_LAYERS, LAYERS)
     folded = LAYERS + "; self.second.weight.data *= scale"

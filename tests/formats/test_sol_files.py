@@ -202,9 +202,7 @@ def test_what_no_tolerance_or_card_can_judge_is_unsupported(tmp_path):
 )
 def test_a_random_input_is_drawn_by_its_name(name, description, holds):
     torch.manual_seed(0)
-    assert holds(
-        drawing.by_name(name, description, drawing.Wanted((64, 64), torch.float32, torch.device("cpu")))
-    )
+    assert holds(drawing.by_name(name, description, torch.empty(64, 64)))
 
 
 @pytest.mark.parametrize(
@@ -212,7 +210,7 @@ def test_a_random_input_is_drawn_by_its_name(name, description, holds):
     [(torch.int8, -128, 127), (torch.int32, -1024, 1023), (torch.float8_e4m3fn, -2, 2)],
 )
 def test_integers_and_float8_are_drawn_by_their_dtype(dtype, low, high):
-    values = drawing.by_name("norm_weight", "", drawing.Wanted((1 << 16,), dtype, torch.device("cpu")))
+    values = drawing.by_name("norm_weight", "", torch.empty(1 << 16, dtype=dtype))
     assert (values.dtype, values.float().min(), values.float().max()) == (dtype, low, high)
 
 

@@ -226,3 +226,9 @@ def test_the_commands_take_problems_and_solutions(tmp_path):
         assert finished.returncode != 0
         assert " ".join((finished.stdout + finished.stderr).split()).count(said) == 1
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_tensors_too_large_for_the_hosts_memory_are_never_made(judge, tmp_path):
+    result = judge(REFERENCE, write_sol(tmp_path, workload(rows=10**12)))
+    assert result.verdict == Verdict.UNSUPPORTED
+    assert "take 800000.0 GB" in result.message and "Use a GPU" in result.message

@@ -5,15 +5,13 @@ Only the first error in a file counts as proof, as it may cause the rest. When i
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.builds import torch_extensions
-from harness.builds.build_errors import CompilerFailed
 from harness.builds.extension import Extension
 from harness.builds.quick import cpp_text
 from harness.builds.quick.cpp_text import Unit
-from harness.builds.quick.declared import GLOBAL, MACROS, SCOPES, Declared, declared_in, words_in
+from harness.builds.quick.declared import GLOBAL, MACROS, SCOPES, declared_in, words_in
 
 _ERROR = re.compile(
     r"^(?:(?P<file>/[^:(\n]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): "
@@ -38,6 +36,7 @@ _UNKNOWN_MEMBER = re.compile(
 # Language models often write `AT_DISPATCH_...(x.type(), ...)`, which no torch that we support accepts.
 _TYPE_FOR_DTYPE = re.compile(r"conver.*\bat::DeprecatedTypeProperties. to .(?:const )?c10::ScalarType\b")
 _LIBRARIES = ("cub", "cooperative_groups", "nvcuda::wmma")
+_ALL_SCOPES = (*SCOPES, *_LIBRARIES)
 _OUR_TYPES = re.compile(r"\b(?:at|c10|caffe2|torch|kh_quick)::")
 # The stand-in gives these their real types, so each is as good as a number or a pointer.
 _EXACT = re.compile(
@@ -54,14 +53,11 @@ _ALIAS = re.compile(r"\b(?:using|typedef)\b[^;]*\b(?:std|at|torch|c10)\b|\bdeclt
 _MACRO = re.compile(r"^\s*#\s*define\s+(\w+)((?:.*\\\n)*.*)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class _RealHeaders:
-    declared: Declared
-    words: set[str]
-
-
 def errors_of_the_entry(log: str, extension: Extension, reserved: frozenset[str]) -> str | None:
-    """The part of a quick build's log that is surely the entry's fault, if there is any."""
+    """The part of a quick build's log that is surely the entry's fault, if there is any.
+
+    Raises CompilerFailed if the real headers are needed to tell, and cannot be read.
+    """
     proofs = _Proofs(extension, reserved)
     kept = []
     for step in re.split(r"^FAILED: ", log, flags=re.MULTILINE)[1:]:
@@ -80,7 +76,9 @@ class _Proofs:
     def __init__(self, extension: Extension, reserved: frozenset[str]) -> None:
         self._extension, self._reserved = extension, reserved
         self._unit = functools.cache(lambda source: Unit.of(source, extension))
-        self._real = functools.cache(self._read_real_headers)
+        self._real_text = functools.cache(self._preprocess_real_headers)
+        self._real_words = functools.cache(lambda source: words_in(self._real_text(source)))
+        self._real_names = functools.cache(lambda source: declared_in(self._real_text(source), _ALL_SCOPES))
 
     def holds(self, error: re.Match[str], compiled: Path | None) -> bool:
         message = error["message"]
@@ -100,11 +98,10 @@ class _Proofs:
             return "AT_DISPATCH_" in "".join(code.split("\n")[line - 1 : line])
         if unknown := _UNKNOWN_NAME.match(message):
             return self._is_undeclared(unknown[1], source, code)
-        library = re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message)
-        if library and (real := self._real(source)):
-            return library[2] not in real.declared[library[1]]
+        if library := re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message):
+            return library[2] not in self._real_names(source)[library[1]]
         member = _UNKNOWN_MEMBER.match(message)
-        if member and (real := self._real(source)) and (member[1] or member[2]) not in real.words:
+        if member and (member[1] or member[2]) not in self._real_words(source):
             return True
         # nvcc's second line, and gcc's numbered ones, only quote the source.
         notes = [line for line in error["rest"].split("\n")[2:] if not re.match(r"\s*\d* \|", line)]
@@ -113,28 +110,20 @@ class _Proofs:
         )
 
     def _is_undeclared(self, name: str, source: Path, code: str) -> bool:
-        if not (real := self._real(source)):
-            return False
         if re.search(rf"::\s*{name}\b", code):
-            return name not in real.words
+            return name not in self._real_words(source)
         reaches_further = re.search(rf"\b{name}\s*[(<]|\busing\s+namespace\s+std\b", code)
-        return not any(
-            name in real.declared[scope] for scope in (SCOPES if reaches_further else (MACROS, GLOBAL))
-        )
+        scopes = SCOPES if reaches_further else (MACROS, GLOBAL)
+        return not any(name in self._real_names(source)[scope] for scope in scopes)
 
-    def _read_real_headers(self, source: Path) -> _RealHeaders | None:
-        """Only preprocesses torch's real headers, which takes a thirtieth of the time of compiling them."""
+    def _preprocess_real_headers(self, source: Path) -> str:
+        """Preprocessing torch's real headers takes a thirtieth of the time of compiling them."""
         command = torch_extensions.compile_commands(self._extension)[self._extension.sources.index(source)]
-        try:
-            text = command.preprocess(source)
-        except CompilerFailed:
-            return None
         # Each run of the entry's own lines starts with a line marker, and ends at the next.
         own = "|".join(
             re.escape(str(path)) for path in {source, *(path for path, _ in self._unit(source).lines)}
         )
-        text = re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", text)
-        return _RealHeaders(declared_in(text, (*SCOPES, *_LIBRARIES)), words_in(text))
+        return re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", command.preprocess(source))
 
 
 def is_free_of_torch(code: str, line: int, reserved: frozenset[str]) -> bool:

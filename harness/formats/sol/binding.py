@@ -48,17 +48,18 @@ class SolBinding(Binding):
 
     def _input(self, name: str, planned: PlannedCase, sizes: dict[str, int]) -> Any:
         spec, tensor = planned.workload.input(name), self._definition.inputs[name]
-        wanted = drawing.Wanted(tensor.shape_in(sizes), _dtype_of(tensor), self.device)
+        shape, dtype = tensor.shape_in(sizes), _dtype_of(tensor)
         if spec.type == "scalar":
             return spec.value
         if spec.type == "safetensors":
             stored = self._bytes_of(planned.stored[name]).to(self.device, copy=True)
-            return stored.view(wanted.dtype).view(wanted.shape)
+            return stored.view(dtype).view(shape)
+        out = torch.empty(shape, dtype=dtype, device=self.device)
         if tensor.shape is None:
-            return drawing.by_dtype(wanted).item()
+            return drawing.by_dtype(out).item()
         if not self._plan.draws_by_name:
-            return drawing.by_dtype(wanted)
-        values = drawing.by_name(name, tensor.description or "", wanted)
+            return drawing.by_dtype(out)
+        values = drawing.by_name(name, tensor.description or "", out)
         return values.softmax(-1) if (self._definition.op_type, name) == ("sampling", "probs") else values
 
     def _custom_inputs(self, planned: PlannedCase, sizes: dict[str, int]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 
 import torch
 
@@ -19,58 +18,47 @@ _MATRIX = re.compile(r"(?:weight|.*_(?:weights?|projs?|weight_matrix))[0-9]*")
 _FLOAT4_STEPS = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
 
 
-@dataclass(frozen=True)
-class Wanted:
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-
-    def normal(self, dtype: torch.dtype | None = None) -> torch.Tensor:
-        return torch.randn(self.shape, dtype=dtype or self.dtype, device=self.device)
-
-    def integers(self, low: int, high: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-        return torch.randint(low, high, self.shape, dtype=dtype or self.dtype, device=self.device)
-
-    def empty(self) -> torch.Tensor:
-        return torch.empty(self.shape, dtype=self.dtype, device=self.device)
-
-
-def by_dtype(wanted: Wanted) -> torch.Tensor:
-    dtype = wanted.dtype
+def by_dtype(out: torch.Tensor) -> torch.Tensor:
+    """Values like the empty tensor `out`, which is filled in place where its dtype allows."""
+    dtype = out.dtype
     if dtype == torch.bool:
-        return wanted.integers(0, 2)
+        return out.random_(0, 2)
     if not dtype.is_floating_point:
-        return wanted.integers(-128, 128) if dtype == torch.int8 else wanted.integers(-1024, 1024)
+        return out.random_(-128, 128) if dtype == torch.int8 else out.random_(-1024, 1024)
     if dtype == torch.float4_e2m1fn_x2:
-        return _packed_float4(wanted.normal(torch.float32))
-    return wanted.normal(torch.float32).clamp_(-2, 2).to(dtype) if dtype.itemsize == 1 else wanted.normal()
+        return _packed_float4(torch.randn_like(out, dtype=torch.float32))
+    return (
+        torch.randn_like(out, dtype=torch.float32).clamp_(-2, 2).to(dtype)
+        if dtype.itemsize == 1
+        else out.normal_()
+    )
 
 
-def by_name(name: str, description: str, wanted: Wanted) -> torch.Tensor:
+def by_name(name: str, description: str, out: torch.Tensor) -> torch.Tensor:
     """The order matters: the first rule that fits is used."""
-    shape, dtype, words = wanted.shape, wanted.dtype, description.lower()
+    shape, dtype, words = out.shape, out.dtype, description.lower()
     if not dtype.is_floating_point or dtype.itemsize == 1:
-        return by_dtype(wanted)
+        return by_dtype(out)
     if found := _NORM.fullmatch(name):
-        return wanted.empty().fill_(1 if found[1] == "weight" else 0)
+        return out.fill_(1 if found[1] == "weight" else 0)
     is_square = len(shape) > 1 and shape[-1] == shape[-2]
     if is_square and (name in _CAUSAL_MASKS or ("attention mask" in words and "causal" in words)):
-        return wanted.empty().fill_(torch.finfo(dtype).min).triu_(1)
+        return out.fill_(torch.finfo(dtype).min).triu_(1)
     if name in _BINARY_MASKS or (name.endswith("_mask") and any(it in words for it in _WORDS_FOR_BINARY)):
-        return wanted.integers(0, 2, torch.int64).to(dtype)
+        return torch.randint_like(out, 2, dtype=torch.int64).to(dtype)
     if _ROTATION.fullmatch(name):
-        angles = wanted.normal(torch.float32).clamp_(-math.pi, math.pi)
+        angles = torch.randn_like(out, dtype=torch.float32).clamp_(-math.pi, math.pi)
         return (angles.cos() if "cos" in name else angles.sin()).to(dtype)
     if _POSITIVE.fullmatch(name):
-        return wanted.normal().abs() + 0.1
+        return out.normal_().abs() + 0.1
     if name in _DECAYS:
-        decays = wanted.empty().uniform_(*_DECAYS[name])
+        decays = out.uniform_(*_DECAYS[name])
         return decays.cumsum(-1) if name == "A_cumsum" else decays
     if name in _PROBABILITIES or ("softmax" in words and "output" in words):
-        return wanted.normal(torch.float32).softmax(-1).to(dtype)
+        return torch.randn_like(out, dtype=torch.float32).softmax(-1).to(dtype)
     if len(shape) > 1 and _MATRIX.fullmatch(name):
-        return wanted.normal() / math.sqrt(shape[-1])
-    return wanted.normal()
+        return out.normal_() / math.sqrt(shape[-1])
+    return out.normal_()
 
 
 def _packed_float4(values: torch.Tensor) -> torch.Tensor:
