@@ -5,16 +5,13 @@ Only the first error in a file counts as proof, as it may cause the rest. When i
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.builds import torch_extensions
-from harness.builds.build_errors import CompilerFailed
 from harness.builds.extension import Extension
 from harness.builds.quick import cpp_text
-from harness.builds.quick.declared import GLOBAL, MACROS, SCOPES, Declared, declared_in, words_in
-from harness.builds.quick.own_headers import Unit
-from harness.builds.quick.statements import is_free_of_torch
+from harness.builds.quick.cpp_text import Unit
+from harness.builds.quick.declared import GLOBAL, MACROS, SCOPES, declared_in, words_in
 
 _ERROR = re.compile(
     r"^(?:(?P<file>/[^:(\n]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): "
@@ -39,17 +36,28 @@ _UNKNOWN_MEMBER = re.compile(
 # Language models often write `AT_DISPATCH_...(x.type(), ...)`, which no torch that we support accepts.
 _TYPE_FOR_DTYPE = re.compile(r"conver.*\bat::DeprecatedTypeProperties. to .(?:const )?c10::ScalarType\b")
 _LIBRARIES = ("cub", "cooperative_groups", "nvcuda::wmma")
+_ALL_SCOPES = (*SCOPES, *_LIBRARIES)
 _OUR_TYPES = re.compile(r"\b(?:at|c10|caffe2|torch|kh_quick)::")
-
-
-@dataclass(frozen=True)
-class _RealHeaders:
-    declared: Declared
-    words: set[str]
+# The stand-in gives these their real types, so each is as good as a number or a pointer.
+_EXACT = re.compile(
+    r"\b\w+\.(?:data_ptr<\s*(?:float|double|int|int32_t|int64_t|long|bool|scalar_t)\s*>\(\)|numel\(\)|dim\(\)"
+    r"|(?:size|stride)\(-?\d+\))"
+)
+_FROM_HEADERS = re.compile(
+    r"::|\b(?:AT|TORCH|C10|PYBIND11)_|\b(?:auto|decltype)\b|(?:\.|->)\s*(?![xyzwf]\b)[A-Za-z_]"
+)
+_DECLARATION = re.compile(
+    r"(?:\bauto\b|::\s*\w+\b\s*(?:<[^;(){}]*>)?)(?:[\s&*\[]|\bconst\b)*+(\w+(?:\s*,\s*\w+\s*(?=[,;=\]]))*)"
+)
+_ALIAS = re.compile(r"\b(?:using|typedef)\b[^;]*\b(?:std|at|torch|c10)\b|\bdecltype\b")
+_MACRO = re.compile(r"^\s*#\s*define\s+(\w+)((?:.*\\\n)*.*)", re.MULTILINE)
 
 
 def errors_of_the_entry(log: str, extension: Extension, reserved: frozenset[str]) -> str | None:
-    """The part of a quick build's log that is surely the entry's fault, if there is any."""
+    """The part of a quick build's log that is surely the entry's fault, if there is any.
+
+    Raises CompilerFailed if the real headers are needed to tell, and cannot be read.
+    """
     proofs = _Proofs(extension, reserved)
     kept = []
     for step in re.split(r"^FAILED: ", log, flags=re.MULTILINE)[1:]:
@@ -68,7 +76,9 @@ class _Proofs:
     def __init__(self, extension: Extension, reserved: frozenset[str]) -> None:
         self._extension, self._reserved = extension, reserved
         self._unit = functools.cache(lambda source: Unit.of(source, extension))
-        self._real = functools.cache(self._read_real_headers)
+        self._real_text = functools.cache(self._preprocess_real_headers)
+        self._real_words = functools.cache(lambda source: words_in(self._real_text(source)))
+        self._real_names = functools.cache(lambda source: declared_in(self._real_text(source), _ALL_SCOPES))
 
     def holds(self, error: re.Match[str], compiled: Path | None) -> bool:
         message = error["message"]
@@ -88,11 +98,10 @@ class _Proofs:
             return "AT_DISPATCH_" in "".join(code.split("\n")[line - 1 : line])
         if unknown := _UNKNOWN_NAME.match(message):
             return self._is_undeclared(unknown[1], source, code)
-        library = re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message)
-        if library and (real := self._real(source)):
-            return library[2] not in real.declared[library[1]]
+        if library := re.match(rf'namespace "({"|".join(_LIBRARIES)})" has no member "(\w+)"', message):
+            return library[2] not in self._real_names(source)[library[1]]
         member = _UNKNOWN_MEMBER.match(message)
-        if member and (real := self._real(source)) and (member[1] or member[2]) not in real.words:
+        if member and (member[1] or member[2]) not in self._real_words(source):
             return True
         # nvcc's second line, and gcc's numbered ones, only quote the source.
         notes = [line for line in error["rest"].split("\n")[2:] if not re.match(r"\s*\d* \|", line)]
@@ -101,25 +110,64 @@ class _Proofs:
         )
 
     def _is_undeclared(self, name: str, source: Path, code: str) -> bool:
-        if not (real := self._real(source)):
-            return False
         if re.search(rf"::\s*{name}\b", code):
-            return name not in real.words
+            return name not in self._real_words(source)
         reaches_further = re.search(rf"\b{name}\s*[(<]|\busing\s+namespace\s+std\b", code)
-        return not any(
-            name in real.declared[scope] for scope in (SCOPES if reaches_further else (MACROS, GLOBAL))
-        )
+        scopes = SCOPES if reaches_further else (MACROS, GLOBAL)
+        return not any(name in self._real_names(source)[scope] for scope in scopes)
 
-    def _read_real_headers(self, source: Path) -> _RealHeaders | None:
-        """Only preprocesses torch's real headers, which takes a thirtieth of the time of compiling them."""
+    def _preprocess_real_headers(self, source: Path) -> str:
+        """Preprocessing torch's real headers takes a thirtieth of the time of compiling them."""
         command = torch_extensions.compile_commands(self._extension)[self._extension.sources.index(source)]
-        try:
-            text = command.preprocess(source)
-        except CompilerFailed:
-            return None
         # Each run of the entry's own lines starts with a line marker, and ends at the next.
         own = "|".join(
             re.escape(str(path)) for path in {source, *(path for path, _ in self._unit(source).lines)}
         )
-        text = re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", text)
-        return _RealHeaders(declared_in(text, (*SCOPES, *_LIBRARIES)), words_in(text))
+        return re.sub(rf'\n# \d+ "(?:{own})".*(?:\n(?!# \d).*)*', "", command.preprocess(source))
+
+
+def is_free_of_torch(code: str, line: int, reserved: frozenset[str]) -> bool:
+    """True if the statements on that line use no name, and no variable, whose type the headers decide."""
+    if _ALIAS.search(code):
+        return False
+    code = _EXACT.sub(lambda call: "0" + "\n" * call[0].count("\n"), code)
+    code = re.sub(r"\bauto(?=\s+\w+\s*=\s*0\s*;)", "int", code)
+    code = re.sub(r"\bstd::(?=(?:min|max)\([^{])", "", code)
+    lines = code.split("\n")
+    if not 0 < line <= len(lines):
+        return False
+    start = len("\n".join(lines[: line - 1]))
+    end = start + len(lines[line - 1]) + 1
+    # A compiler may notice a missing semicolon only on the next line, which this takes in too.
+    before = code[: start + 1]
+    first = max(before.rfind(";"), before.rfind("{"), before.rfind("}")) + 1
+    closing = re.compile(r"[;{}]|\Z").search(code, len(code[:end].rstrip()) - 1)
+    statement = code[first : closing.end() if closing else end]
+    words = set(re.findall(r"\w+", statement))
+    return not _FROM_HEADERS.search(statement) and not words & (reserved | _suspects(code, start + 1))
+
+
+def _suspects(code: str, at: int) -> set[str]:
+    """The names in scope at that place whose type or expansion may come from the headers."""
+    visible, outside, depth, start = [], [], 0, 0
+    for brace in re.finditer(r"[{}]|\Z", code):
+        if depth == 0:
+            outside.append(code[start : brace.start()])
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0 or not brace[0]:
+            definition = code[start : brace.end()]
+            # The variables of other functions are out of scope. Those of a namespace or a class are not.
+            if start <= at <= brace.end() or re.search(r"\b(?:namespace|struct|class|extern)\b", outside[-1]):
+                visible.append(definition)
+            start = brace.end()
+    text = "\n".join([*visible, *(re.sub(r"\([^()]*\)", "()", piece) for piece in outside)])
+    declared = " ".join([*_DECLARATION.findall(text), *re.findall(r"\bauto\b[^;]*?,\s*(\w+)\s*=", text)])
+    suspects = set(re.findall(r"\w+", declared))
+    macros = _MACRO.findall(code)
+    for _ in macros:
+        suspects |= {
+            name
+            for name, body in macros
+            if _FROM_HEADERS.search(body) or suspects & set(re.findall(r"\w+", body))
+        }
+    return suspects
