@@ -47,7 +47,7 @@ def borrow(settings, offers):
 
 
 def lend_to(backend):
-    for pool in (backend._compilers, *(device.judges for device in backend._load)):
+    for pool in (backend.compilers, *(device.judges for device in backend.devices)):
         pool._server = borrow(pool._settings, on_offer())
     return backend
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +52,6 @@ class GroupJudge:
         self._judge = ControlledJudge(lambda task: session.backend.run(task))
         self._without_a_score = 0
         self._lock = threading.Lock()
-        self._threads: ThreadPoolExecutor | None = None
         self._known: dict[tuple[str, str, str | None], Future[Result]] = {}
         """A cache of results by problem and entry, with the most recently used last."""
 
@@ -74,11 +73,6 @@ class GroupJudge:
         self._require_progress(results, is_only_problem)
         return results
 
-    def close(self) -> None:
-        self.session.close()
-        if self._threads and not self.session.is_inherited:
-            self._threads.shutdown(wait=False, cancel_futures=True)
-
     def _start(self, sample: Sample, problems: dict[str, Problem | HarnessError]) -> Result | _Pending:
         if (given := repr((sample.problem, sample.problem_source))) not in problems:
             try:
@@ -95,10 +89,9 @@ class GroupJudge:
             future = self._known.pop(key, None)
             if future is None or _was_not_judged(future):
                 try:
-                    self._threads = self._threads or ThreadPoolExecutor(self.session.backend.capacity())
+                    future = self.session.backend.threads.submit(self._judge.judge, task)
                 except HarnessError as error:
                     return unjudged(error, problem, task.entry, self._options)
-                future = self._threads.submit(self._judge.judge, task)
             self._known[key] = future
             if len(self._known) > _MOST_REMEMBERED:
                 del self._known[next(iter(self._known))]

@@ -136,7 +136,7 @@ class Reward:
         return float(self._score(result))
 
     def close(self) -> None:
-        self._judge.close()
+        self._judge.session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +171,7 @@ class Reward:
                 self._judge.session.require_open()
                 unplaced, self._judge = self._judge, self._judge_on(free_gpu())
                 self._needs_a_card = False
-                unplaced.close()
+                unplaced.session.close()
         return self._judge
 
     def _judge_on(self, device: str) -> GroupJudge:

@@ -80,7 +80,8 @@ def command(
     if eval_results and os.path.realpath(eval_results) in map(os.path.realpath, (source, out)):
         raise UsageError(f"'{eval_results}' holds this batch's jobs or results. Give another --eval-results.")
     export, tally = EvalResults(eval_results, jobs) if eval_results else None, Tally()
-    with open_backend(device, root, scheduler, every_gpu=True) as backend, ResultsFile(out) as results:
+    backend = open_backend(device, root, scheduler, every_gpu=True, at_once=at_once)
+    with backend, ResultsFile(out) as results:
         devices = device_names(backend.describe())
         resumption = resume(jobs, results, loader, options, devices, tally)
         resumed = tally.verdicts.total()

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
@@ -59,9 +60,15 @@ class Backend(abc.ABC):
     def capacity(self) -> int:
         """How many concurrent tasks keep it busy. On a cluster, this changes as machines come and go."""
 
-    @abc.abstractmethod
+    @functools.cached_property
+    def threads(self) -> ThreadPoolExecutor:
+        """For a caller with many tasks: enough threads to keep it busy, which take their work in order."""
+        return ThreadPoolExecutor(self.capacity())
+
     def close(self) -> None:
-        """Tasks under way in other threads end as `harness_error`."""
+        """Tasks under way end as `harness_error`. Work that waits in `threads` is dropped."""
+        if threads := vars(self).get("threads"):
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def __enter__(self) -> Self:
         return self

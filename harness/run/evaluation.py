@@ -4,7 +4,6 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from harness.core.codec import decode
 from harness.core.entry import Entry
@@ -13,29 +12,27 @@ from harness.core.options import Options, flags
 from harness.core.problem import Problem
 from harness.core.result import Observation, Result
 from harness.core.score import Scoring
-from harness.core.tasks import Evaluate, OnProgress
+from harness.core.tasks import Evaluate, Reply
 from harness.core.verdict import Failure, Verdict
 from harness.host.compatibility import require_supported_triton
+from harness.host.devices import Device
 from harness.lint.report import LintReport
-
-if TYPE_CHECKING:
-    # shared_device can be imported only on Linux, but clients on any system import this module for
-    # `unjudged`.
-    from harness.run.shared_device import SharedDevice
 
 Lint = Callable[..., LintReport]
 """`harness.lint.report.lint`, or a function that runs it elsewhere."""
 
 
-def evaluate(task: Evaluate, device: "SharedDevice", lint: Lint, on_progress: OnProgress) -> Result:
-    """Lint the entry, run it on a judge if the linter allows, and compute the score."""
+def evaluate(
+    task: Evaluate, device: Device, lint: Lint, judge: Callable[[tuple[str, ...]], Reply]
+) -> tuple[Result, Failure | None]:
+    """Lint the entry, call `judge` with its imports if the linter allows, and compute the score."""
     started, report, seen = time.monotonic(), LintReport(), Observation()
     try:
         report = lint(task.problem, task.entry, rules=task.options.static_checks)
-        if not (failure := report.refusal(on_gpu=device.device.is_gpu)):
-            require_supported_triton(report.imports, on_gpu=device.device.is_gpu)
-            device.device.require_support_for(report.languages)
-            reply = device.run(task, report.imports, on_progress)
+        if not (failure := report.refusal(on_gpu=device.is_gpu)):
+            require_supported_triton(report.imports, on_gpu=device.is_gpu)
+            device.require_support_for(report.languages)
+            reply = judge(report.imports)
             failure, seen = reply.failure, decode(Observation, reply.value or {})
     except BrokenPipeError:
         # The reader of the progress output has gone. That is not the entry's fault, so it is no verdict.
@@ -46,7 +43,7 @@ def evaluate(task: Evaluate, device: "SharedDevice", lint: Lint, on_progress: On
     timings = [case.timing for case in seen.cases if case.timing and not failure]
     scoring = Scoring.of(seen.cases, task.problem.mean)
     broken_rule = [failure.finding] if failure and failure.finding else []
-    return Result(
+    result = Result(
         problem=task.problem.name,
         submission=task.entry.path,
         verdict=failure.verdict if failure else Verdict.ACCEPTED,
@@ -76,6 +73,7 @@ def evaluate(task: Evaluate, device: "SharedDevice", lint: Lint, on_progress: On
         build=seen.build,
         mean=task.problem.mean,
     )
+    return result, failure
 
 
 def unjudged(error: Exception, problem: Problem | str, entry: Entry | str, options: Options) -> Result:

@@ -1,5 +1,6 @@
 """Warm judges for one device. A judge serves one task at a time."""
 
+import contextlib
 import math
 import select
 import signal
@@ -10,7 +11,17 @@ from typing import Any, NamedTuple, cast
 
 from harness.core.errors import Cause, HarnessError, ProblemError
 from harness.core.problem import Problem
-from harness.core.tasks import WAITING_FOR_GPU, EntryTask, OnProgress, Progress, Reply, Task, TaskSetup
+from harness.core.tasks import (
+    WAITING_FOR_GPU,
+    EntryTask,
+    OnProgress,
+    Progress,
+    Reply,
+    Survey,
+    Task,
+    TaskSetup,
+    ignore_progress,
+)
 from harness.core.verdict import Failure, Verdict
 from harness.run.cancellation import stoppable
 from harness.sandbox import disk
@@ -19,14 +30,16 @@ from harness.sandbox.requests import HARNESS_FAILED, Exit, SpawnRequest
 from harness.sandbox.scratch import new_directory
 from harness.sandbox.spawner import Child, ForkServer
 
-# Each judge holds a CUDA context. Once this many are idle, a new problem takes over the longest-idle one.
-_MOST_IDLE = 2
+# Each judge holds a CUDA context. Once this many are idle and of no use, a new one replaces the longest idle.
+_MOST_UNUSABLE = 2
 
 
 class _Idle(NamedTuple):
     judge: Child
-    problem: Problem | None
-    can_rebind: bool
+    problem: Problem | None = None
+    can_rebind: bool = True
+    is_warming: bool = False
+    """Whether it was sent a survey to make it start CUDA, whose reply has not been read."""
 
 
 class JudgePool:
@@ -40,26 +53,26 @@ class JudgePool:
         self._busy: set[Child] = set()
         self._closed = False
 
-    def run(self, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress) -> Reply:
+    def run(
+        self, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress, new_judge: bool = False
+    ) -> tuple[Reply, bool]:
+        """The reply, and whether its judge was last used for something other than this problem."""
         try:
-            judge, is_rebound = self._take(task.problem, may_rebind=True)
-            reply = self._run_on(judge, task, imports, on_progress)
-            # Retry on a new judge: its previous problem may be the cause, as when both register one operator.
-            if is_rebound and reply.failure and reply.failure.verdict is Verdict.PROBLEM_ERROR:
-                return self._run_on(self._take(task.problem, may_rebind=False)[0], task, imports, on_progress)
+            taken, is_reused = self._take(task.problem, new_judge)
+            return self._run_on(taken, task, imports, on_progress), is_reused
         except HarnessError as error:
-            return Reply(failure=Failure.of(error))
-        return reply
+            return Reply(failure=Failure.of(error)), False
 
     def _run_on(
-        self, judge: Child, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress
+        self, taken: _Idle, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress
     ) -> Reply:
-        reply = Reply()
+        judge, reply = taken.judge, Reply()
         try:
             with stoppable(judge.ask_to_stop):
                 on_progress(Progress("starting"))
-                judge.channel.send(TaskSetup(imports, self._private_paths))
-                judge.channel.send(task)
+                if taken.is_warming:
+                    _await_reply(judge, math.inf, ignore_progress)
+                self._send(judge, task, imports)
                 limit_s = task.total_timeout_s if isinstance(task, EntryTask) else None
                 reply = _await_reply(judge, limit_s or math.inf, on_progress)
             return reply
@@ -69,7 +82,7 @@ class JudgePool:
             with self._lock:
                 self._busy.discard(judge)
                 if _left_judge_sound(reply) and not self._closed:
-                    self._idle.append(_Idle(judge, task.problem, reply.judge_can_rebind))
+                    self._idle.append(_Idle(judge, task.problem or taken.problem, reply.judge_can_rebind))
                 else:
                     _dismiss(judge)
 
@@ -77,10 +90,10 @@ class JudgePool:
     def idle_count(self) -> int:
         return len(self._idle)
 
-    def retire_idle(self) -> None:
-        """Ends the judges that have no task. When it returns, their memory is free."""
+    def retire_idle(self, keep: int = 0) -> None:
+        """Ends the idle judges, except the `keep` last used. When it returns, their memory is free."""
         with self._lock:
-            retired, self._idle = self._idle, []
+            retired = [self._idle.pop(0) for _ in range(len(self._idle) - keep)]
         for judge, *_ in retired:
             judge.ask_to_stop()
         for judge, *_ in retired:
@@ -99,8 +112,7 @@ class JudgePool:
         if server:
             server.close()
 
-    def _take(self, problem: Problem | None, *, may_rebind: bool) -> tuple[Child, bool]:
-        """A judge, and whether it was last used for a different problem."""
+    def _take(self, problem: Problem | None, new_judge: bool) -> tuple[_Idle, bool]:
         with self._lock:
             if self._closed:
                 raise HarnessError("This evaluator has been closed.")
@@ -108,26 +120,34 @@ class JudgePool:
                 for stranded, *_ in self._idle:
                     _dismiss(stranded)
                 self._idle, self._server = [], ForkServer(self._settings)
-            idle = self._take_idle(problem) if may_rebind else None
-            judge = (
-                idle.judge
-                if idle
-                else self._server.spawn(SpawnRequest("harness.judge.main", new_directory()), may_spawn=True)
-            )
-            self._busy.add(judge)
-            return judge, bool(idle and idle.problem not in (problem, None))
+            idle = None if new_judge else self._take_idle(problem)
+            taken = idle or _Idle(_spawn(self._server))
+            self._busy.add(taken.judge)
+            # Starting CUDA takes seconds, so a GPU that serves several jobs keeps a judge ready for the next.
+            has_spare = any(it.can_rebind for it in self._idle)
+            if self._settings["CUDA_VISIBLE_DEVICES"] and len(self._busy) > 1 and not has_spare:
+                with contextlib.suppress(HarnessError, ChannelClosed):
+                    self._idle.append(spare := _Idle(_spawn(self._server), is_warming=True))
+                    self._send(spare.judge, Survey(), ())
+            return taken, bool(idle and idle.problem != problem)
 
     def _take_idle(self, problem: Problem | None) -> _Idle | None:
-        for idle in self._idle:
-            if (idle.problem == problem or (idle.problem is None and idle.can_rebind)) and idle.judge.running:
+        """One that has this problem loaded, or else the longest idle of those that can load it."""
+        for idle in sorted(self._idle, key=lambda it: it.problem != problem):
+            if (idle.problem == problem or idle.can_rebind) and idle.judge.running:
                 self._idle.remove(idle)
                 return idle
-        if len(self._idle) >= _MOST_IDLE:
-            oldest = self._idle.pop(0)
-            if oldest.can_rebind and oldest.judge.running:
-                return oldest
-            _dismiss(oldest.judge)
+        if len(self._idle) >= _MOST_UNUSABLE:
+            _dismiss(self._idle.pop(0).judge)
         return None
+
+    def _send(self, judge: Child, task: Task[Any], imports: tuple[str, ...]) -> None:
+        judge.channel.send(TaskSetup(imports, self._private_paths))
+        judge.channel.send(task)
+
+
+def _spawn(server: ForkServer) -> Child:
+    return server.spawn(SpawnRequest("harness.judge.main", new_directory()), may_spawn=True)
 
 
 def _await_reply(judge: Child, limit_s: float, on_progress: OnProgress) -> Reply:

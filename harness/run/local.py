@@ -1,45 +1,34 @@
-"""Tasks on this machine, spread over its devices."""
+"""Tasks on this computer, each of whose devices is a machine to the scheduler."""
 
-import contextlib
 import functools
 import os
 import platform
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import psutil
 
 from harness.core.codec import decode
 from harness.core.compilation import CompileReport
 from harness.core.errors import Cause, HarnessError
-from harness.core.tasks import (
-    Compare,
-    Compile,
-    EntryTask,
-    Evaluate,
-    OnProgress,
-    Progress,
-    Task,
-    ignore_progress,
-)
+from harness.core.tasks import Compare, Compile, EntryTask, Evaluate, Progress, Reply, Task
+from harness.core.verdict import Verdict
 from harness.host.devices import Device, resolve_device, visible_gpus
 from harness.host.entry_caches import bound_bytes, quota_bytes
 from harness.host.requirements import check_sandbox
 from harness.lint.report import lint
-from harness.run.backend import Backend, DeviceDescription
-from harness.run.evaluation import Lint, evaluate, unjudged
+from harness.run.backend import DeviceDescription
+from harness.run.evaluation import Lint, evaluate
 from harness.run.judge_pool import JudgePool
-from harness.run.shared_device import SharedDevice
+from harness.run.scheduler import Company, Fault, Machine, Outcome, Scheduler, Ticket
 from harness.sandbox.confine import chosen_mechanisms
 
-T = TypeVar("T")
+LOST_GPU = "The GPU is lost: it no longer answers its driver. See nvidia-smi."
 # Each task holds two CUDA contexts, and a GPU time-slices between its contexts.
 _MOST_ON_A_DEVICE = 16
 # A build with torch's full headers takes 3 GB, in addition to the judge and the worker.
 _HOST_BYTES_A_TASK = 4 << 30
-_CARDS_TRIED = 2
 
 
 def devices_for(request: str) -> list[Device]:
@@ -48,67 +37,93 @@ def devices_for(request: str) -> list[Device]:
     return visible_gpus() if first.is_gpu and request in ("auto", "cuda") else [first]
 
 
-class LocalBackend(Backend):
-    def __init__(self, devices: Sequence[Device], root: Path, lint: Lint = lint) -> None:
+class LocalBackend(Scheduler):
+    def __init__(
+        self, devices: Sequence[Device], root: Path, lint: Lint = lint, at_once: int | None = None
+    ) -> None:
+        super().__init__()
         # A bad setting is reported now, and not once for each entry.
         for read_setting in (chosen_mechanisms, quota_bytes, bound_bytes):
             read_setting()
-        private_paths = (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
-        self._load = {SharedDevice(it, JudgePool(it.settings(), private_paths)): 0 for it in devices}
+        self.lint, self.private_paths = lint, (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
         # Triton chooses between interpreting and compiling as it is imported, so compiling has its own pool.
-        self._compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, private_paths)
-        self._lost: set[SharedDevice] = set()
-        self._lock, self._lint = threading.Lock(), lint
-
-    def run(self, task: Task[T], on_progress: OnProgress = ignore_progress) -> T:
-        if isinstance(task, Compile):
-            return cast(T, self._compile(task, on_progress))
-        # If the GPU is lost, retry on another, but not on all of them: the task itself may be crashing GPUs.
-        for _ in range(_CARDS_TRIED):
-            with self._least_busy() as device:
-                if device is None:
-                    break
-                if isinstance(task, Evaluate):
-                    result = evaluate(task, device, self._lint, on_progress)
-                    if result.accepted or not self._drop_if_lost(device, on_progress):
-                        return cast(T, result)
-                else:
-                    reply = device.run(task, _imports(task, self._lint), on_progress)
-                    if not reply.failure or not self._drop_if_lost(device, on_progress):
-                        return cast(T, reply.unwrap(task.answer))
-        lost = HarnessError("The GPU is lost: it no longer answers its driver. See nvidia-smi.")
-        if isinstance(task, Evaluate):
-            return cast(T, unjudged(lost, task.problem, task.entry, task.options))
-        raise lost
+        self.compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, self.private_paths)
+        # Most of an evaluation is compiling, so each task needs one core and enough memory for a build.
+        room = min(len(os.sched_getaffinity(0)), psutil.virtual_memory().total // _HOST_BYTES_A_TASK)
+        slots = -(-at_once // len(devices)) if at_once else min(room // len(devices), _MOST_ON_A_DEVICE)
+        self.devices = [LocalMachine(self, device, max(1, slots)) for device in devices]
+        self.machines = {it.name: it for it in self.devices}
 
     def describe(self) -> tuple[DeviceDescription, ...]:
-        devices = (it.device for it in self._load if not it.device.is_lost)
+        devices = (it.device for it in self.devices if not it.device.is_lost)
         return tuple(DeviceDescription(platform.node(), it.name, it.gpu_uuid) for it in devices)
 
     @functools.cached_property
     def sandbox_gap(self) -> str | None:
-        _, conflicts = check_sandbox(next(iter(self._load)).device)
+        _, conflicts = check_sandbox(self.devices[0].device)
         return next((f"{it.message} Remedy: {it.remedy}." for it in conflicts), None)
 
-    def capacity(self) -> int:
-        """Most of an evaluation is compiling, so each task needs one core and enough memory for a build."""
-        devices = max(1, len(self._load) - len(self._lost))
-        room = psutil.virtual_memory().total // _HOST_BYTES_A_TASK
-        return max(devices, min(len(os.sched_getaffinity(0)), room, devices * _MOST_ON_A_DEVICE))
-
     def close(self) -> None:
-        for judges in (self._compilers, *(device.judges for device in self._load)):
+        super().close()
+        for judges in (self.compilers, *(it.judges for it in self.devices)):
             judges.close()
 
-    def _compile(self, task: Compile, on_progress: OnProgress) -> CompileReport:
-        report = self._lint(task.problem, task.entry, rules=False)
+
+class LocalMachine(Machine):
+    def __init__(self, backend: LocalBackend, device: Device, slots: int) -> None:
+        super().__init__(device.gpu_uuid or "cpu", slots)
+        self._backend, self.device = backend, device
+        self.judges = JudgePool(device.settings(), backend.private_paths)
+
+    def company_for(self, ticket: Ticket) -> Company:
+        # On a GPU, the judges' own lock keeps the others out while one is timing. A CPU has no such lock.
+        is_timed = isinstance(ticket.task, EntryTask) and not ticket.is_check
+        return Company.NONE if is_timed and not self.device.is_gpu else ticket.company
+
+    def run(self, ticket: Ticket) -> Outcome:
+        if isinstance(ticket.task, Compile):
+            return self._compile(ticket.task, ticket)
+        if not self.is_lost:
+            outcome = self._judge(ticket)
+            if not (outcome.failure and self.device.is_lost):
+                return outcome
+        # Check the other GPUs too: they often fail together, as when they share a power supply.
+        for machine in self._backend.devices:
+            if not machine.is_lost and machine.device.is_lost:
+                machine.is_lost = True
+                ticket.on_progress(
+                    Progress(f"{machine.name} is lost, and gets no more work.", kind="warning")
+                )
+        return Outcome.failed(ticket.task, HarnessError(LOST_GPU), Fault.LOST_GPU)
+
+    def _judge(self, ticket: Ticket) -> Outcome:
+        task, fault = ticket.task, None
+
+        def run(imports: tuple[str, ...]) -> Reply:
+            nonlocal fault
+            if ticket.company is not Company.ANY:
+                self.judges.retire_idle(keep=0 if ticket.needs_new_judge else 1)
+            idle_judges_hold_memory = self.judges.idle_count > 1
+            reply, is_reused = self.judges.run(task, imports, ticket.on_progress, ticket.needs_new_judge)
+            fault = _fault_in(reply, is_reused, is_crowded=ticket.had_company or idle_judges_hold_memory)
+            return reply
+
+        if isinstance(task, Evaluate):
+            result, failure = evaluate(task, self.device, self._backend.lint, run)
+            return Outcome(result, failure, fault)
+        reply = run(_imports(task, self._backend.lint))
+        answer = reply.failure.as_error() if reply.failure else decode(task.answer, reply.value)
+        return Outcome(answer, reply.failure, fault)
+
+    def _compile(self, task: Compile, ticket: Ticket) -> Outcome:
+        report, fault = self._backend.lint(task.problem, task.entry, rules=False), None
         if not (failure := report.refusal(on_gpu=True)):
-            reply = self._compilers.run(task, report.imports, on_progress)
-            if reply.failure and reply.failure.cause is Cause.KILLED:
-                reply = self._compilers.run(task, report.imports, on_progress)
+            compilers = self._backend.compilers
+            reply, is_reused = compilers.run(task, report.imports, ticket.on_progress, ticket.needs_new_judge)
             if not (failure := reply.failure):
-                return decode(CompileReport, reply.value)
-        return CompileReport(
+                return Outcome(decode(CompileReport, reply.value))
+            fault = _fault_in(reply, is_reused, is_crowded=False)
+        refusal = CompileReport(
             problem=task.problem.name,
             submission=task.entry.path,
             arch=task.arch,
@@ -117,30 +132,17 @@ class LocalBackend(Backend):
             detail=failure.detail,
             findings=report.findings,
         )
+        return Outcome(refusal, failure, fault)
 
-    def _drop_if_lost(self, device: SharedDevice, on_progress: OnProgress) -> bool:
-        if not device.device.is_lost:
-            return False
-        # Check the other GPUs too: they often fail together, as when they share a power supply.
-        lost = {device, *(it for it in self._load if it.device.is_lost)}
-        with self._lock:
-            newly_lost, self._lost = lost - self._lost, self._lost | lost
-        for it in newly_lost:
-            on_progress(Progress(f"{it.device.gpu_uuid} is lost, and gets no more work.", kind="warning"))
-        return True
 
-    @contextlib.contextmanager
-    def _least_busy(self) -> Iterator[SharedDevice | None]:
-        with self._lock:
-            working = [it for it in self._load if it not in self._lost]
-            if device := min(working, key=self._load.__getitem__, default=None):
-                self._load[device] += 1
-        try:
-            yield device
-        finally:
-            if device:
-                with self._lock:
-                    self._load[device] -= 1
+def _fault_in(reply: Reply, is_reused: bool, *, is_crowded: bool) -> Fault | None:
+    if (failure := reply.failure) is None:
+        return None
+    if failure.cause is Cause.KILLED:
+        return Fault.KILLED
+    if failure.cause is Cause.OUT_OF_MEMORY and is_crowded:
+        return Fault.CROWDED_OUT
+    return Fault.REUSED_JUDGE if is_reused and failure.verdict is Verdict.PROBLEM_ERROR else None
 
 
 def _imports(task: Task[Any], lint: Lint) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ def open_backend(
     scheduler: str | None = None,
     *,
     every_gpu: bool = False,
+    at_once: int | None = None,
     server: str | None = None,
     token: str | None = None,
 ) -> Backend:
@@ -28,7 +29,8 @@ def open_backend(
         require_judging()
         from harness.run.local import LocalBackend, devices_for
 
-        return LocalBackend(devices_for(device) if every_gpu else [resolve_device(device)], root)
+        devices = devices_for(device) if every_gpu else [resolve_device(device)]
+        return LocalBackend(devices, root, at_once=at_once)
     require_linux("--scheduler")
     try:
         from harness.run.cluster.backend import ClusterBackend

@@ -25,7 +25,6 @@ from harness.host.devices import resolve_device
 from harness.host.requirements import check_sandbox
 from harness.service import settings
 from harness.service.queue.activity import MOST_WAITS
-from harness.service.queue.fleet import open_fleet
 
 _CONNECTIONS, _OPEN_FILES = 2000, 8192
 _THREADS = MOST_WAITS + 64
@@ -65,11 +64,11 @@ def serve(
                 "Passwords and tokens will cross the network in the clear. Put a TLS proxy in front."
             )
         stack.callback(listener.close)
-        fleet = open_fleet(device, root, scheduler)
-        stack.callback(fleet.close)
+        machines = Machines(device, root, scheduler, require_sandbox=require_sandbox)
+        stack.callback(machines.close)
         boards().watch(on_change)
         stack.callback(boards().close)
-        queue = RunningQueue(Machines(fleet, require_sandbox=require_sandbox))
+        queue = RunningQueue(machines)
         queue.start()
         stack.callback(queue.close)
         answering = threading.Thread(target=listener.run, daemon=True)

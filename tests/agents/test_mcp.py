@@ -84,7 +84,7 @@ def test_a_mistake_is_an_error_that_the_model_can_read(tools, tool, arguments, s
 
 
 def test_cancelling_stops_an_entry_that_hangs(tools):
-    (device,) = tools.backend._load
+    (device,) = tools.backend.devices
 
     async def talk():
         loading = asyncio.Event()

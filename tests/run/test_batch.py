@@ -45,7 +45,7 @@ class DictatedPool(Backend):
         return 1
 
     def close(self):
-        pass
+        """It is opened again by the next run."""
 
     def run(self, task):
         problem, submission, options = task.problem, task.entry, task.options
@@ -93,7 +93,7 @@ class Workspace:
 def space(tmp_path, monkeypatch, capsys):
     made = Workspace(tmp_path, capsys)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batch_command, "open_backend", lambda *arguments, every_gpu: made.pool)
+    monkeypatch.setattr(batch_command, "open_backend", lambda *arguments, **options: made.pool)
     return made
 
 

@@ -1,14 +1,21 @@
 """Judges stay warm from problem to problem, and no problem leaves a trace for the next."""
 
+import contextlib
 import socket
 import subprocess
 import sys
 
 import pytest
+import warm_servers
 from model_support import model, write_model
 from support import DOUBLE_ENTRY, write_problem
 
+from harness.core.entry import Entry
+from harness.core.options import Options
+from harness.core.tasks import Evaluate
+from harness.formats.catalog import describe
 from harness.judge.waiting import is_stalled
+from harness.run.judge_pool import JudgePool
 from harness.sandbox.channel import Channel
 
 
@@ -18,15 +25,41 @@ def scaling(folder, factor, header=""):
     return write_problem(folder, reference=f"{note}{header}\ndef reference(x):\n    return {factor} * x\n")
 
 
-def test_many_problems_share_two_judges_and_each_keeps_its_own_answer(judge, backends, tmp_path):
-    (device,) = backends("cpu")._load
+def test_many_problems_share_a_judge_and_each_keeps_its_own_answer(judge, backends, tmp_path):
+    (device,) = backends("cpu").devices
     device.judges.retire_idle()
-    problems = [scaling(tmp_path / f"p{factor}", factor) for factor in (2, 3, 4, 5)]
-    assert [judge(DOUBLE_ENTRY, problems[turn % 2]).accepted for turn in range(6)] == [True, False] * 3
-    assert len((tmp_path / "judges").read_text().split()) == 2
-    for factor, problem in zip((4, 5, 2), (*problems[2:], problems[0]), strict=True):
-        assert judge(f"custom_kernel = lambda data: {factor} * data[0]", problem).accepted
-    assert len(set((tmp_path / "judges").read_text().split())) == 2
+    problems = {factor: scaling(tmp_path / f"p{factor}", factor) for factor in (2, 3, 4)}
+    assert [judge(DOUBLE_ENTRY, problems[factor]).accepted for factor in (2, 2, 3, 2)] == [
+        True,
+        True,
+        False,
+        True,
+    ]
+    assert judge("custom_kernel = lambda data: 4 * data[0]", problems[4]).accepted
+    loads = (tmp_path / "judges").read_text().split()
+    assert len(loads) == 4 and len(set(loads)) == 1
+
+
+def test_a_gpu_with_several_jobs_keeps_a_judge_ready(tmp_path):
+    # The pool takes this for a GPU. Its judges come from a fork server for the CPU.
+    pool = JudgePool({"CUDA_VISIBLE_DEVICES": "GPU-0"}, ())
+    pool._server = warm_servers.borrow(warm_servers.INTERPRETING, warm_servers.on_offer())
+    task = Evaluate(
+        describe(write_problem(tmp_path / "double")), Entry.from_text(DOUBLE_ENTRY), Options("test")
+    )
+    spares, replies = [], []
+
+    def start_another(step):
+        if step.text == "starting":
+            spares.append(pool.idle_count)
+            if len(spares) < 3:
+                replies.append(pool.run(task, (), start_another))
+
+    with contextlib.closing(pool):
+        replies.append(pool.run(task, (), start_another))
+    assert spares == [0, 1, 1]
+    assert [is_reused for _, is_reused in replies] == [True, False, False]
+    assert all(reply.value["cases"] and not reply.failure for reply, _ in replies)
 
 
 @pytest.mark.parametrize(

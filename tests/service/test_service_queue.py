@@ -195,6 +195,17 @@ def test_one_team_leaves_room_for_another(server):
         server.call("POST", f"/api/v1/jobs/{job.json['id']}/cancel", hog)
 
 
+def test_a_check_finds_a_place_when_every_slot_hangs(server):
+    boss = server.token("boss", organiser=True)
+    slots = server.call("GET", "/api/v1/devices", boss).json["capacity"]
+    stuck = [server.send(boss, slow_entry(170), **TEST) for _ in range(slots + 1)]
+    for job in stuck:
+        await_step(server, boss, job, "loading")
+    assert server.judged(server.token("checker"), **TEST)["result"]["verdict"] == "accepted"
+    for job in stuck:
+        assert server.call("POST", f"/api/v1/jobs/{job.json['id']}/cancel", boss).json["state"] == "cancelled"
+
+
 def test_a_job_has_a_time_limit_as_a_whole(server):
     set_rules(server.root, "[service]\njob_timeout_s = 1")
     # No single call takes as long as the limit.
@@ -302,8 +313,9 @@ def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypat
         assert server.finished(token, job)["result"]["verdict"] == "accepted"
 
         server.pause()
+        for team in ("bo", "cy"):
+            server.send(server.token(team), **TEST)
         job = server.send(token, f"{DOUBLE_ENTRY}# second\n")
-        server.send(server.token("bo"), **TEST)
         shutil.rmtree(scratch)
         server.pause(False)
         wait_until(lambda: server.log.count("takes no jobs") >= 2)

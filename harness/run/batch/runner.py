@@ -1,9 +1,7 @@
 """Keeping a backend busy. Jobs are read only as they start, so a long batch is never all loaded at once."""
 
-import queue
-import threading
-import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from harness.core.options import Options
 from harness.core.problem import Problem
@@ -12,8 +10,6 @@ from harness.core.tasks import Evaluate
 from harness.run.backend import Backend
 from harness.run.batch.job import Job, Loader
 from harness.run.evaluation import unjudged
-
-_WIND_DOWN_S = 3.0
 
 
 def run_jobs(
@@ -24,40 +20,19 @@ def run_jobs(
     at_once: int | None,
     record: Callable[[Job, Result], None],
 ) -> None:
-    """Closes the backend. Only the calling thread records, so an interrupted job leaves no result."""
-    finished: queue.SimpleQueue[tuple[Job, Result | Exception]] = queue.SimpleQueue()
-    running: dict[Job, threading.Thread] = {}
-
-    def work(job: Job) -> None:
-        try:
-            finished.put((job, _evaluate(job, loader, backend.sandboxed(job.options(options)), backend)))
-        except Exception as error:
-            finished.put((job, error))
-
+    """Only the calling thread records, so an interrupted job leaves no result."""
     waiting = iter(jobs)
-    try:
-        while True:
-            while len(running) < (at_once or backend.capacity()) and (job := next(waiting, None)):
-                thread = threading.Thread(target=work, args=(job,), daemon=True)
-                thread.start()
-                running[job] = thread
-            if not running:
-                return
-            try:
-                # The timeout lets the loop use newly joined workers, and handle a signal sent to another
-                # thread.
-                job, outcome = finished.get(timeout=0.5)
-            except queue.Empty:
-                continue
-            del running[job]
-            if isinstance(outcome, Exception):
-                raise outcome
-            record(job, outcome)
-    finally:
-        backend.close()
-        deadline = time.monotonic() + _WIND_DOWN_S
-        for thread in running.values():
-            thread.join(max(0.0, deadline - time.monotonic()))
+    running: dict[Future[Result], Job] = {}
+    while True:
+        while len(running) < (at_once or backend.capacity()) and (job := next(waiting, None)):
+            sandboxed = backend.sandboxed(job.options(options))
+            running[backend.threads.submit(_evaluate, job, loader, sandboxed, backend)] = job
+        if not running:
+            return
+        # The timeout lets the loop use newly joined workers, and handle a signal sent to another thread.
+        finished, _ = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
+        for future in [it for it in running if it in finished]:
+            record(running.pop(future), future.result())
 
 
 def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> Result:

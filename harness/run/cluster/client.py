@@ -51,12 +51,13 @@ async def _knock(address: str) -> None:
     await (await open_comm(address, timeout=CONNECT_TIMEOUT_S, **settings)).close()
 
 
-def slots_by_worker(client: Client) -> dict[str, int]:
-    """How many jobs each worker that has the resource takes at once."""
+def workers(client: Client) -> Iterator[tuple[str, int, int]]:
+    """The address, the slots and the threads of each worker that has the resource."""
     # Client.scheduler_info lists only five workers in some releases, and the way to ask for all differs.
-    workers = client.sync(client.scheduler.identity, callback_timeout=CONNECT_TIMEOUT_S)["workers"]  # type: ignore[union-attr]
-    slots = {address: int(worker["resources"].get(RESOURCE, 0)) for address, worker in workers.items()}
-    return {address: count for address, count in slots.items() if count}
+    listed = client.sync(client.scheduler.identity, callback_timeout=CONNECT_TIMEOUT_S)["workers"]  # type: ignore[union-attr]
+    for address, worker in listed.items():
+        if slots := int(worker["resources"].get(RESOURCE, 0)):
+            yield address, slots, worker["nthreads"]
 
 
 def check_releases(client: Client, workers: list[str]) -> None:

@@ -15,9 +15,12 @@ from harness.core.tasks import TASKS, Progress, Reply
 from harness.core.verdict import Failure
 from harness.run.cancellation import Cancellation, Cancelled
 from harness.run.local import LocalBackend, devices_for
+from harness.run.scheduler import Ticket
 
 PROGRESS_TOPIC = "kernel-harness-progress"
-# Never closed: their processes end with the Dask worker, so that Dask reruns an interrupted task elsewhere.
+MOST_AT_ONCE = 1024
+"""In effect no limit: the worker's resource and threads decide how many tasks reach it."""
+# Never closed: their processes end with the Dask worker, so an interrupted task gets no false verdict.
 _backends: dict[str, LocalBackend] = {}
 _lock = threading.Lock()
 _running: dict[str, Cancellation] = {}
@@ -52,7 +55,8 @@ def run(client_release: str, device: str, kind: str, task: str) -> tuple[str, st
     cancellation = _running[key] = Cancellation()
     try:
         with cancellation.applied():
-            reply = Reply(_backend(device).run(decode(TASKS[kind], json.loads(task)), report))
+            outcome = _backend(device).serve(Ticket(decode(TASKS[kind], json.loads(task)), report))
+        reply = Reply(None if isinstance(outcome.answer, Exception) else outcome.answer, outcome.failure)
     except HarnessError as error:
         reply = Reply(failure=Failure.of(error))
     except Cancelled:
@@ -70,7 +74,7 @@ def cancel(key: str) -> None:
 def _backend(device: str) -> LocalBackend:
     with _lock:
         if device not in _backends:
-            _backends[device] = LocalBackend(devices_for(device), Path.cwd())
+            _backends[device] = LocalBackend(devices_for(device), Path.cwd(), at_once=MOST_AT_ONCE)
         return _backends[device]
 
 

@@ -74,6 +74,7 @@ class ServerBackend(Backend):
         return max(1, self._devices().capacity)
 
     def close(self) -> None:
+        super().close()
         self.jobs.cancel_all()
         self.connection.close()
 

@@ -52,7 +52,7 @@ def me(request: HttpRequest, viewer: Viewer) -> wire.Identity:
 
 
 def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
-    snapshot, fleet = viewer.snapshot(), RunningQueue.current.machines.fleet
+    snapshot, machines = viewer.snapshot(), RunningQueue.current.machines
 
     def rows() -> ProblemList:
         return ProblemList(
@@ -65,7 +65,7 @@ def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
                     tests=len(it.cases_of("test")),
                     benchmarks=len(it.cases_of("benchmark")),
                     entries=_entries(snapshot.leaderboard, name),
-                    unsupported=fleet.why_unsupported(it),
+                    unsupported=machines.why_unsupported(it),
                 )
                 for name, it in snapshot.problems.items()
             )
@@ -76,7 +76,7 @@ def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
 
 def problem(request: HttpRequest, viewer: Viewer, name: str) -> wire.ProblemView:
     found = viewer.problem(name, read_query(request, Variant))
-    return wire.ProblemView(found, RunningQueue.current.machines.fleet.why_unsupported(found))
+    return wire.ProblemView(found, RunningQueue.current.machines.why_unsupported(found))
 
 
 def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
@@ -100,7 +100,7 @@ def devices(request: HttpRequest, viewer: Viewer) -> wire.Devices:
     queue = RunningQueue.current
     survey, working = queue.survey(), queue.machines.working()
     waiting = Job.objects.filter(state=State.WAITING).count()
-    slots = sum(it.slots for it in working)
+    slots = queue.machines.slots()
     capacity = (
         slots
         if viewer.is_trusted
