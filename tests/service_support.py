@@ -101,7 +101,7 @@ class Server:
             yield database
 
     def pause(self, paused=True, machine="%"):
-        """As an organiser can on the page of machines. The dispatcher looks there before it starts a job."""
+        """As an organiser can on the page of machines. The queue looks there before it starts a job."""
         with self.database() as database:
             database.execute("update service_machine set paused = ? where name like ?", (paused, machine))
         if paused:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.api.control import ControlledJudge, has_no_score
-from harness.api.session import Session, name_of
+from harness.api.evaluator import Session, name_of
 from harness.core.entry import MAIN_FILE
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options, Variant

@@ -11,18 +11,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from harness.api.control import has_no_score, is_caused_by_entry
+from harness.api.evaluator import Session, StrPath
 from harness.api.groups import GroupJudge, Sample
-from harness.api.reward_device import free_gpu, require_a_gpu
-from harness.api.session import Session, StrPath
-from harness.core.errors import UsageError
+from harness.core.errors import UnsupportedError, UsageError
 from harness.core.options import read_options
 from harness.core.result import Result
 from harness.core.verdict import Verdict
+from harness.host.devices import numbered_gpus
 
 _MOST_SPEEDUP = 10.0
 # The last is the column of KernelBench's own data set.
 _PROBLEM_COLUMNS = ("problem_source", "problem", "code")
 _log = logging.getLogger("harness")
+_OTHERWISE = 'give server=URL to judge on a `kh serve`, or device="cpu" to check entries without timing them.'
+# Check several times, since a judge that another reward is just starting can look like a foreign process.
+_LOOKS = 3
 
 
 def default_score(result: Result) -> float:
@@ -159,7 +162,7 @@ class Reward:
         _, server, _ = self._place
         self._needs_a_card, self._placing = self._device == "auto" and server is None, threading.Lock()
         if self._needs_a_card:
-            require_a_gpu()
+            _require_a_gpu()
         self._judge = self._judge_on("cuda" if self._needs_a_card else self._device)
 
     def _placed_judge(self) -> GroupJudge:
@@ -169,7 +172,7 @@ class Reward:
         with self._placing:
             if self._needs_a_card:
                 self._judge.session.require_open()
-                unplaced, self._judge = self._judge, self._judge_on(free_gpu())
+                unplaced, self._judge = self._judge, self._judge_on(_free_gpu())
                 self._needs_a_card = False
                 unplaced.session.close()
         return self._judge
@@ -224,3 +227,26 @@ def _column(columns: dict[str, Any], name: str, length: int) -> list[Any]:
     if len(values := list(values)) != length:
         raise UsageError(f"There are {length} completions, but {len(values)} values of {name}.")
     return values
+
+
+def _require_a_gpu() -> None:
+    """To a reward, `auto` never means the CPU."""
+    if not any(numbered_gpus()):
+        setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hidden = "" if setting is None else f" (CUDA_VISIBLE_DEVICES is '{setting}')"
+        raise UnsupportedError(f"The reward finds no GPU{hidden}. Make one visible, {_OTHERWISE}")
+
+
+def _free_gpu() -> str:
+    """The last GPU that nothing but judges is using. Trainers usually take GPUs from the first upwards."""
+    # Imported here because it is needed only on Linux.
+    from harness.judge.timing.gpu_neighbours import count_other_processes
+
+    _require_a_gpu()
+    for index, gpu in reversed(list(enumerate(numbered_gpus()))):
+        if gpu and gpu.gpu_uuid and not all(count_other_processes(gpu.gpu_uuid) for _ in range(_LOOKS)):
+            return f"cuda:{index}"
+    raise UnsupportedError(
+        "Every GPU that the reward can see is in use, perhaps by the trainer. Times taken there would be "
+        f'wrong, and an entry could fill its memory. Give device="cuda:N" to share one anyway, {_OTHERWISE}'
+    )

@@ -12,13 +12,11 @@ from harness.core.errors import UsageError
 from harness.core.options import Options, Variant
 from harness.core.result import Result
 from harness.run.batch.eval_results import EvalResults
-from harness.run.batch.job import Job, JobId, JobList, Loader
+from harness.run.batch.job import Job, JobId, JobList, Loader, run_jobs
 from harness.run.batch.jobs_file import JobsFile
 from harness.run.batch.results_file import ResultsFile
-from harness.run.batch.resume import resume
+from harness.run.batch.resume import device_names, resume, settings_of
 from harness.run.batch.run_directory import SETTINGS_FILE, RunDirectory
-from harness.run.batch.runner import run_jobs
-from harness.run.batch.settings import device_names, settings_of
 from harness.run.batch.summary import Tally
 from harness.run.opening import open_backend
 
@@ -89,7 +87,7 @@ def command(
         if resumption.pending:
             # Refuse a partial sandbox now, before any entry has run.
             for job in jobs:
-                backend.sandboxed(job.options(options))
+                backend.sandboxed(job.overriding(options))
             with batch_view.progress(tally, resumed + len(resumption.pending), out) as show:
 
                 def record(job: Job, result: Result) -> None:

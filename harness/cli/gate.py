@@ -13,11 +13,10 @@ import click
 from harness.cli import terminal
 from harness.cli.options import device_option, gate_options, json_option, root_option
 from harness.cli.result_view import show_findings
-from harness.contest.ci.annotations import annotations
 from harness.contest.ci.changes import changes_since
+from harness.contest.ci.checks import GateCheck
 from harness.contest.ci.gate import Gate
-from harness.contest.ci.junit import junit_xml
-from harness.contest.ci.report import GateCheck
+from harness.contest.ci.reports import annotations, junit_xml
 from harness.contest.store.contest import read_contest
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options

@@ -141,6 +141,8 @@ class Machine(abc.ABC):
         self.name, self.slots, self.spare_places = name, slots, spare_places
         self.is_lost = False
         self.running: list[Ticket] = []
+        self.foreign_jobs = 0
+        """Those that a cluster's other clients have given it."""
 
     @abc.abstractmethod
     def run(self, ticket: Ticket) -> Outcome:
@@ -250,7 +252,7 @@ class Scheduler(Backend):
         machines = [it for it in self.machines.values() if ticket.may_use(it)]
         machines = [it for it in machines if not it.is_lost] or machines
         machines = [it for it in machines if it.name not in ticket.failed_on] or machines
-        return sorted(machines, key=lambda it: len(it.running) / it.slots)
+        return sorted(machines, key=lambda it: (len(it.running) + it.foreign_jobs) / it.slots)
 
     def _await_place(self, ticket: Ticket) -> Machine:
         self.place_waiting()

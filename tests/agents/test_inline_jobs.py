@@ -7,8 +7,8 @@ from support import kh
 
 from harness.core.result import Result
 from harness.core.verdict import Verdict
+from harness.run.batch.job import Place
 from harness.run.batch.jobs_file import JobsFile
-from harness.run.batch.place import Place
 from harness.run.batch.summary import Tally
 
 

@@ -22,7 +22,7 @@ CLIENT = """
 import sys
 sys.modules["torch"] = None
 sys.addaudithook(lambda event, it: event == "socket.connect" and print("connect", it[1][0], file=sys.stderr))
-from harness.run.cluster import backend as cluster, client as cluster_client
+from harness.run.cluster import backend as cluster
 cluster.FIRST_WORKER_WAIT_S = 0
 {setup}
 import harness.__main__
@@ -109,20 +109,21 @@ def refusal(client):
 
 @needs_dask
 def test_a_cluster_from_its_start_to_its_loss(network, tmp_path):
-    entries = {f"slow{number}": slow_entry(1) for number in range(6)} | {"wrong": WRONG_ENTRY}
+    entries = {f"slow{number}": slow_entry(1) for number in range(4)} | {"wrong": WRONG_ENTRY}
     write_jobs(tmp_path, entries)
     out, on_cpu = tmp_path / "out.jsonl", ["--device", "cpu"]
-    unreachable = refusal(network.batch(tmp_path, setup="cluster_client.CONNECT_TIMEOUT_S = 1"))
-    assert f"Cannot reach a Dask scheduler at {ADDRESS}" in unreachable
+    # Most of a client's time goes on starting, so those that do not depend on each other start together.
+    unreachable = network.batch(tmp_path, setup="cluster.CONNECT_TIMEOUT_S = 1")
     assert "TLS" in refusal(network.batch(tmp_path, "--scheduler", "tls://127.0.0.1"))
+    assert f"Cannot reach a Dask scheduler at {ADDRESS}" in refusal(unreachable)
 
     scheduler = network.dask("scheduler", "--port", "8786", ready="Registering Worker plugin")
     assert "--resources GPU=1" in refusal(network.batch(tmp_path))
 
     doomed, survivor = network.worker(), network.worker()
-    newer = refusal(network.batch(tmp_path, setup="cluster.node.SCHEMA = 99"))
-    assert "schema 99" in newer and "Install the same versions" in newer
+    newer = network.batch(tmp_path, setup="cluster.node.SCHEMA = 99")
     assert "On the worker" in refusal(network.batch(tmp_path, "--device", "cuda:99"))
+    assert "schema 99" in (message := refusal(newer)) and "Install the same versions" in message
 
     client = network.batch(tmp_path, *on_cpu, "--json")
     # The fork server, the judge, the entry and their two supervisors: it is in the middle of a job.
@@ -132,25 +133,26 @@ def test_a_cluster_from_its_start_to_its_loss(network, tmp_path):
     doomed.kill()
     status, stdout, _ = finish(client)
     expected = [(name, "wrong_answer" if name == "wrong" else "accepted") for name in entries]
-    assert (verdicts_in(out), status, json.loads(stdout)["jobs"]) == (expected, 1, 7)
+    assert (verdicts_in(out), status, json.loads(stdout)["jobs"]) == (expected, 1, 5)
     wait_until(lambda: not living(family), timeout_s=20)
 
     (tmp_path / "mine.py").write_text(DOUBLE_ENTRY)
     problem = write_problem(tmp_path / "on the laptop" / "twice")
-    for command in (["eval", problem, "mine.py"], ["submit", problem, "mine.py", "--author", "maintainers"]):
-        status, stdout, _ = finish(network.client(tmp_path, command, *on_cpu, "--json"))
-        assert (status, json.loads(stdout)["verdict"]) == (0, "accepted")
-    assert len(list(tmp_path.glob("leaderboard/twice/*/*.json"))) == 1
-    for command, key in (
+    commands = (
+        (["eval", problem, "mine.py", *on_cpu], "score_us"),
+        (["submit", problem, "mine.py", "--author", "maintainers", *on_cpu], "score_us"),
         (["eval", problem, "mine.py", "mine.py", *on_cpu], "comparison"),
         (["verify", problem, *on_cpu], "proofs"),
         (["compile", problem, "mine.py"], "cases"),
-    ):
-        status, stdout, _ = finish(network.client(tmp_path, command, "--json"))
+    )
+    for client, key in [(network.client(tmp_path, command, "--json"), key) for command, key in commands]:
+        status, stdout, _ = finish(client)
         assert status == 0 and json.loads(stdout.splitlines()[-1])[key]
+    assert len(list(tmp_path.glob("leaderboard/twice/*/*.json"))) == 1
 
-    write_jobs(tmp_path, {"quick": DOUBLE_ENTRY, "hang": slow_entry(600)})
-    client = network.batch(tmp_path, *on_cpu, "--jobs", "1", setup="cluster_client.CONNECT_TIMEOUT_S = 5")
+    # The one worker that is left has one slot, and a thread to spare for a check.
+    write_jobs(tmp_path, {"hang": slow_entry(600), "quick": DOUBLE_ENTRY})
+    client = network.batch(tmp_path, *on_cpu, "--jobs", "2", setup="cluster.CONNECT_TIMEOUT_S = 5")
     wait_until(lambda: ("quick", "accepted") in verdicts_in(out) or client.poll() is not None)
     scheduler.kill()
     status, _, lines = finish(client)
@@ -164,7 +166,7 @@ def test_a_cluster_from_its_start_to_its_loss(network, tmp_path):
     "address", ["", ":8786", "tcp://", "inproc://a", "http://a:1", "a:0", "a:65536", "a b"]
 )
 def test_only_a_host_and_a_port_reach_dask(address):
-    from harness.run.cluster.client import full_address
+    from harness.run.cluster.backend import full_address
 
     with pytest.raises(UsageError, match="not a scheduler's address"):
         full_address(address)

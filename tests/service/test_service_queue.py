@@ -5,7 +5,6 @@ import contextlib
 import json
 import re
 import resource
-import shutil
 import socket
 
 import psutil
@@ -301,6 +300,15 @@ def test_a_job_that_breaks_the_harness_ends_and_three_in_a_row_take_the_machine_
     wait_until(lambda: "3 jobs in a row failed" in server.log)
 
 
+def kill_children(server):
+    # All are stopped first, so that no supervisor lives to report how its child died.
+    children = psutil.Process(server.process.pid).children(recursive=True)
+    for act in (psutil.Process.suspend, psutil.Process.kill):
+        for process in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                act(process)
+
+
 def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
@@ -308,20 +316,20 @@ def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypat
         token = server.token("ann")
         job = server.send(token, slow_entry(1))
         await_step(server, token, job, "loading")
-        for process in psutil.Process(server.process.pid).children(recursive=True):
-            process.kill()
+        kill_children(server)
         assert server.finished(token, job)["result"]["verdict"] == "accepted"
 
-        server.pause()
-        for team in ("bo", "cy"):
-            server.send(server.token(team), **TEST)
+        checks = [(it, server.send(it, slow_entry(170), **TEST)) for it in map(server.token, ("bo", "cy"))]
+        for check in checks:
+            await_step(server, *check, "loading")
         job = server.send(token, f"{DOUBLE_ENTRY}# second\n")
-        shutil.rmtree(scratch)
-        server.pause(False)
+        scratch.rename(tmp_path / "gone")
+        kill_children(server)
+        # Two jobs met the one fault, and the rest did not double for that.
         wait_until(lambda: server.log.count("takes no jobs") >= 2)
-        # Two jobs met the one fault, if the machine takes two at once, and the rest did not double for that.
-        if "Job 3 failed" in server.log:
-            assert server.log.count("takes no jobs for 5 s") == 2
+        assert server.log.count("takes no jobs for 5 s") == 2
+        for checker, check in checks:
+            server.call("POST", f"/api/v1/jobs/{check.json['id']}/cancel", checker)
         assert server.call("GET", "/healthz").status == 503
         wait_until(lambda: status_of(server, token, job)["state"] == "waiting")
         scratch.mkdir()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.contest.ci.changes import Change
-from harness.contest.ci.report import GateCheck, refused_file
+from harness.contest.ci.checks import GateCheck, refused_file
 from harness.contest.store.entry_forms import folder_name
 from harness.contest.store.names import checked_name, name_of_part, path_part
 from harness.core.entry import WHERE_TO_START, has_entry_file

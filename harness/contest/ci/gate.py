@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
-from harness.contest.ci import outcomes
 from harness.contest.ci.changes import Change
+from harness.contest.ci.checks import GateCheck, Status, entry_check, problem_check, refused_file
 from harness.contest.ci.entrant import trespasses
 from harness.contest.ci.plan import make_plan
-from harness.contest.ci.report import GateCheck, Status, refused_file
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UnsupportedError, UsageError
 from harness.core.options import Options
@@ -45,7 +44,7 @@ class Gate:
 
     def _verify(self, path: str, problem: Problem) -> GateCheck:
         try:
-            return outcomes.problem_check(path, verify(self.backend, problem, self.root))
+            return problem_check(path, verify(self.backend, problem, self.root))
         except HarnessError as error:
             failure = Failure.of(error)
             status: Status = "not_run" if isinstance(error, UnsupportedError) else "error"
@@ -63,7 +62,7 @@ class Gate:
         result, build = self.backend.run(Evaluate(problem, entry, options)), None
         if not on_gpu and not lint(problem, entry).refusal(on_gpu=True):
             build = self.backend.run(Compile(problem, entry, options))
-        return outcomes.entry_check(path, result, build)
+        return entry_check(path, result, build)
 
 
 def _timed(check: Callable[[str, Problem], GateCheck], path: str, problem: Problem) -> GateCheck:

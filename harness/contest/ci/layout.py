@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.contest.ci.report import GateCheck, refused_file
+from harness.contest.ci.checks import GateCheck, refused_file
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import checked_name, folded, look_alikes, name_of_part
 from harness.contest.store.strays import ENTRY_DEPTH, why_stray

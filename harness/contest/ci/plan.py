@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.contest.ci.changes import Change
+from harness.contest.ci.checks import GateCheck, refused_file
 from harness.contest.ci.layout import survey
-from harness.contest.ci.report import GateCheck, refused_file
 from harness.contest.store.names import name_of_part, path_part
 from harness.core.errors import ProblemError, UsageError
 from harness.core.problem import Problem

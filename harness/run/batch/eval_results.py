@@ -11,8 +11,7 @@ from harness.core.errors import UsageError
 from harness.core.result import Result
 from harness.core.verdict import Verdict
 from harness.host.atomic_file import write_output
-from harness.run.batch.job import JobId, JobList
-from harness.run.batch.place import Place
+from harness.run.batch.job import JobId, JobList, Place
 from harness.run.batch.results_file import ResultsFile
 
 

@@ -1,23 +1,52 @@
-"""One job of a batch, and finding the problem and the entry that it names or carries."""
+"""A batch's jobs: finding the problem and the entry that each names or carries, and judging them."""
 
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from harness.core.entry import MAIN_FILE, Entry, Source, entry_of_source
 from harness.core.errors import UsageError
 from harness.core.options import Options, Variant
 from harness.core.problem import Problem
+from harness.core.result import Result
+from harness.core.tasks import Evaluate
 from harness.formats import kernelbench
 from harness.formats.catalog import find_problem, read_entry
-from harness.run.batch.place import Place
+from harness.run.backend import Backend
+from harness.run.evaluation import unjudged
 from harness.run.reply import entry_in_reply
 
+_IN_ID = re.compile(r"level_(?P<level>\d{1,9})_problem_(?P<problem_id>\d{1,9})_sample_(?P<sample_id>\d{1,9})")
+_IN_PROBLEM = re.compile(
+    r"(?:^|/|kernelbench-)(?:level(?P<level>\d{1,9})[/-])?(?P<problem_id>\d{1,9})_[^/]*$"
+)
 JobId = str | int
+T = TypeVar("T", Options, Variant)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A job's position in KernelBench. The field names are KernelBench's, and a job can set them as keys."""
+
+    level: int | None = None
+    problem_id: int | None = None
+    sample_id: int | None = None
+
+    @classmethod
+    def of_job(cls, fields: Mapping[str, Any]) -> "Place":
+        """Taken from the job's keys, or else from an id in KernelBench's style, or else from its problem."""
+        known: dict[str, int] = {}
+        for found in (_IN_PROBLEM.search(str(fields.get("problem"))), _IN_ID.search(str(fields["id"]))):
+            known |= (
+                {key: int(digits) for key, digits in found.groupdict().items() if digits} if found else {}
+            )
+        return cls(**known | {key: fields[key] for key in _IN_ID.groupindex if type(fields.get(key)) is int})
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +63,9 @@ class Job:
     """Fields of Options and of Variant that override the batch's."""
     place: Place = field(default_factory=Place)
 
-    @property
-    def entry_name(self) -> str:
-        return self.submission or MAIN_FILE
-
-    def options(self, of_batch: Options) -> Options:
-        return dataclasses.replace(of_batch, **self._own(of_batch))
-
-    def variant(self, of_batch: Variant) -> Variant:
-        return dataclasses.replace(of_batch, **self._own(of_batch))
-
-    def _own(self, of_batch: Options | Variant) -> dict[str, Any]:
-        return {name: value for name, value in self.own_options.items() if name in vars(of_batch)}
+    def overriding(self, of_batch: T) -> T:
+        own = {name: value for name, value in self.own_options.items() if name in vars(of_batch)}
+        return dataclasses.replace(of_batch, **own)
 
 
 class JobList(Protocol):
@@ -75,7 +95,7 @@ class Loader:
         return self._found(job.problem, job.problem_source, self.variant(job))
 
     def variant(self, job: Job) -> Variant:
-        return job.variant(self._variant)
+        return job.overriding(self._variant)
 
     def entry(self, job: Job, problem: Problem) -> Entry:
         if job.submission is not None:
@@ -97,3 +117,36 @@ class Loader:
     def _existing(self, path: str) -> Iterator[Path]:
         expanded = path if "\0" in path else os.path.expanduser(path)
         return filter(os.path.exists, (folder / expanded for folder in self._folders))
+
+
+def run_jobs(
+    jobs: Iterable[Job],
+    loader: Loader,
+    options: Options,
+    backend: Backend,
+    at_once: int | None,
+    record: Callable[[Job, Result], None],
+) -> None:
+    """A job is read as it starts. Only the calling thread records, so an interrupt leaves no result."""
+    waiting = iter(jobs)
+    running: dict[Future[Result], Job] = {}
+    while True:
+        while len(running) < (at_once or backend.capacity()) and (job := next(waiting, None)):
+            sandboxed = backend.sandboxed(job.overriding(options))
+            running[backend.threads.submit(_evaluate, job, loader, sandboxed, backend)] = job
+        if not running:
+            return
+        # The timeout lets the loop use newly joined workers, and handle a signal sent to another thread.
+        finished, _ = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
+        for future in [it for it in running if it in finished]:
+            record(running.pop(future), future.result())
+
+
+def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> Result:
+    problem: Problem | None = None
+    try:
+        problem = loader.problem(job)
+        entry = loader.entry(job, problem)
+    except Exception as error:
+        return unjudged(error, problem or job.problem, job.submission or MAIN_FILE, options)
+    return backend.run(Evaluate(problem, entry, options))

@@ -17,8 +17,7 @@ import webencodings
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import OPTIONS, read_options
 from harness.core.text import did_you_mean
-from harness.run.batch.job import Job, JobId, is_id
-from harness.run.batch.place import Place
+from harness.run.batch.job import Job, JobId, Place, is_id
 
 _PROBLEM_KEYS, _ENTRY_KEYS = ("problem", "problem_source"), ("submission", "source", "reply")
 _KEYS = ("id", *_PROBLEM_KEYS, *_ENTRY_KEYS)

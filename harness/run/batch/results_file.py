@@ -13,10 +13,12 @@ from typing import BinaryIO, NamedTuple, Self
 
 from harness.core.codec import decode, encode
 from harness.core.errors import HarnessError, UsageError
+from harness.core.options import STRICTER_RULES
 from harness.core.result import SCHEMA, Result
 from harness.run.batch.job import JobId, is_id
-from harness.run.batch.settings import Settings, rules_in
 
+Settings = dict[str, bool | int | float | str | None]
+"""What a job was judged with."""
 _LINE_START = b'{"id": '
 
 
@@ -69,7 +71,7 @@ class ResultsFile:
                 self._write(b"\n")
 
     def append(self, job_id: JobId, settings: Settings, result: Result) -> None:
-        rules = rules_in(settings)
+        rules = _rules_in(settings)
         fields = (
             {"id": job_id} | ({"rules": rules} if rules else {}) | encode(result) | {"settings": settings}
         )
@@ -128,6 +130,12 @@ class ResultsFile:
             yield
         except OSError as error:
             raise HarnessError(f"Cannot write '{self.path}': {error.strerror}.") from None
+
+
+def _rules_in(settings: Settings) -> Settings:
+    """The settings that change what counts as correct, where they differ from the problem as written."""
+    rules: Settings = {name: True for name in STRICTER_RULES if settings[name]}
+    return rules if settings["tolerance"] is None else rules | {"tolerance": settings["tolerance"]}
 
 
 def _may_be_torn(line: bytes, after_results: bool) -> bool:

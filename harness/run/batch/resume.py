@@ -1,16 +1,22 @@
-"""Resuming a batch from its results file."""
+"""Resuming a batch. Each result is stored with its settings, so that a resume never mixes two experiments."""
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
-from harness.core.options import Options
+from harness.core.options import OPTIONS, Options
+from harness.core.result import Result
 from harness.core.verdict import Verdict
+from harness.host.entry_caches import quota_bytes
+from harness.run.backend import DeviceDescription
 from harness.run.batch.job import Job, JobId, JobList, Loader
-from harness.run.batch.results_file import Line, ResultsFile
-from harness.run.batch.settings import evident_settings, first_difference, settings_of
+from harness.run.batch.results_file import Line, ResultsFile, Settings
 from harness.run.batch.summary import Tally
+
+_IN_WORDS = {"problem": "on {}", "devices": "on {}", "disk_gb": "with KH_DISK_GB={}"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ def resume(
             dropped_lines.add(line.number)
             continue
         result = line.result
-        settings = line.settings or evident_settings(result, line.rules, devices)
+        settings = line.settings or _evident_settings(result, line.rules, devices)
         judged[line.id] = _Judged(
             shared(tuple(settings.items())), result.problem_sha256, result.source_sha256
         )
@@ -51,7 +57,9 @@ def resume(
     outdated = []
     for job in jobs:
         if then := judged.get(job.id):
-            if differing := first_difference(dict(then.settings), settings_of(job, loader, options, devices)):
+            if differing := _first_difference(
+                dict(then.settings), settings_of(job, loader, options, devices)
+            ):
                 raise UsageError(
                     f"In '{results.path}', job {job.id!r} was judged {differing[0]}, and this batch would "
                     f"judge it {differing[1]}. Resume with the same jobs and options, or give another --out."
@@ -79,3 +87,59 @@ def _has_changed(job: Job, judged: _Judged, loader: Loader) -> bool:
             or loader.entry(job, problem).sha256 != judged.source_sha256
         )
     return False
+
+
+def device_names(devices: Iterable[DeviceDescription]) -> str:
+    return " and ".join(sorted({device.name for device in devices}))
+
+
+def settings_of(job: Job, loader: Loader, of_batch: Options, devices: str) -> Settings:
+    """The job's settings. Those that depend on the problem are left out if it cannot be loaded."""
+    options = job.overriding(of_batch)
+    settings: Settings = {
+        name: value for name, value in encode(options).items() if OPTIONS[name].changes_verdict
+    }
+    del settings["timeout_s"], settings["memory_gb"]
+    variant = loader.variant(job)
+    settings |= {"tolerance": variant.tolerance, "baseline": variant.baseline}
+    with contextlib.suppress(HarnessError):
+        problem = loader.problem(job)
+        settings |= {
+            # The name includes the precision, TF32 and shrinking.
+            "problem": problem.name,
+            "timeout_s": options.timeout_s or problem.limits.timeout_s,
+            "memory_gb": options.memory_gb or problem.limits.memory_gb,
+        }
+    return settings | {"disk_gb": quota_bytes() / 2**30, "devices": devices}
+
+
+def _evident_settings(result: Result, rules: Settings, devices: str) -> Settings:
+    """Infer what settings we can for an older result that was stored without them."""
+    settings: Settings = {"mode": result.mode, "require_kernel": False, "tolerance": None, **rules}
+    if result.accepted and result.failed_draws:
+        settings["robust"] = False
+    if baseline := result.environment.settings.get("baseline"):
+        settings["baseline"] = baseline
+    device, device_type = result.environment.device, result.environment.device_type
+    if device_type and not (device in devices if device_type == "cuda" else devices.startswith("CPU")):
+        settings["devices"] = device
+    return settings | {"problem": result.problem}
+
+
+def _first_difference(then: Settings, now: Settings) -> tuple[str, str] | None:
+    """The old and new values, in words, of the first setting that both sides have and that differs."""
+    name = next((name for name in then if name in now and then[name] != now[name]), None)
+    return (_in_words(name, then[name]), _in_words(name, now[name])) if name else None
+
+
+def _in_words(name: str, value: object) -> str:
+    if name in _IN_WORDS:
+        return _IN_WORDS[name].format(value)
+    option = OPTIONS[name]
+    if words := option.words(value):
+        return f"with {' '.join(words)}"
+    return (
+        f"with {option.flag} {value}"
+        if isinstance(value, str)
+        else f"with{'' if value else 'out'} {option.flag}"
+    )

@@ -9,8 +9,7 @@ from typing import Literal
 import yaml
 
 from harness.core.errors import UsageError
-from harness.run.batch.job import Job
-from harness.run.batch.place import Place
+from harness.run.batch.job import Job, Place
 
 _ENTRY = re.compile(r"level_([0-9]+)_problem_([0-9]+)_sample_([0-9]+)_kernel\.py")
 _PROBLEM = re.compile(r"([0-9]+)_.*\.py")
