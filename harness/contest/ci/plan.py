@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.contest.ci.changes import Change
+from harness.contest.ci.checks import GateCheck, refused_file
 from harness.contest.ci.layout import survey
-from harness.contest.ci.report import GateCheck, refused_file
 from harness.contest.store.names import name_of_part, path_part
 from harness.core.errors import ProblemError, UsageError
 from harness.core.problem import Problem
 from harness.core.text import did_you_mean
 from harness.formats import catalog
-from harness.formats.tolerance import split_tolerance, with_tolerance
+from harness.formats.format import split_tolerance, with_tolerance
 
 _CANNOT_CHANGE_A_VERDICT = ("submissions/", "leaderboard/", "docs/")
 _NOTE = re.compile(r"submissions/[^/]+/[^/]+/[^/]+\.md")

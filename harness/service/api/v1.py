@@ -45,12 +45,12 @@ def me(request: HttpRequest, viewer: Viewer) -> wire.Identity:
 
 
 def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
-    snapshot, fleet = viewer.snapshot(), RunningQueue.current.machines.fleet
+    snapshot, machines = viewer.snapshot(), RunningQueue.current.machines
 
     def rows() -> ProblemList:
         return ProblemList(
             tuple(
-                problem_row(it, name, _entries(snapshot.leaderboard, name), fleet.why_unsupported(it))
+                problem_row(it, name, _entries(snapshot.leaderboard, name), machines.why_unsupported(it))
                 for name, it in snapshot.problems.items()
             )
         )
@@ -60,7 +60,7 @@ def problems(request: HttpRequest, viewer: Viewer) -> ProblemList:
 
 def problem(request: HttpRequest, viewer: Viewer, name: str) -> wire.ProblemView:
     found = viewer.problem(name, read_query(request, Variant))
-    return wire.ProblemView(found, RunningQueue.current.machines.fleet.why_unsupported(found))
+    return wire.ProblemView(found, RunningQueue.current.machines.why_unsupported(found))
 
 
 def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
@@ -79,7 +79,7 @@ def devices(request: HttpRequest, viewer: Viewer) -> wire.Devices:
     queue = RunningQueue.current
     survey, working = queue.survey(), queue.machines.working()
     waiting = Job.objects.filter(state=State.WAITING).count()
-    slots = sum(it.slots for it in working)
+    slots = queue.machines.slots()
     capacity = (
         slots
         if viewer.is_trusted
