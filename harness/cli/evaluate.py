@@ -6,19 +6,11 @@ from pathlib import Path
 
 import click
 
-from harness.cli import gpumode_form, judging, place, terminal, tune
-from harness.cli.comparison_view import show_comparison
-from harness.cli.completion import problem_names
-from harness.cli.options import (
-    device_option,
-    json_option,
-    root_option,
-    scheduler_option,
-    server_option,
-    variant_options,
-    with_options,
-)
+from harness.cli import gpumode_form, judging, terminal, tune
+from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
+from harness.cli.place import Place
 from harness.cli.profile_view import show_profile, write_chrome_trace
+from harness.cli.result_view import show_comparison
 from harness.contest.store.names import path_part, slug
 from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
@@ -27,16 +19,15 @@ from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options, Variant
 from harness.core.problem import Problem
 from harness.core.result import Result
-from harness.core.tasks import Compare, Evaluate, OnProgress, about
+from harness.core.tasks import Compare, Evaluate, about
 from harness.core.verdict import Verdict
 from harness.formats.catalog import read_entry
 from harness.run.backend import Backend
-from harness.run.opening import open_backend
-from harness.run.tuning.tune import tune as tune_entry
+from harness.run.tuning.tuner import tune as tune_entry
 
 
 @click.command("eval")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
+@problem_argument
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
 @click.option(
     "--trace-dir",
@@ -56,12 +47,9 @@ from harness.run.tuning.tune import tune as tune_entry
 @click.option("--autotune", is_flag=True, help="The same as `kh tune`.")
 @tune.budget_option
 @tune.out_option
-@device_option
-@scheduler_option
-@server_option
+@with_place("device", "scheduler", "server", "root")
 @with_options(Options)
 @variant_options
-@root_option
 @json_option
 def command(
     problem_name: str,
@@ -72,64 +60,53 @@ def command(
     autotune: bool,
     budget_s: float | None,
     out: Path | None,
-    device: str,
-    scheduler: str | None,
-    server: str | None,
+    place: Place,
     options: Options,
     variant: Variant,
-    root: Path,
     as_json: bool,
 ) -> int:
     """Judge entries. With no file, judge every stored entry of the problem. Two files are also compared.
 
     FILE is a Python file, a .cu file or a folder.
     """
-    place.refuse_with(server, {"--autotune": autotune})
-    remote = place.connect(server, device, scheduler)
+    place.require_local("--autotune", autotune)
     problem_name, files, mode = gpumode_form.translate(
-        problem_name, files, options.mode, root, on_server=bool(remote)
+        problem_name, files, options.mode, place.root, on_server=bool(place.remote)
     )
     if autotune and len(files) != 1:
         raise UsageError("--autotune takes one file.")
     if not autotune and (budget_s or out):
         raise UsageError("--budget and --out go with --autotune.")
     with judging.errors_as_results(problem_name, files, as_json, as_feedback):
-        problem = place.find_problem(remote, problem_name, root, variant)
-        entries = [read_entry(path) for path in files or _stored_files(problem, root)]
-        backend = remote or open_backend(device, root, scheduler)
-    with backend:
-        if autotune:
-            with terminal.progress() as on_progress:
-                tuned = tune_entry(
-                    backend, problem, files[0], options, on_progress, budget_s=budget_s, out=out
-                )
-            return tune.report(tuned, as_json)
-        options = dataclasses.replace(options, mode=mode)
-        results: list[Result] = []
-        for entry in entries:
-            with terminal.progress() as on_progress:
-                results.append(backend.run(Evaluate(problem, entry, options), about(entry.path, on_progress)))
-                both_timed = len(files) == len(results) == 2 and all(result.score_us for result in results)
-                comparison = (
-                    _compare(backend, Compare(problem, entries[0], options, entry), on_progress)
-                    if both_timed
-                    else None
-                )
-            judging.report(
-                results[-1], as_json, as_feedback, **({"comparison": comparison} if comparison else {})
-            )
-            if mode == "profile" and results[-1].accepted:
-                _report_profile(results, trace_dir, quietly=as_json or as_feedback)
-            if comparison and not (as_json or as_feedback):
-                show_comparison(comparison)
+        problem = place.find_problem(problem_name, variant)
+        entries = [read_entry(path) for path in files or _stored_files(problem, place.root)]
+        backend = place.open_backend()
+    if autotune:
+        with terminal.progress() as on_progress:
+            tuned = tune_entry(backend, problem, files[0], options, on_progress, budget_s=budget_s, out=out)
+        return tune.report(tuned, as_json)
+    options, quietly = dataclasses.replace(options, mode=mode), as_json or as_feedback
+    results: list[Result] = []
+    for entry in entries:
+        with terminal.progress() as on_progress:
+            results.append(backend.run(Evaluate(problem, entry, options), about(entry.path, on_progress)))
+        both_timed = len(files) == len(results) == 2 and all(result.score_us for result in results)
+        comparison = _compare(backend, Compare(problem, entries[0], options, entry)) if both_timed else None
+        further_keys = {"comparison": comparison} if comparison else {}
+        judging.report(results[-1], as_json, as_feedback, **further_keys)
+        if mode == "profile" and results[-1].accepted:
+            _report_profile(results, trace_dir, quietly=quietly)
+        if comparison and not quietly:
+            show_comparison(comparison)
     counted = (it for it in results if not (allow_unsupported and it.verdict is Verdict.UNSUPPORTED))
     return max((result.verdict.exit_status for result in counted), default=0)
 
 
-def _compare(backend: Backend, task: Compare, on_progress: OnProgress) -> Comparison | None:
+def _compare(backend: Backend, task: Compare) -> Comparison | None:
     """Returns None, after a warning, if either entry fails during the comparison."""
     try:
-        return backend.run(task, about("both", on_progress))
+        with terminal.progress() as on_progress:
+            return backend.run(task, about("both", on_progress))
     except HarnessError as error:
         terminal.warn(f"The two were not compared: {error}")
         return None

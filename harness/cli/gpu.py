@@ -2,12 +2,12 @@
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import click
 
-from harness.cli import place, terminal
-from harness.cli.options import device_option, json_option, server_option
+from harness.cli import terminal
+from harness.cli.options import json_option, with_place
+from harness.cli.place import Place
 from harness.core.codec import encode
 from harness.core.errors import HarnessError
 from harness.core.result import DeviceSurvey, Environment
@@ -15,19 +15,17 @@ from harness.core.tasks import Survey, about
 from harness.host import compatibility
 from harness.host.devices import resolve_device
 from harness.host.local_judging import require_judging
-from harness.run.opening import open_backend
 
 
 @click.command("gpu")
-@device_option
-@server_option
+@with_place("device", "server")
 @json_option
-def command(device: str, server: str | None, as_json: bool) -> int:
+def command(place: Place, as_json: bool) -> int:
     """Show this GPU's specifications and measured ceilings, and check the libraries and the machine."""
-    if remote := place.connect(server, device):
-        survey, conflicts = remote.run(Survey(measure_ceilings=True)), list[compatibility.Conflict]()
+    if place.remote:
+        survey, conflicts = place.remote.run(Survey(measure_ceilings=True)), list[compatibility.Conflict]()
     else:
-        survey, conflicts = _check_this_machine(device)
+        survey, conflicts = _check_this_machine(place)
     if as_json:
         terminal.print_json(encode(survey) | {"conflicts": conflicts})
     else:
@@ -38,19 +36,19 @@ def command(device: str, server: str | None, as_json: bool) -> int:
     return 3 if _any_error(conflicts) else 0
 
 
-def _check_this_machine(device: str) -> tuple[DeviceSurvey, list[compatibility.Conflict]]:
+def _check_this_machine(place: Place) -> tuple[DeviceSurvey, list[compatibility.Conflict]]:
     require_judging()
     # Imported here because it can be imported only on Linux.
     from harness.host import requirements
 
-    hardware = resolve_device(device)
+    hardware = resolve_device(place.device)
     settings, versions = hardware.settings(), compatibility.installed_versions()
     conflicts = list(compatibility.version_conflicts(versions, compatibility.triton_wanted_by_torch()))
     protections_off, shortfalls = requirements.check_sandbox(hardware)
     conflicts += [*shortfalls, *requirements.check_gpu(hardware), *requirements.check_disks()]
     survey = DeviceSurvey(Environment(versions=versions))
-    backend = open_backend(device, Path())
-    with ThreadPoolExecutor() as threads, backend, terminal.progress() as on_progress:
+    backend = place.open_backend()
+    with ThreadPoolExecutor() as threads, terminal.progress() as on_progress:
         imports = threads.submit(compatibility.import_conflicts, settings)
         try:
             survey = backend.run(Survey(measure_ceilings=True), about("gpu", on_progress))

@@ -3,21 +3,27 @@
 from pathlib import Path
 
 import click
+from rich.cells import cell_len
 
-from harness.cli import place, terminal
-from harness.cli.board_view import show_table
-from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option, server_option
+from harness.cli import terminal
+from harness.cli.options import (
+    json_option,
+    optional_problem_argument,
+    with_place,
+)
+from harness.cli.place import Place
 from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import read_leaderboard
 from harness.contest.board.render import figures
 from harness.contest.board.render.markdown import as_markdown
+from harness.contest.board.render.tables import Table
 from harness.contest.browse import board_report, recorded_name
 from harness.core.errors import UsageError
+from harness.core.text import printable
 
 
 @click.command("leaderboard")
-@click.argument("problem_name", metavar="[PROBLEM]", required=False, shell_complete=problem_names)
+@optional_problem_argument
 @click.option("--all", "everything", is_flag=True, help="Show every entry, not only each author's best.")
 @click.option("--shapes", "by_shape", is_flag=True, help="Show the time on each benchmark shape.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
@@ -28,8 +34,7 @@ from harness.core.errors import UsageError
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a static site. Other files in DIR are left alone.",
 )
-@server_option
-@root_option
+@with_place("server", "root")
 @json_option
 def command(
     problem_name: str | None,
@@ -37,25 +42,24 @@ def command(
     by_shape: bool,
     markdown: bool,
     site: Path | None,
-    server: str | None,
-    root: Path,
+    place: Place,
     as_json: bool,
 ) -> None:
     """Show a board for each problem and device, and, with no PROBLEM, the overall standings."""
     if markdown and as_json:
         raise UsageError("Choose one of --markdown and --json.")
-    place.refuse_with(server, {"--html": site})
-    if remote := place.connect(server):
+    place.require_local("--html", site)
+    if place.remote:
         from harness.contest.remote import server_boards
 
         report = server_boards(
-            remote, only=problem_name, everything=everything, by_shape=by_shape, as_json=as_json
+            place.remote, only=problem_name, everything=everything, by_shape=by_shape, as_json=as_json
         )
-    elif not root.is_dir():
-        raise UsageError(f"There is no workspace '{root}'.")
+    elif not place.root.is_dir():
+        raise UsageError(f"There is no workspace '{place.root}'.")
     else:
-        only = None if problem_name is None else recorded_name(problem_name, root)
-        leaderboard = read_leaderboard(root, only)
+        only = None if problem_name is None else recorded_name(problem_name, place.root)
+        leaderboard = read_leaderboard(place.root, only)
         report = board_report(
             leaderboard, only=only, everything=everything, by_shape=by_shape, as_json=as_json
         )
@@ -82,3 +86,30 @@ def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> N
     count = write_pages(folder, site_pages(leaderboard))
     message = f"Wrote {figures.counted(count, 'page')}. Open {folder / 'index.html'}"
     terminal.say(message, console=terminal.err if to_stderr else terminal.out)
+
+
+def show_table(table: Table) -> None:
+    """It is laid out by hand, because rich takes over a millisecond a row."""
+    headings = [column.heading for column in table.columns]
+    rows = [[_one_line(cell) for cell in row] for row in (headings, *table.cells)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def line(row: list[str]) -> str:
+        padded = (
+            (" " * (width - _width(cell)) + cell) if column.numeric else cell + " " * (width - _width(cell))
+            for cell, width, column in zip(row, widths, table.columns, strict=True)
+        )
+        return "  ".join(padded).rstrip()
+
+    lines = [click.style(_one_line(table.title), bold=True), "", line(rows[0])]
+    lines += ["  ".join("-" * width for width in widths), *map(line, rows[1:])]
+    lines += [click.style(_one_line(note), dim=True) for note in table.notes]
+    click.echo("\n".join(lines) + "\n")
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)

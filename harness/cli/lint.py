@@ -1,12 +1,10 @@
 """kh lint"""
 
-from pathlib import Path
-
 import click
 
-from harness.cli import place, terminal
-from harness.cli.completion import problem_names
-from harness.cli.options import json_option, root_option, server_option
+from harness.cli import terminal
+from harness.cli.options import file_argument, json_option, problem_argument, with_place
+from harness.cli.place import Place
 from harness.cli.result_view import show_findings
 from harness.contest.board.render.figures import counted
 from harness.formats.catalog import read_entry
@@ -14,17 +12,16 @@ from harness.lint.report import lint
 
 
 @click.command("lint")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
-@click.argument("file", type=click.Path(readable=False))
-@server_option
-@root_option
+@problem_argument
+@file_argument
+@with_place("server", "root")
 @json_option
-def command(problem_name: str, file: str, server: str | None, root: Path, as_json: bool) -> int:
+def command(problem_name: str, file: str, place: Place, as_json: bool) -> int:
     """Check an entry against the rules, without running it.
 
     FILE is a Python file, a .cu file or a folder.
     """
-    problem = place.find_problem(place.connect(server), problem_name, root)
+    problem = place.find_problem(problem_name)
     report = lint(problem, read_entry(file))
     errors = sum(finding.severity == "error" for finding in report.findings)
     if as_json:

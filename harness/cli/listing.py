@@ -5,25 +5,25 @@ from pathlib import Path
 
 import click
 
-from harness.cli import place, terminal
-from harness.cli.options import json_option, root_option, server_option
+from harness.cli import terminal
+from harness.cli.options import json_option, with_place
+from harness.cli.place import Place
 from harness.contest.browse import ProblemRow, list_problems
 
 
 @click.command("list")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True, path_type=Path))
-@server_option
-@root_option
+@with_place("server", "root")
 @json_option
-def command(folder: Path | None, server: str | None, root: Path, as_json: bool) -> None:
+def command(folder: Path | None, place: Place, as_json: bool) -> None:
     """List the problems, or those under DIR, such as a clone of GPU MODE's or KernelBench's."""
-    place.refuse_with(server, {"DIR": folder})
-    if remote := place.connect(server):
+    place.require_local("DIR", folder)
+    if place.remote:
         from harness.contest.remote import server_problems
 
-        listed = server_problems(remote)
+        listed = server_problems(place.remote)
     else:
-        listed = list_problems(root, folder)
+        listed = list_problems(place.root, folder)
     for broken in listed.broken:
         terminal.warn(broken.error)
     if as_json:

@@ -1,45 +1,46 @@
 """The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
 
 import contextlib
-import importlib
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from harness.cli.streams import guard_streams
-from harness.core.errors import HarnessError, UsageError
+from harness.core.errors import HarnessError, UnsupportedError, UsageError
 from harness.host.local_judging import is_linux, require_linux
 
-# Each is a module of harness.cli with a `command`, imported only when it is needed.
+# Where each command is in harness.cli. Its module is imported only when it is needed.
 COMMANDS = {
-    "list": "listing",
-    "show": "show",
-    "gpu": "gpu",
-    "new": "new",
-    "lint": "lint",
-    "compile": "compile",
-    "eval": "evaluate",
-    "tune": "tune",
-    "submit": "submit",
-    "leaderboard": "leaderboard",
-    "rejudge": "rejudge",
-    "verify": "verify",
-    "gate": "gate",
-    "batch": "batch",
-    "init": "init",
-    "serve": "serve",
-    "token": "token",
-    "backup": "backup",
-    "restore": "restore",
-    "login": "login",
-    "mcp": "mcp",
-    "completion": "completion",
+    "list": "listing:command",
+    "show": "show:command",
+    "gpu": "gpu:command",
+    "new": "new:command",
+    "lint": "lint:command",
+    "compile": "compile:command",
+    "eval": "evaluate:command",
+    "tune": "tune:command",
+    "submit": "submit:command",
+    "leaderboard": "leaderboard:command",
+    "rejudge": "rejudge:command",
+    "verify": "verify:command",
+    "gate": "gate:command",
+    "batch": "batch:command",
+    "init": "init:command",
+    "serve": "serve:command",
+    "token": "serve:token_command",
+    "backup": "serve:backup_command",
+    "restore": "serve:restore_command",
+    "login": "login:command",
+    "mcp": "mcp:command",
+    "completion": "main:completion",
 }
 # These commands import Linux-only modules. The rest work on any system, using a server to judge.
 _NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
+_EXTRAS = {"mcp": "mcp", "serve": "serve", "token": "serve", "backup": "serve", "restore": "serve"}
 
 
 class _LazyGroup(click.Group):
@@ -51,8 +52,19 @@ class _LazyGroup(click.Group):
             return None
         if cmd_name in _NEED_LINUX and not is_linux():
             return _needing_linux(cmd_name)
-        command: click.Command = importlib.import_module(f"harness.cli.{COMMANDS[cmd_name]}").command
+        command: click.Command = pkgutil.resolve_name(f"harness.cli.{COMMANDS[cmd_name]}")
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            if (name := ctx.invoked_subcommand) not in _EXTRAS:
+                raise
+            raise UnsupportedError(
+                f"kh {name} needs '{error.name}', which is not installed: "
+                f"pip install 'kernel-harness[{_EXTRAS[name]}]'"
+            ) from None
 
 
 def _needing_linux(name: str) -> click.Command:
@@ -73,6 +85,22 @@ def kh() -> None:
 
     Exit status: 0 accepted, 1 the entry's fault, 2 wrong usage, 3 not the entry's fault.
     """
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and problem names.
+
+    \b
+    bash, in ~/.bashrc:    eval "$(kh completion bash)"
+    zsh, in ~/.zshrc:      eval "$(kh completion zsh)"
+    fish, in config.fish:  kh completion fish | source
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "kh", "_KH_COMPLETE", f"{shell}_source")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from harness.cli import place, terminal
-from harness.cli.completion import problem_names
-from harness.cli.options import root_option, server_option
+from harness.cli import terminal
+from harness.cli.options import optional_problem_argument, with_place
+from harness.cli.place import Place
 from harness.formats.catalog import bundled_folder
 from harness.starters.entry import STARTERS, default_path, write_entry
 from harness.starters.problem import write_problem
 
 
 @click.command("new")
-@click.argument("problem_name", metavar="[PROBLEM]", required=False, shell_complete=problem_names)
+@optional_problem_argument
 @click.option("--lang", "language", type=click.Choice(STARTERS), help="The entry's language.")
 @click.option(
     "--out",
@@ -22,37 +22,30 @@ from harness.starters.problem import write_problem
     help="The entry's file.  [default: PROBLEM_LANG.py, or PROBLEM.cu]",
 )
 @click.option("--problem", "new_name", metavar="NAME", help="Start a problem instead, in problems/NAME.")
-@server_option
-@root_option
+@with_place("server", "root")
 def command(
-    problem_name: str | None,
-    language: str | None,
-    out: Path | None,
-    new_name: str | None,
-    server: str | None,
-    root: Path,
+    problem_name: str | None, language: str | None, out: Path | None, new_name: str | None, place: Place
 ) -> None:
     """Write a starter entry for a problem, or a new problem. Nothing is ever overwritten."""
     if new_name is not None:
         if problem_name or language or out:
             raise click.UsageError("--problem starts a problem, and takes no PROBLEM, --lang or --out.")
-        _new_problem(new_name, root)
+        _new_problem(new_name, place.root)
     elif problem_name is None:
         raise click.UsageError("Name a problem and --lang to start an entry, or use --problem NAME.")
     elif language is None:
         raise click.UsageError(f"Choose a language: --lang {'|'.join(STARTERS)}.")
     else:
-        _new_entry(problem_name, language, out, server, root)
+        _new_entry(problem_name, language, out, place)
 
 
-def _new_entry(problem_name: str, language: str, out: Path | None, server: str | None, root: Path) -> None:
-    problem = place.find_problem(place.connect(server), problem_name, root)
+def _new_entry(problem_name: str, language: str, out: Path | None, place: Place) -> None:
+    problem = place.find_problem(problem_name)
     path = out or default_path(problem, language)
     write_entry(problem, language, path)
     terminal.say(f"Wrote {path}. Fill it in, then check it:")
-    _suggest(
-        root, "eval", problem_name, str(path), "--mode", "test", *(["--server", server] if server else [])
-    )
+    server = ["--server", place.server] if place.server else []
+    _suggest(place.root, "eval", problem_name, str(path), "--mode", "test", *server)
 
 
 def _new_problem(name: str, root: Path) -> None:

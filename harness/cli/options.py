@@ -1,7 +1,8 @@
-"""Options that several commands share."""
+"""Arguments and options that several commands share."""
 
 import functools
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 import click
 from msgspec import inspect
 
+from harness.cli.place import Place
 from harness.core.options import OPTIONS, STRICTER_RULES, Option, Options, Variant
 from harness.core.settings import type_info
+from harness.formats.catalog import problem_paths
 
 Command = Callable[..., int | None]
+Decorator = Callable[[Command], Command]
 
 
 def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
@@ -21,10 +25,22 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     return value
 
 
-def positive_number(*names: str, **attributes: Any) -> Callable[[Any], Any]:
+def positive_number(*names: str, **attributes: Any) -> Decorator:
     return click.option(*names, type=click.FloatRange(0, 1e6, min_open=True), callback=_finite, **attributes)
 
 
+def _problem_names(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    root = Path(context.params.get("root") or ".")
+    # The shell pastes each name into the command line unquoted, so offer only names that are safe there.
+    names = (name for name in problem_paths(root) if re.fullmatch(r"[-.\w]+", name))
+    return [name for name in names if name.startswith(incomplete)]
+
+
+problem_argument = click.argument("problem_name", metavar="PROBLEM", shell_complete=_problem_names)
+optional_problem_argument = click.argument(
+    "problem_name", metavar="[PROBLEM]", required=False, shell_complete=_problem_names
+)
+file_argument = click.argument("file", type=click.Path(readable=False))
 root_option = click.option(
     "--root",
     type=click.Path(file_okay=False, path_type=Path),
@@ -36,7 +52,7 @@ device_option = click.option("--device", default="auto", show_default=True, help
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Judge on the Dask cluster at tcp://HOST:PORT or tls://HOST:PORT."
 )
-server_option = click.option(
+_server_option = click.option(
     "--server",
     metavar="URL",
     envvar="KH_SERVER",
@@ -46,7 +62,7 @@ server_option = click.option(
 )
 
 
-def _click_option(option: Option) -> Callable[[Command], Command]:
+def _click_option(option: Option) -> Decorator:
     spelling, settings = option.flag, dict[str, Any](default=option.default, metavar=option.metavar)
     match type_info(option.kind):
         case inspect.BoolType():
@@ -62,24 +78,36 @@ def _click_option(option: Option) -> Callable[[Command], Command]:
     return click.option(spelling, option.name, help=option.help, **settings)
 
 
-def with_options(
-    kind: type[Options | Variant], *only: str, without: str = ""
-) -> Callable[[Command], Command]:
-    """Adds the flags of `kind`, and passes the command one object made of them: `options` or `variant`."""
-    names = [name for name in only or vars(kind()) if name != without]
+def _gathered(kind: type[Any], flags: dict[str, Decorator]) -> Decorator:
+    """Adds the flags, and passes the command one object made of them: `options`, `variant` or `place`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_object(**arguments: Any) -> int | None:
-            chosen = kind(**{name: arguments.pop(name) for name in names})
+            chosen = kind(**{name: arguments.pop(name) for name in flags})
             return command(**{kind.__name__.lower(): chosen}, **arguments)
 
         decorated: Command = with_object
-        for name in reversed(names):
-            decorated = _click_option(OPTIONS[name])(decorated)
+        for add_flag in reversed(flags.values()):
+            decorated = add_flag(decorated)
         return decorated
 
     return decorate
+
+
+def with_options(kind: type[Options | Variant], *only: str, without: str = "") -> Decorator:
+    names = (name for name in only or vars(kind()) if name != without)
+    return _gathered(kind, {name: _click_option(OPTIONS[name]) for name in names})
+
+
+def with_place(*names: str) -> Decorator:
+    flags = {
+        "root": root_option,
+        "device": device_option,
+        "scheduler": scheduler_option,
+        "server": _server_option,
+    }
+    return _gathered(Place, {name: flags[name] for name in names})
 
 
 judging_options = with_options(Options, without="mode")

@@ -1,8 +1,10 @@
-"""Where a command finds its problem and its judge: on this machine, or on the server that was named.
+"""Where a command finds its problem and its judge: on this machine, on a cluster or on a server.
 
-Commands import what talks to a server only once one is named, so that a local one starts sooner.
+A backend is imported only once it is needed, so that the commands that use none start sooner.
 """
 
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,30 +17,43 @@ from harness.core.problem import Problem
 from harness.formats import catalog
 
 if TYPE_CHECKING:
+    from harness.run.backend import Backend
     from harness.run.server.backend import ServerBackend
 
 
-def connect(server: str | None, device: str = "auto", scheduler: str | None = None) -> "ServerBackend | None":
-    """Connect to the server, or return None if none was named. It is closed when the command ends."""
-    if server is None:
-        return None
-    refuse_with(server, {"--scheduler": scheduler})
-    if device != "auto":
-        terminal.warn("--device is ignored: a server chooses its own.")
-    from harness.run.server.backend import ServerBackend
+@dataclass
+class Place:
+    """Whatever it opens is closed when the command ends."""
 
-    remote = ServerBackend(server, on_progress=lambda step: terminal.warn(step.text))
-    return click.get_current_context().with_resource(remote)
+    root: Path = Path()
+    device: str = "auto"
+    scheduler: str | None = None
+    server: str | None = None
 
+    @functools.cached_property
+    def remote(self) -> "ServerBackend | None":
+        if self.server is None:
+            return None
+        self.require_local("--scheduler", self.scheduler)
+        if self.device != "auto":
+            terminal.warn("--device is ignored: a server chooses its own.")
+        from harness.run.server.backend import ServerBackend
 
-def find_problem(
-    remote: "ServerBackend | None", name: str, root: Path, variant: Variant = AS_WRITTEN
-) -> Problem:
-    return remote.find_problem(name, root, variant) if remote else catalog.find_problem(name, root, variant)
+        remote = ServerBackend(self.server, on_progress=lambda step: terminal.warn(step.text))
+        return click.get_current_context().with_resource(remote)
 
+    def open_backend(self, device: str | None = None) -> "Backend":
+        from harness.run.opening import open_backend
 
-def refuse_with(server: str | None, local_only: dict[str, object]) -> None:
-    """Refuse options that do not work with a server. `local_only` maps each to the value given."""
-    for option, given in local_only.items():
-        if server and given:
+        context = click.get_current_context()
+        return self.remote or context.with_resource(
+            open_backend(device or self.device, self.root, self.scheduler)
+        )
+
+    def find_problem(self, name: str, variant: Variant = AS_WRITTEN) -> Problem:
+        return (self.remote or catalog).find_problem(name, self.root, variant)
+
+    def require_local(self, option: str, given: object) -> None:
+        """Refuses an option that was given, and that does not work with a server."""
+        if self.server and given:
             raise UsageError(f"{option} works on this machine only. Leave it out, or add --server ''.")

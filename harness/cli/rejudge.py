@@ -1,21 +1,31 @@
 """kh rejudge"""
 
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from harness.cli import terminal
-from harness.cli.completion import problem_names
-from harness.cli.options import device_option, json_option, judging_options, root_option, scheduler_option
-from harness.cli.rejudge_view import report_moves
-from harness.contest.rejudge import rejudge
+from harness.cli.leaderboard import show_table
+from harness.cli.options import json_option, judging_options, optional_problem_argument, with_place
+from harness.cli.place import Place
+from harness.contest.board.render import figures, tables
+from harness.contest.board.render.json_view import entry_json
+from harness.contest.board.render.tables import Column, Table
+from harness.contest.board.rows import Row
+from harness.contest.rejudge import Outcome, Rejudged, rejudge
+from harness.contest.store.names import shown_name
 from harness.core.options import Options
 from harness.core.timestamps import read_timestamp
-from harness.run.opening import open_backend
+
+_COLUMNS = (
+    *(Column(heading, numeric=False) for heading in ("problem", "author", "entry", "verdict")),
+    *map(Column, ("was us", "now us", "change", "rank was", "rank now")),
+)
 
 
 @click.command("rejudge")
-@click.argument("problem_name", metavar="[PROBLEM]", required=False, shell_complete=problem_names)
+@optional_problem_argument
 @click.option("--all", "everything", is_flag=True, help="Judge fresh entries too, and pool the new runs.")
 @click.option(
     "--received",
@@ -23,28 +33,87 @@ from harness.run.opening import open_backend
     type=read_timestamp,
     help="When the sources that have no record came in, as 2030-06-30T12:00Z.  [default: when merged]",
 )
-@device_option
-@scheduler_option
+@with_place("device", "scheduler", "root")
 @judging_options
-@root_option
 @json_option
 def command(
     problem_name: str | None,
     everything: bool,
     received: str | None,
-    device: str,
-    scheduler: str | None,
+    place: Place,
     options: Options,
-    root: Path,
     as_json: bool,
 ) -> int:
     """Judge the stored entries that are stale, or have no record, on this device. Show what moved.
 
     Exit status: 1 if an entry failed, which is recorded too; 3 if one could not be judged.
     """
-    with open_backend(device, root, scheduler) as backend, terminal.progress() as on_progress:
+    backend = place.open_backend()
+    with terminal.progress() as on_progress:
         done = rejudge(
-            backend, root, problem_name, options, on_progress, everything=everything, received=received
+            backend, place.root, problem_name, options, on_progress, everything=everything, received=received
         )
-    report_moves(done, as_json)
+    _report_moves(done, as_json)
     return done.exit_status
+
+
+def _report_moves(done: Rejudged, as_json: bool) -> None:
+    outcomes, before, after, device = done.outcomes, done.before, done.after, done.device
+    moves = [(it, it.candidate.row(before, it.device), it.candidate.row(after, it.device)) for it in outcomes]
+    if as_json:
+        terminal.print_json({"device": device or None, "judged": [_move_json(*move) for move in moves]})
+    elif not moves:
+        terminal.say(
+            f"Every stored entry has a fresh record on {device}." if device else "No entry to judge."
+        )
+    else:
+        notes = [
+            f"{it.candidate.entry.path}{'' if it.record else ' was not recorded'}: {it.message}"
+            for it in outcomes
+            if it.exit_status or not it.record
+        ]
+        cells = [_cells(_names(it), it.verdict or "passed over", was, now) for it, was, now in moves]
+        title = f"Judged {figures.counted(len(moves), 'entry', 'entries')} on {device}"
+        show_table(Table(title, _COLUMNS, [*cells, *_displaced(done)], notes))
+
+
+def _cells(names: tuple[str, str, str], verdict: str, was: Row | None, now: Row | None) -> tuple[str, ...]:
+    problem, *who = names
+    was_us, now_us = (row.score_us if row else None for row in (was, now))
+    change = f"{now_us / was_us - 1:+.1%}" if was_us and now_us else figures.MISSING
+    ranks = (tables.place(row) if row else figures.MISSING for row in (was, now))
+    times = map(figures.microseconds, (was_us, now_us))
+    return problem, *map(shown_name, who), verdict, *times, change, *ranks
+
+
+def _names(outcome: Outcome) -> tuple[str, str, str]:
+    entry = outcome.candidate.entry
+    return entry.problem, entry.author, entry.name
+
+
+def _displaced(done: Rejudged) -> Iterator[tuple[str, ...]]:
+    """Entries that were not judged, but whose rank moved."""
+    judged = set(map(_names, done.outcomes))
+    earlier = {(board.title, row.author, row.name): row for board in done.before.boards for row in board.rows}
+    for board in done.after.boards:
+        for row in board.rows:
+            was, names = (
+                earlier.get((board.title, row.author, row.name)),
+                (board.problem, row.author, row.name),
+            )
+            if was and was.rank != row.rank and names not in judged:
+                yield _cells(names, "not judged", was, row)
+
+
+def _move_json(outcome: Outcome, was: Row | None, now: Row | None) -> dict[str, Any]:
+    entry = outcome.candidate.entry
+    return {
+        "problem": entry.problem,
+        "author": entry.author,
+        "name": entry.name,
+        "verdict": outcome.verdict,
+        "message": outcome.message,
+        "record": str(outcome.record) if outcome.record else None,
+        "before": entry_json(was) if was else None,
+        "after": entry_json(now) if now else None,
+    }

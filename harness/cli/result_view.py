@@ -1,4 +1,4 @@
-"""A result, for a person."""
+"""A result, or a comparison of two, for a person."""
 
 import textwrap
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from rich.table import Table
 from harness.cli import terminal
 from harness.cli.terminal import say, text
 from harness.contest.board.render.figures import interval, microseconds
+from harness.core.comparison import Comparison, Ratio
 from harness.core.compilation import CompileReport
 from harness.core.explanation import explanation, finding_in_words, last_output, ratio
 from harness.core.result import Result, Timing
@@ -66,3 +67,25 @@ def _timing_table(result: Result) -> Table:
             style="bold" if figures is result else None,
         )
     return table
+
+
+def show_comparison(comparison: Comparison) -> None:
+    say(text("A ", "bold"), comparison.first)
+    say(text("B ", "bold"), comparison.second)
+    table = terminal.table("shape", ">A us", ">B us", ">B / A", ">95% interval", "")
+    for row in (*comparison.shapes, comparison.overall):
+        table.add_row(
+            text(row.label),
+            *map(microseconds, (row.first_us, row.second_us)),
+            f"{row.ratio:.3f}",
+            f"{row.interval[0]:.3f}-{row.interval[1]:.3f}",
+            _ratio_in_words(row),
+            style="bold" if row is comparison.overall else None,
+        )
+    terminal.out.print(table)
+
+
+def _ratio_in_words(row: Ratio) -> str:
+    if not row.measurable:
+        return "no measurable difference"
+    return f"B is {1 / row.ratio:.2f}x faster" if row.second_is_faster else f"A is {row.ratio:.2f}x faster"

@@ -2,21 +2,13 @@
 
 import html
 import re
-from pathlib import Path
 
 import click
 from rich.markdown import Markdown
 
-from harness.cli import place, terminal
-from harness.cli.completion import problem_names
-from harness.cli.options import (
-    device_option,
-    json_option,
-    root_option,
-    server_option,
-    variant_options,
-    with_options,
-)
+from harness.cli import terminal
+from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
+from harness.cli.place import Place
 from harness.core.codec import encode
 from harness.core.errors import UsageError
 from harness.core.languages import LANGUAGES, Language
@@ -24,11 +16,8 @@ from harness.core.options import STRICTER_RULES, Options, Variant
 from harness.core.problem import Case, Problem
 from harness.core.score import Scoring
 from harness.core.text import printable
-from harness.formats.catalog import find_problem
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device
-from harness.run.backend import Backend
-from harness.run.opening import open_backend
 
 _JSON_KEYS = (
     *("name", "format", "title", "statement", "sha256", "inputs", "cases"),
@@ -37,58 +26,47 @@ _JSON_KEYS = (
 
 
 @click.command("show")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
+@problem_argument
 @click.option("--prompt", "as_prompt", is_flag=True, help="Print the problem as text for a model.")
 @click.option(
     "--lang", "language", type=click.Choice(LANGUAGES), help="The language of the prompt's starter."
 )
 @with_options(Options, *STRICTER_RULES)
-@device_option
+@with_place("device", "server", "root")
 @variant_options
-@server_option
-@root_option
 @json_option
 def command(
     problem_name: str,
     as_prompt: bool,
     language: Language | None,
     options: Options,
-    device: str,
+    place: Place,
     variant: Variant,
-    server: str | None,
-    root: Path,
     as_json: bool,
 ) -> None:
     """Show a problem's statement, shapes and rules."""
     if not as_prompt and (language or options != Options()):
         raise UsageError("--lang, --no-robust and --require-kernel go with --prompt.")
-    if remote := place.connect(server, device):
-        view = remote.problems.find(problem_name, root, variant)
+    if place.remote:
+        view = place.remote.problems.find(problem_name, place.root, variant)
         problem, unsupported = view.problem, view.unsupported
     else:
-        problem = find_problem(problem_name, root, variant)
-        unsupported = why_unsupported(problem, resolve_device(device))
+        problem = place.find_problem(problem_name, variant)
+        unsupported = why_unsupported(problem, resolve_device(place.device))
     if as_prompt:
-        _show_prompt(remote or open_backend(device, root), problem, language, options, as_json)
+        # Imported here, as the starters' Jinja is slow to load.
+        from harness.api.prompt import prompt_on
+
+        prompt = prompt_on(place.open_backend(), problem, language, options)
+        if as_json:
+            terminal.print_json({"prompt": prompt})
+        else:
+            terminal.print_plain(prompt.removesuffix("\n"))
     elif as_json:
         shown = {key: encode(getattr(problem, key)) for key in _JSON_KEYS}
         terminal.print_json(shown | {"unsupported": unsupported})
     else:
         _show(problem, unsupported)
-
-
-def _show_prompt(
-    backend: Backend, problem: Problem, language: Language | None, options: Options, as_json: bool
-) -> None:
-    # Imported here, as the starters' Jinja is slow to load.
-    from harness.api.prompt import prompt_on
-
-    with backend:
-        prompt = prompt_on(backend, problem, language, options)
-    if as_json:
-        terminal.print_json({"prompt": prompt})
-    else:
-        terminal.print_plain(prompt.removesuffix("\n"))
 
 
 def _show(problem: Problem, unsupported: str | None) -> None:

@@ -1,25 +1,22 @@
 """kh submit"""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.cli import judging, place, terminal
-from harness.cli.completion import problem_names
+from harness.cli import judging, terminal
 from harness.cli.options import (
-    device_option,
+    file_argument,
     json_option,
     judging_options,
-    root_option,
-    scheduler_option,
-    server_option,
+    problem_argument,
     variant_options,
+    with_place,
 )
+from harness.cli.place import Place
 from harness.contest.submit import submit
 from harness.core.options import Options, Variant
 from harness.formats.catalog import read_entry
-from harness.run.opening import open_backend
 
 
 class _RequiredHere(click.Option):
@@ -35,8 +32,8 @@ class _RequiredHere(click.Option):
 
 
 @click.command("submit")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
-@click.argument("file", type=click.Path(readable=False))
+@problem_argument
+@file_argument
 @click.option(
     "--author", cls=_RequiredHere, required=True, help="Whose entry it is. On a server, the token says."
 )
@@ -44,12 +41,9 @@ class _RequiredHere(click.Option):
 @click.option(
     "--record/--no-record", default=True, help="--no-record stores the source alone, for a pull request."
 )
-@device_option
-@scheduler_option
-@server_option
+@with_place("device", "scheduler", "server", "root")
 @judging_options
 @variant_options
-@root_option
 @json_option
 def command(
     problem_name: str,
@@ -57,31 +51,28 @@ def command(
     author: str | None,
     name: str | None,
     record: bool,
-    device: str,
-    scheduler: str | None,
-    server: str | None,
+    place: Place,
     options: Options,
     variant: Variant,
-    root: Path,
     as_json: bool,
 ) -> int:
     """Judge an entry with hidden cases. If it passes, store its source and record its time.
 
     FILE is a Python file, a .cu file or a folder.
     """
-    place.refuse_with(server, {"--no-record": not record, "--no-robust": not options.robust})
-    remote = place.connect(server, device, scheduler)
+    place.require_local("--no-record", not record)
+    place.require_local("--no-robust", not options.robust)
     with judging.errors_as_results(problem_name, [file], as_json):
-        problem, entry = place.find_problem(remote, problem_name, root, variant), read_entry(file)
-        backend = remote or open_backend(device, root, scheduler)
-    with backend, terminal.progress() as on_progress:
+        problem, entry = place.find_problem(problem_name, variant), read_entry(file)
+        backend = place.open_backend()
+    with terminal.progress() as on_progress:
         task = (problem, entry, options, on_progress)
-        if remote:
+        if place.remote:
             from harness.contest.remote import submit_to_server
 
-            submitted = submit_to_server(remote, *task, author=author, name=name)
+            submitted = submit_to_server(place.remote, *task, author=author, name=name)
         else:
-            submitted = submit(backend, root, *task, author=author or "", name=name, record=record)
+            submitted = submit(backend, place.root, *task, author=author or "", name=name, record=record)
     judging.report(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
     for note in submitted.notes:
         terminal.say(note, console=terminal.err if as_json else terminal.out)

@@ -5,21 +5,19 @@ from pathlib import Path
 import click
 
 from harness.cli import judging, terminal
-from harness.cli.completion import problem_names
 from harness.cli.options import (
-    device_option,
+    file_argument,
     json_option,
     judging_options,
     positive_number,
-    root_option,
-    scheduler_option,
+    problem_argument,
+    with_place,
 )
+from harness.cli.place import Place
 from harness.contest.board.render.figures import microseconds
 from harness.core.options import Options
 from harness.core.result import Result
-from harness.formats.catalog import find_problem
-from harness.run.opening import open_backend
-from harness.run.tuning.tune import DEFAULT_BUDGET_S, Tuned, tune
+from harness.run.tuning.tuner import DEFAULT_BUDGET_S, Tuned, tune
 
 budget_option = positive_number(
     "--budget", "budget_s", metavar="SECONDS", help=f"For all of the tuning.  [default: {DEFAULT_BUDGET_S:g}]"
@@ -32,17 +30,15 @@ out_option = click.option(
 
 
 @click.command("tune")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
-@click.argument("file", type=click.Path(readable=False))
+@problem_argument
+@file_argument
 @budget_option
 @out_option
 @click.option(
     "--shape", "shapes", type=int, multiple=True, metavar="N", help="Only the Nth benchmark shape, from 1."
 )
-@device_option
-@scheduler_option
+@with_place("device", "scheduler", "root")
 @judging_options
-@root_option
 @json_option
 def command(
     problem_name: str,
@@ -50,15 +46,13 @@ def command(
     budget_s: float | None,
     out: Path | None,
     shapes: tuple[int, ...],
-    device: str,
-    scheduler: str | None,
+    place: Place,
     options: Options,
-    root: Path,
     as_json: bool,
 ) -> int:
     """Tune a Helion entry for each benchmark shape, and write its SHAPE_CONFIGS back."""
-    problem = find_problem(problem_name, root)
-    with open_backend(device, root, scheduler) as backend, terminal.progress() as on_progress:
+    problem, backend = place.find_problem(problem_name), place.open_backend()
+    with terminal.progress() as on_progress:
         tuned = tune(backend, problem, file, options, on_progress, budget_s=budget_s, out=out, shapes=shapes)
     return report(tuned, as_json)
 

@@ -1,40 +1,32 @@
 """kh verify"""
 
-from pathlib import Path
-
 import click
 
 from harness.cli import terminal
-from harness.cli.completion import problem_names
-from harness.cli.options import device_option, json_option, root_option, scheduler_option, variant_options
+from harness.cli.options import json_option, problem_argument, variant_options, with_place
+from harness.cli.place import Place
 from harness.core.codec import encode
 from harness.core.options import Variant
 from harness.core.tasks import about
 from harness.core.verification import Headroom, Shortcut, VerifyReport
-from harness.formats.catalog import find_problem
-from harness.run.opening import open_backend
 from harness.run.verification import verify
 
 
 @click.command("verify")
-@click.argument("problem_name", metavar="PROBLEM", shell_complete=problem_names)
-@device_option
-@scheduler_option
+@problem_argument
+@with_place("device", "scheduler", "root")
 @variant_options
-@root_option
 @json_option
-def command(
-    problem_name: str, device: str, scheduler: str | None, variant: Variant, root: Path, as_json: bool
-) -> int:
+def command(problem_name: str, place: Place, variant: Variant, as_json: bool) -> int:
     """Prove that a problem's check tells right from wrong.
 
     Entries in the problem's entries/accepted, entries/wrong_answer and so on must get those verdicts.
 
     Exit status: 0 proved, 1 the problem fails the proof, 3 its settings or code are broken.
     """
-    problem = find_problem(problem_name, root, variant)
-    with open_backend(device, root, scheduler) as backend, terminal.progress() as on_progress:
-        report = verify(backend, problem, root, about(problem.name, on_progress))
+    problem, backend = place.find_problem(problem_name, variant), place.open_backend()
+    with terminal.progress() as on_progress:
+        report = verify(backend, problem, place.root, about(problem.name, on_progress))
     if as_json:
         terminal.print_json({"passed": report.passed, "failures": report.failures} | encode(report))
     else:

@@ -12,10 +12,6 @@ def is_linux() -> bool:
     return sys.platform == "linux"
 
 
-def can_judge() -> bool:
-    return is_linux() and importlib.util.find_spec("torch") is not None
-
-
 def require_linux(what: str) -> None:
     if not is_linux():
         raise UnsupportedError(f"{what} needs Linux (on Windows, WSL 2). {_USE_A_SERVER}")
@@ -23,7 +19,7 @@ def require_linux(what: str) -> None:
 
 def require_judging() -> None:
     require_linux("Judging on this machine")
-    if not can_judge():
+    if importlib.util.find_spec("torch") is None:
         raise UnsupportedError(
             "Judging on this machine needs torch, which is not installed. Install kernel-harness with its "
             f"dependencies. {_USE_A_SERVER}"

@@ -4,14 +4,13 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
-from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult, TextContent
 from pydantic import Field
 
 from harness.api.prompt import device_in_words, prompt_on
-from harness.contest.browse import ProblemRow, list_problems
+from harness.contest.browse import list_problems
 from harness.contest.remote import server_problems, submit_to_server
 from harness.contest.submit import submit
 from harness.core.compilation import ARCHITECTURES, DEFAULT_ARCH
@@ -24,7 +23,6 @@ from harness.core.problem import Problem
 from harness.core.result import Result
 from harness.core.tasks import Compile, Evaluate, OnProgress, Survey
 from harness.lint.report import lint
-from harness.mcp.running import run_action
 from harness.run.backend import Backend
 from harness.run.reply import entry_in_reply
 from harness.run.server.backend import ServerBackend
@@ -35,7 +33,6 @@ Source = Annotated[
     Field(description="The entry's whole text, with or without fences; or its files' texts, by name."),
 ]
 Arch = Annotated[str, Field(description=f"One of {', '.join(ARCHITECTURES)}.")]
-Call = Context[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -50,9 +47,12 @@ class Tools:
     variant: Variant
     author: str | None
 
-    async def problems(self, context: Call) -> CallToolResult:
+    def problems(self, tell: OnProgress) -> CallToolResult:
         """List the problems."""
-        found = await run_action(context, lambda _: self._problem_rows())
+        backend = self.backend
+        own = server_problems(backend) if isinstance(backend, ServerBackend) else list_problems(self.root)
+        others = (row for folder in self.folders for row in list_problems(self.root, folder).problems)
+        found = [*own.problems, *(dataclasses.replace(row, name=row.path) for row in others)]
         rows = [{"name": it.name, "title": it.title, "unsupported": it.unsupported} for it in found]
         lines = (
             f"{it.name}: {it.title}" + (f" (cannot run here: it {it.unsupported})" if it.unsupported else "")
@@ -60,84 +60,59 @@ class Tools:
         )
         return _answer("\n".join(lines) or "There are no problems.", problems=rows)
 
-    async def prompt(
-        self, context: Call, problem: ProblemName, language: Language | None = None
+    def prompt(
+        self, tell: OnProgress, problem: ProblemName, language: Language | None = None
     ) -> CallToolResult:
         """Read a problem: its statement, reference, shapes, rules, and a starter in `language`."""
-        return _answer(
-            await run_action(
-                context, lambda _: prompt_on(self.backend, self._problem(problem), language, self.options)
-            )
-        )
+        return _answer(prompt_on(self.backend, self._problem(problem), language, self.options))
 
-    async def gpu(self, context: Call) -> CallToolResult:
+    def gpu(self, tell: OnProgress) -> CallToolResult:
         """The GPU that judges: its size, and its measured bandwidth and arithmetic."""
-        survey = await run_action(context, lambda tell: self.backend.run(Survey(measure_ceilings=True), tell))
-        return _answer(device_in_words(survey))
+        return _answer(device_in_words(self.backend.run(Survey(measure_ceilings=True), tell)))
 
-    async def lint(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+    def lint(self, tell: OnProgress, problem: ProblemName, source: Source) -> CallToolResult:
         """Check an entry's syntax and the rules at once, without running it."""
-        report = await run_action(context, lambda _: lint(*self._problem_and_entry(problem, source)))
+        report = lint(*self._problem_and_entry(problem, source))
         passed = all(finding.severity != "error" for finding in report.findings)
         return _answer(lint_feedback(report.findings), passed=passed)
 
-    async def compile(
-        self, context: Call, problem: ProblemName, source: Source, arch: Arch = DEFAULT_ARCH
+    def compile(
+        self, tell: OnProgress, problem: ProblemName, source: Source, arch: Arch = DEFAULT_ARCH
     ) -> CallToolResult:
         """Compile an entry for every shape, with no GPU. Gives each kernel's registers and shared memory."""
+        if arch not in ARCHITECTURES:
+            raise UsageError(f"arch must be one of {', '.join(ARCHITECTURES)}.")
+        report = self.backend.run(
+            Compile(*self._problem_and_entry(problem, source), self.options, arch), tell
+        )
+        return _answer(compile_feedback(report), verdict=report.verdict)
 
-        def action(tell: OnProgress) -> CallToolResult:
-            if arch not in ARCHITECTURES:
-                raise UsageError(f"arch must be one of {', '.join(ARCHITECTURES)}.")
-            found = self._problem_and_entry(problem, source)
-            report = self.backend.run(Compile(*found, self.options, arch), tell)
-            return _answer(compile_feedback(report), verdict=report.verdict)
-
-        return await run_action(context, action)
-
-    async def check(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+    def check(self, tell: OnProgress, problem: ProblemName, source: Source) -> CallToolResult:
         """Run an entry on the test shapes, and say where it is wrong. It is not timed."""
-        return await self._evaluate(context, problem, source, "test")
+        return self._evaluate(tell, problem, source, "test")
 
-    async def benchmark(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+    def benchmark(self, tell: OnProgress, problem: ProblemName, source: Source) -> CallToolResult:
         """Check an entry, and time it beside the baseline and the floor."""
-        return await self._evaluate(context, problem, source, "benchmark")
+        return self._evaluate(tell, problem, source, "benchmark")
 
-    async def profile(self, context: Call, problem: ProblemName, source: Source) -> CallToolResult:
+    def profile(self, tell: OnProgress, problem: ProblemName, source: Source) -> CallToolResult:
         """Benchmark an entry, with each kernel's time and the GPU's ceilings. It needs a GPU."""
-        return await self._evaluate(context, problem, source, "profile")
+        return self._evaluate(tell, problem, source, "profile")
 
-    async def submit(
-        self, context: Call, problem: ProblemName, source: Source, name: str = "agent"
+    def submit(
+        self, tell: OnProgress, problem: ProblemName, source: Source, name: str = "agent"
     ) -> CallToolResult:
         """Judge an entry with hidden cases, and put it on the leaderboard. It replaces one of that name."""
+        task = (*self._problem_and_entry(problem, source), self.options, tell)
+        if isinstance(self.backend, ServerBackend):
+            done = submit_to_server(self.backend, *task, author=self.author, name=name)
+        else:
+            done = submit(self.backend, self.root, *task, author=self.author or "agent", name=name)
+        return _verdict(done.result, *done.notes, *filter(None, [done.error]))
 
-        def action(tell: OnProgress) -> CallToolResult:
-            task = (*self._problem_and_entry(problem, source), self.options, tell)
-            if isinstance(self.backend, ServerBackend):
-                done = submit_to_server(self.backend, *task, author=self.author, name=name)
-            else:
-                done = submit(self.backend, self.root, *task, author=self.author or "agent", name=name)
-            return _verdict(done.result, *done.notes, *filter(None, [done.error]))
-
-        return await run_action(context, action, has_hidden_cases=True)
-
-    async def _evaluate(self, context: Call, problem: str, source: Source, mode: Mode) -> CallToolResult:
+    def _evaluate(self, tell: OnProgress, problem: str, source: Source, mode: Mode) -> CallToolResult:
         options = dataclasses.replace(self.options, mode=mode)
-        return _verdict(
-            await run_action(
-                context,
-                lambda tell: self.backend.run(
-                    Evaluate(*self._problem_and_entry(problem, source), options), tell
-                ),
-            )
-        )
-
-    def _problem_rows(self) -> list[ProblemRow]:
-        is_remote = isinstance(self.backend, ServerBackend)
-        own = server_problems(cast(ServerBackend, self.backend)) if is_remote else list_problems(self.root)
-        others = (row for folder in self.folders for row in list_problems(self.root, folder).problems)
-        return [*own.problems, *(dataclasses.replace(row, name=row.path) for row in others)]
+        return _verdict(self.backend.run(Evaluate(*self._problem_and_entry(problem, source), options), tell))
 
     def _problem(self, name: str) -> Problem:
         """A problem's code is not sandboxed, so a model may not name a file that it could have written."""
@@ -150,9 +125,8 @@ class Tools:
 
     def _problem_and_entry(self, name: str, source: Source) -> tuple[Problem, Entry]:
         problem = self._problem(name)
-        return problem, entry_in_reply(source, problem) if isinstance(source, str) else entry_of_source(
-            source
-        )
+        entry = entry_in_reply(source, problem) if isinstance(source, str) else entry_of_source(source)
+        return problem, entry
 
 
 def _verdict(result: Result, *notes: str) -> CallToolResult:

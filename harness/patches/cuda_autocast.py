@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 import torch
 from torch.amp import autocast_mode
 
-from harness.patches.needs_gpu import NeedsGpu
-from harness.patches.patching import PatchError, replace
+from harness.patches.patching import NeedsGpu, PatchError, replace
 from harness.runtime.torch_internals import tree_leaves, tree_map
 
 KEY = torch._C.DispatchKey.AutocastCUDA
@@ -19,7 +18,8 @@ KEY = torch._C.DispatchKey.AutocastCUDA
 # Only this header says which operators are cast to which type.
 _HEADER = Path(torch.__file__).parent / "include/ATen/autocast_mode.h"
 _RECURRENT = ("lstm.input", "lstm.data", "gru.input", "gru.data", "rnn_tanh.input", "rnn_relu.input")
-Policy = Callable[[Any, Any, Any], Any]
+Policy = Callable[[list[Any]], torch.dtype | None]
+"""Given an operator's arguments, the type to cast them to, if any."""
 
 
 def install() -> None:
@@ -38,11 +38,11 @@ def _replace_kernels() -> torch.library.Library:
     library, header = torch.library.Library("aten", "IMPL"), _HEADER.read_text()
     policies: dict[str, Policy] = dict.fromkeys(_RECURRENT, _decline)
     for name, policy in (
-        ("LOWER_PRECISION_FP", _in_lower_precision),
-        ("FP32", _in_float32),
-        ("FP32_SET_OPT_DTYPE", _in_float32_unless_told),
-        ("DIFFERENT_REDISPATCH_SIGNATURE", _in_float32),
-        ("PROMOTE", _in_widest_type),
+        ("LOWER_PRECISION_FP", lambda _: torch.get_autocast_dtype("cuda")),
+        ("FP32", lambda _: torch.float32),
+        ("FP32_SET_OPT_DTYPE", _float32_unless_told),
+        ("DIFFERENT_REDISPATCH_SIGNATURE", lambda _: torch.float32),
+        ("PROMOTE", _widest_type),
     ):
         macro = header.partition(f"#define AT_FORALL_{name}(_)")[2].partition("\n\n")[0]
         listed = re.findall(r'_\((?:ADD_NS\(\w+\),[\s\\]*")?(\w+)(?:(?:, |\.)(\w+))?', macro)
@@ -58,7 +58,9 @@ def _replace_kernels() -> torch.library.Library:
 def _call(name: str, policy: Policy, *args: Any, **kwargs: Any) -> Any:
     packet, _, overload = name.partition(".")
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(KEY)):
-        return policy(getattr(getattr(torch.ops.aten, packet), overload or "default"), args, kwargs)
+        if dtype := policy(tree_leaves((args, kwargs))):
+            args, kwargs = _cast((args, kwargs), dtype)
+        return getattr(getattr(torch.ops.aten, packet), overload or "default")(*args, **kwargs)
 
 
 def _is_eligible(value: Any) -> bool:
@@ -69,29 +71,13 @@ def _cast(values: Any, dtype: torch.dtype) -> Any:
     return tree_map(lambda value: value.to(dtype) if _is_eligible(value) else value, values)
 
 
-def _in_type(dtype: torch.dtype, operator: Any, args: Any, kwargs: Any) -> Any:
-    return operator(*_cast(args, dtype), **_cast(kwargs, dtype))
+def _float32_unless_told(values: list[Any]) -> torch.dtype | None:
+    return None if any(isinstance(value, torch.dtype) for value in values) else torch.float32
 
 
-def _in_lower_precision(operator: Any, args: Any, kwargs: Any) -> Any:
-    return _in_type(torch.get_autocast_dtype("cuda"), operator, args, kwargs)
+def _widest_type(values: list[Any]) -> torch.dtype | None:
+    return torch.float32 if any(_is_eligible(it) and it.dtype == torch.float32 for it in values) else None
 
 
-def _in_float32(operator: Any, args: Any, kwargs: Any) -> Any:
-    return _in_type(torch.float32, operator, args, kwargs)
-
-
-def _in_float32_unless_told(operator: Any, args: Any, kwargs: Any) -> Any:
-    if any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values())):
-        return operator(*args, **kwargs)
-    return _in_float32(operator, args, kwargs)
-
-
-def _in_widest_type(operator: Any, args: Any, kwargs: Any) -> Any:
-    if any(_is_eligible(value) and value.dtype == torch.float32 for value in tree_leaves((args, kwargs))):
-        return _in_float32(operator, args, kwargs)
-    return operator(*args, **kwargs)
-
-
-def _decline(operator: Any, args: Any, kwargs: Any) -> NoReturn:
+def _decline(values: list[Any]) -> NoReturn:
     raise NeedsGpu("a recurrent layer under autocast needs cuDNN; judge this entry on a GPU")

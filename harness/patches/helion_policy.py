@@ -27,8 +27,7 @@ from triton import knobs
 from triton.backends import backends
 
 from harness.core.compilation import ARCHITECTURES, DEFAULT_ARCH, Architecture
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import add, release, replace, require, wrap
+from harness.patches.patching import InterpreterLimit, add, release, replace, require, wrap
 
 Warn = Callable[[str, str], None]
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from harness.core.languages import COMPILERS
-from harness.patches.needs_gpu import NeedsGpu
-from harness.patches.patching import after_import, replace, replaced, require, wrap
+from harness.patches.patching import NeedsGpu, after_import, replace, replaced, require, wrap
 
 # By the module that an entry imports: the class and the method that hand a launch to the driver.
 _LAUNCHERS = {

@@ -32,6 +32,20 @@ class PatchError(HarnessError):
         failures.append(self)
 
 
+class NeedsGpu(BaseException):
+    """How a patch declines what it cannot do faithfully without a GPU. The verdict is then `unsupported`.
+
+    It is not an `Exception`, so that neither an entry's fallback nor Triton's error wrapping can swallow it.
+    """
+
+
+class InterpreterLimit(NeedsGpu):
+    """Its one argument names the feature that the kernel uses."""
+
+    def __str__(self) -> str:
+        return f"Triton's CPU interpreter cannot reproduce {self.args[0]}; judge this entry on a GPU"
+
+
 def require(owner: Any, *names: str) -> Any:
     """Returns the owner, if it has all these attributes."""
     owner = pkgutil.resolve_name(owner) if isinstance(owner, str) else owner

@@ -1,5 +1,7 @@
 """Describing an exception in the entrant's terms."""
 
+import contextlib
+import importlib.util
 import os
 import re
 import traceback
@@ -15,11 +17,10 @@ from harness.core.messages import FailureKind, Raised
 from harness.core.text import printable
 from harness.host.toolkit import CannotBuildHere
 from harness.lint.c_signature import BadSignature
-from harness.patches.needs_gpu import NeedsGpu
+from harness.patches.patching import NeedsGpu
 from harness.runtime.places import name_of, place_behind_helion
 from harness.runtime.shortage import cause_of
 from harness.worker.entry import NoEntryPoint, NoGradient
-from harness.worker.missing_library import missing_library, why_unsupported
 
 _COMPILER_ERRORS = {
     "SyntaxError",
@@ -44,6 +45,36 @@ _NO_MEMORY = re.compile(r"can't allocate memory|CUDA error: out of memory")
 _PTXAS_COMPLAINT = re.compile(r"^ptxas .*(?:error|fatal) +:.*", re.MULTILINE)
 _NVCC_COMPLAINT = re.compile(r"\(\d+\): error: (.*)")
 _SHOWN_FRAMES = 12
+# Only these count as libraries. If any name did, an entry could get out of a verdict by inventing one.
+# The keys are the names that are imported, and the values are the packages to install.
+_LIBRARIES = {
+    **{name: name for name in ("torch", "triton", "helion", "numpy", "scipy", "numba", "pycuda", "jax")},
+    **{name: name for name in ("taichi", "einops", "transformers", "xformers", "bitsandbytes")},
+    **{name: name for name in ("torchao", "torchvision", "torchaudio", "vllm", "deepspeed", "ninja")},
+    **{name: name for name in ("setuptools", "pybind11", "packaging", "opt_einsum")},
+    **{name: it.install_as for it in COMPILERS.values() for name in (it.module, it.module.partition(".")[0])},
+    # These are not installed from PyPI under their own names.
+    **dict.fromkeys(("aiter", "apex", "deep_gemm", "triton_kernels"), ""),
+    "causal_conv1d": "causal-conv1d",
+    "cuda": "cuda-bindings",
+    "cuda.bindings": "cuda-bindings",
+    "cuda.core": "cuda-core",
+    "cuda.tile": "cuda-tile",
+    "cudnn": "nvidia-cudnn-frontend",
+    "cupy": "cupy",
+    "fla": "fla-core",
+    "flash_attn": "flash-attn",
+    "flashinfer": "flashinfer-python",
+    "liger_kernel": "liger-kernel",
+    "mamba_ssm": "mamba-ssm",
+    "nvmath": "nvmath-python",
+    "quack": "quack-kernels",
+    "sgl_kernel": "sgl-kernel",
+    "transformer_engine": "transformer-engine",
+    "tvm": "apache-tvm",
+    "tvm_ffi": "apache-tvm-ffi",
+    "warp": "warp-lang",
+}
 
 
 def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
@@ -62,13 +93,26 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
     if library := missing_library(error):
-        kind, summary = "unsupported", why_unsupported(library)
+        remedy = f". Install it: pip install {_LIBRARIES[library]}" if _LIBRARIES[library] else ""
+        summary = f"the entry needs the Python package {library}, which is not installed{remedy}"
+        kind = "unsupported"
     elif kind == "unsupported":
         summary = text if isinstance(error, _OUR_LIMITS) else f"the entry needs a GPU ({summary})"
     shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
     # Python turns SIGINT into this exception.
     cause = Cause.KILLED if isinstance(error, KeyboardInterrupt) else cause_of(error)
     return Raised(kind, names, printable(summary)[:500], shown, cause)
+
+
+def missing_library(error: BaseException) -> str | None:
+    """Tells a library that this machine lacks, which is no fault of the entry, from a wrong import."""
+    if not isinstance(error, ModuleNotFoundError) or error.name not in _LIBRARIES:
+        return None
+    # The entry can raise the error itself, with any name.
+    with contextlib.suppress(ImportError, ValueError):
+        if importlib.util.find_spec(error.name):
+            return None
+    return error.name
 
 
 def _text_of(error: BaseException) -> str:

@@ -10,8 +10,7 @@ from typing import NoReturn
 
 from harness.core.languages import COMPILERS, LANGUAGES, Language
 from harness.patches import launchers
-from harness.patches.needs_gpu import NeedsGpu
-from harness.patches.patching import after_import
+from harness.patches.patching import NeedsGpu, after_import
 
 KERNEL_PREFIXES = tuple(it.kernel_prefix for it in COMPILERS.values() if it.kernel_prefix)
 gluon_functions: set[str] = set()

@@ -8,7 +8,7 @@ from board_support import Contest
 from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
 
 import harness
-from harness.cli import evaluate, gate, rejudge, submit
+from harness.cli import gate
 from harness.contest.ci.plan import make_plan
 from harness.core.errors import UsageError
 from harness.core.options import Variant, flags
@@ -16,6 +16,7 @@ from harness.core.problem import Tolerance
 from harness.core.result import Environment
 from harness.core.verdict import Finding, Verdict
 from harness.formats.catalog import find_problem
+from harness.run import opening
 
 ROUGH_ENTRY = "def custom_kernel(data):\n    return data[0] * 2.001\n"
 MODEL = "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...\n"
@@ -23,7 +24,7 @@ MODEL = "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...\n"
 
 @pytest.fixture
 def contest(tmp_path, backends, monkeypatch):
-    for module in (evaluate, gate, rejudge, submit):
+    for module in (gate, opening):
         monkeypatch.setattr(module, "open_backend", lambda *_: backends("cpu"))
     monkeypatch.setattr(backends("cpu"), "close", lambda: None)
     (tmp_path / "k.py").write_text(ROUGH_ENTRY)

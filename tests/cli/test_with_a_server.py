@@ -13,7 +13,6 @@ from laptop import Laptop
 from service_support import running_service
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, write_problem
 
-from harness.cli import compile, evaluate
 from harness.core.entry import Entry
 from harness.core.options import Options
 from harness.core.tasks import Evaluate
@@ -75,8 +74,7 @@ class Team:
 @pytest.fixture
 def both(server, team, kh_here, backends, monkeypatch):
     """Runs a command in the server's own workspace, and then through the server."""
-    for module in (compile, evaluate):
-        monkeypatch.setattr(module, "open_backend", lambda *_: backends("cpu"))
+    monkeypatch.setattr("harness.run.opening.open_backend", lambda *_: backends("cpu"))
     monkeypatch.setattr(backends("cpu"), "close", lambda: None)
     places = (["--root", server.root], ["--server", server.url])
     return lambda line: [kh_here(*line.split(), *place) for place in places]

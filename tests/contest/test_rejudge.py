@@ -11,7 +11,7 @@ import pytest
 from board_support import Contest
 from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
 
-from harness.cli import rejudge, submit
+from harness.cli import submit
 from harness.core.errors import UsageError
 from harness.host.cache import entry_cache_path
 
@@ -28,8 +28,7 @@ class Borrowed(contextlib.AbstractContextManager):
 
 @pytest.fixture
 def contest(tmp_path, backends, monkeypatch):
-    for module in (submit, rejudge):
-        monkeypatch.setattr(module, "open_backend", lambda *_: Borrowed(backends("cpu")))
+    monkeypatch.setattr("harness.run.opening.open_backend", lambda *_: Borrowed(backends("cpu")))
     (tmp_path / "k.py").write_text(DOUBLE_ENTRY)
     monkeypatch.chdir(tmp_path)
     return Contest(tmp_path)

@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-import time
 
 import pytest
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, json_lines, kh, write_problem
@@ -20,8 +19,7 @@ from harness.core.verdict import Verdict
 from harness.formats.catalog import describe
 from harness.run.backend import DeviceDescription
 from harness.run.tuning.config_table import ConfigTable
-from harness.run.tuning.tune import tune
-from harness.run.tuning.tuner import Tuner
+from harness.run.tuning.tuner import tune
 
 HELION_ENTRY = """\
 import helion
@@ -93,8 +91,14 @@ def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(tmp_pat
     settings = DOUBLE_SETTINGS.replace("[{ N = 4096 }]", "[{ N = 4096 }, { N = 8192 }]")
     problem, gpu, steps = describe(write_problem(tmp_path / "double", settings)), ScriptedGpu(), []
     (file := tmp_path / "entry.py").write_text(HELION_ENTRY)
-    interrupted = Tuner(gpu, problem, file.read_bytes(), str(file), Options())
-    next(interrupted.tune(problem.cases_of("benchmark"), time.monotonic() + 1000, steps.append))
+
+    def interrupt_after_a_shape(step):
+        if step.kind == "note":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(gpu, problem, str(file), Options(), interrupt_after_a_shape)
+    assert (gpu.searched, file.read_text()) == (["N=4096"], HELION_ENTRY)
 
     tuned = tune(gpu, problem, str(file), Options(), steps.append)
     assert gpu.searched == ["N=4096", "N=8192"]

@@ -10,11 +10,10 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
 
-from harness.patches.interpreter import programs, progress
+from harness.patches.interpreter import lockstep, progress
 from harness.patches.interpreter.bounds import OutOfBounds
 from harness.patches.interpreter.launches import install
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import release
+from harness.patches.patching import InterpreterLimit, release
 
 launches, warnings = [], []
 install(launches.append, lambda rule, message: warnings.append(message))
@@ -187,7 +186,7 @@ def on_tiles(x, out, runs: tl.constexpr, f: tl.constexpr):
 def runs_in_lockstep(f, dtype=torch.float32):
     """How often the kernel's body was run for 12 programs, having given the values of one at a time."""
     x, outputs, runs = torch.randn(12 * 256).to(dtype), torch.zeros(2, 12 * 256), []
-    with mock.patch.object(programs, "LARGEST_GROUP", 1):
+    with mock.patch.object(lockstep, "LARGEST_GROUP", 1):
         on_tiles[(3, 4)](x, outputs[0], [], f)
     on_tiles[(3, 4)](x, outputs[1], runs, f)
     torch.testing.assert_close(outputs[1], outputs[0], rtol=1e-6, atol=1e-5)
@@ -335,7 +334,7 @@ def outputs_of(f):
     for group in (4, 1):
         out, scratch, count = torch.zeros(4), torch.full((4,), 9.0), torch.zeros(4, dtype=torch.int32)
         warnings.clear()
-        with mock.patch.object(programs, "LARGEST_GROUP", group):
+        with mock.patch.object(lockstep, "LARGEST_GROUP", group):
             shared_work[(4,)](torch.arange(1.0, 5), out, scratch, count, f)
         yield out
 

@@ -13,7 +13,7 @@ from harness.host import compatibility
 from harness.judge import waiting
 from harness.judge.rejection import Rejection
 from harness.sandbox.channel import Channel
-from harness.worker.missing_library import missing_library
+from harness.worker.failures import missing_library
 
 KERNEL = """\
 import torch, triton, triton.language as tl

@@ -1,11 +1,10 @@
 """Prove that a problem's check accepts right answers and refuses wrong ones."""
 
 from dataclasses import replace
-from typing import Protocol
 
 from harness.core.problem import Case, Tolerance
 from harness.core.tasks import Progress, Reply, Verify
-from harness.core.verification import VerifyReport
+from harness.core.verification import Headroom, Proof, Shortcut, VerifyReport
 from harness.judge.checking.oracle import Oracle
 from harness.judge.checking.tensor_stats import tensor_leaves
 from harness.judge.context import Context
@@ -13,9 +12,10 @@ from harness.judge.verification.dependence_proof import DependenceProof
 from harness.judge.verification.fault_proof import FAULTS, FaultProof
 from harness.judge.verification.precision import HeadroomMeter, ShortcutMeter
 from harness.judge.verification.reference_proof import BaselineProof, ReferenceProof
-from harness.judge.verification.tie_proof import TieProof
-from harness.judge.verification.trial import Trial
+from harness.judge.verification.tie_proof import TieProof, tie_proofs
+from harness.judge.verification.trial import Observer, Trial
 
+_FORWARD_ONLY = (DependenceProof, TieProof, ShortcutMeter)
 _SMALLEST_TILE = 8
 _NOTHING_RAGGED = (
     f"No test has a ragged size: every axis longer than {_SMALLEST_TILE} is a multiple of that, so an entry "
@@ -23,18 +23,13 @@ _NOTHING_RAGGED = (
 )
 
 
-class _Observer(Protocol):
-    def observe(self, trial: Trial) -> None: ...
-
-
 def run(context: Context, task: Verify) -> Reply:
     context.start_device()
     problem = task.problem
     oracle = Oracle(context, context.bind(problem), tries_reference=False)
-    cases = _cases(oracle)
-    reference, baseline, dependence = ReferenceProof(), BaselineProof(), DependenceProof(oracle.binding)
-    faults, headroom, shortcuts = [FaultProof(fault) for fault in FAULTS], HeadroomMeter(), ShortcutMeter()
-    ties, any_ragged = TieProof(problem.statement), False
+    cases, any_ragged = _cases(oracle), False
+    observers: list[Observer] = [ReferenceProof(), BaselineProof(), DependenceProof(oracle.binding)]
+    observers += [HeadroomMeter(), *map(FaultProof, FAULTS), *tie_proofs(problem.statement), ShortcutMeter()]
     for done, case in enumerate(cases):
         context.report(Progress(f"verifying {case.label}", done, len(cases)))
         with context.lock.shared():
@@ -43,33 +38,28 @@ def run(context: Context, task: Verify) -> Reply:
             if case.raises:
                 continue
             trial = Trial(oracle, replace(case, direction="forward"))
-            _show(trial, reference, baseline, dependence, *faults, ties, headroom, shortcuts)
+            for observer in observers:
+                observer.observe(trial)
             any_ragged = any_ragged or (case.kind != "benchmark" and _is_ragged(trial))
             if case.direction == "backward" or (problem.gradient_inputs and case.kind != "benchmark"):
                 trial = Trial(oracle, replace(case, direction="backward"))
-                _show(trial, reference, baseline, *faults, headroom)
-    depends, input_warnings = dependence.conclude()
-    rows, tolerance_warnings = headroom.conclude()
-    warnings = [*input_warnings, *tolerance_warnings, *(it for fault in faults for it in fault.warnings())]
-    warnings += ties.warnings() + ([] if any_ragged else [_NOTHING_RAGGED])
-    proofs = *reference.conclude(), *baseline.conclude(), depends, *(it.conclude() for it in faults)
+                for observer in observers:
+                    if not isinstance(observer, _FORWARD_ONLY):
+                        observer.observe(trial)
+    found = [it for observer in observers for it in observer.conclude()]
+    found += [] if any_ragged else [_NOTHING_RAGGED]
     covered = {case.label for case in cases}
     report = VerifyReport(
         problem=problem.name,
         device="cuda" if context.on_gpu else "cpu",
         cases=len(cases),
         benchmarks_covered=all(case.label in covered for case in problem.cases_of("benchmark")),
-        proofs=(*proofs, *ties.conclude()),
-        headroom=rows,
-        shortcuts=shortcuts.conclude(),
-        warnings=tuple(warnings),
+        proofs=tuple(it for it in found if isinstance(it, Proof)),
+        headroom=tuple(it for it in found if isinstance(it, Headroom)),
+        shortcuts=tuple(it for it in found if isinstance(it, Shortcut)),
+        warnings=tuple(it for it in found if isinstance(it, str)),
     )
     return Reply(report)
-
-
-def _show(trial: Trial, *observers: _Observer) -> None:
-    for observer in observers:
-        observer.observe(trial)
 
 
 def _cases(oracle: Oracle) -> list[Case]:

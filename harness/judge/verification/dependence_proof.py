@@ -1,6 +1,7 @@
 """Proving that an entry cannot pass while it ignores an input."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -43,18 +44,15 @@ class DependenceProof:
             except (ProblemError, ValueError):
                 self._matters[name] = True
 
-    def conclude(self) -> tuple[Proof, list[str]]:
-        """The proof, and warnings."""
+    def conclude(self) -> Iterator[Proof | str]:
         unproved = [name for name, matters in self._matters.items() if not matters]
         ignored = [name for name in unproved if name in self._changed and not self._may_take_buffers]
-        warnings = [
-            f"No change to {name} was seen to change the answer." for name in unproved if name not in ignored
-        ]
-        warnings += [
-            f"The values of {name} are the same on every call, so an entry can build them in."
-            for name in self._matters
-            if name in self._tensors - self._random
-        ]
+        for name in unproved:
+            if name not in ignored:
+                yield f"No change to {name} was seen to change the answer."
+        for name in self._matters:
+            if name in self._tensors - self._random:
+                yield f"The values of {name} are the same on every call, so an entry can build them in."
         if ignored:
             message = (
                 f"An entry could ignore {', '.join(ignored)}: on no case does a change move the answer "
@@ -63,7 +61,7 @@ class DependenceProof:
         else:
             proved = [name for name, matters in self._matters.items() if matters]
             message = f"The answer depends on {', '.join(proved) or 'no input that could be changed'}."
-        return Proof("depends-on-inputs", not ignored, message), warnings
+        yield Proof("depends-on-inputs", not ignored, message)
 
     def _named(self, data: Any) -> dict[str, Any]:
         if isinstance(data, dict):

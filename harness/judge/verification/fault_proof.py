@@ -1,9 +1,11 @@
 """Proving that the check refuses wrong outputs, by planting faults in each tensor of the right answer."""
 
 import cmath
+import collections
+import itertools
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -122,37 +124,27 @@ class FaultProof:
             elif outcome == "is right" and self._fault.saves_work and trial.benchmarks:
                 self._failures.append(self._nothing_to_compute(where))
 
-    def conclude(self) -> Proof:
-        name = self._fault.name
+    def conclude(self) -> Iterator[Proof | str]:
+        fault, counts = self._fault, collections.Counter(itertools.chain(*self._outcomes.values()))
+        refused, reported = counts["refused"], counts["reported"]
         for part, outcomes in self._outcomes.items():
-            if self._fault.saves_work and "is right" in outcomes and "refused" not in outcomes:
+            if fault.saves_work and "is right" in outcomes and "refused" not in outcomes:
                 self._failures.append(self._nothing_to_compute(f"for the {part} on every case"))
-        refused = self._count("refused")
-        if self._failures:
-            return Proof(name, False, self._failures[0])
-        if reported := self._count("reported"):
-            counts = f"{reported} of {reported + refused} planted"
-            return Proof(
-                name, True, f"The check notices {self._fault.description}, but lets it pass ({counts})."
+        if reported:
+            planted = f"{reported} of {reported + refused} planted"
+            message = f"The check notices {fault.description}, but lets it pass ({planted})."
+            yield (
+                f"An entry with {fault.description} is accepted, with a warning, since the problem asks "
+                "only that most elements match."
             )
-        if refused:
-            return Proof(name, True, f"The check refuses {self._fault.description} ({refused} planted).")
-        if self._fault.saves_work:
-            message = (
-                f"No output has an element in which to plant {self._fault.description}. Add a larger case."
-            )
-            return Proof(name, False, message)
-        return Proof(name, True, f"These outputs cannot show {self._fault.description}.")
-
-    def warnings(self) -> list[str]:
-        message = (
-            f"An entry with {self._fault.description} is accepted, with a warning, since the problem asks "
-            "only that most elements match."
-        )
-        return [message] if self._count("reported") else []
-
-    def _count(self, outcome: _Outcome) -> int:
-        return sum(outcomes.count(outcome) for outcomes in self._outcomes.values())
+        elif refused:
+            message = f"The check refuses {fault.description} ({refused} planted)."
+        elif fault.saves_work:
+            message = f"No output has an element in which to plant {fault.description}. Add a larger case."
+            self._failures.append(message)
+        else:
+            message = f"These outputs cannot show {fault.description}."
+        yield Proof(fault.name, not self._failures, self._failures[0] if self._failures else message)
 
     def _nothing_to_compute(self, where: str) -> str:
         return f"It is right to return {self._fault.description} {where}. Change the inputs or the reference."

@@ -7,7 +7,8 @@ precision in which a float32 case would still pass.
 import bisect
 import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 
@@ -28,9 +29,17 @@ _BITS_TF32_DROPS = 13
 _Rounding = Callable[[torch.Tensor], torch.Tensor]
 
 
+class _Rounded(NamedTuple):
+    """One result of one case, against its float64 run."""
+
+    error: float
+    tolerance: Tolerance | None
+    factor: float | None
+
+
 class HeadroomMeter:
     def __init__(self) -> None:
-        self._worst: dict[str, Headroom] = {}
+        self._results: dict[torch.dtype, list[_Rounded]] = {}
 
     def observe(self, trial: Trial) -> None:
         sample = trial.sample()
@@ -44,39 +53,34 @@ class HeadroomMeter:
             ours, precise = trial.right_tensor(index), precise_answer[index]
             is_comparable = precise.itemsize > ours.itemsize and precise.shape == ours.shape
             if is_comparable and ours.is_floating_point() and ours.numel():
-                self._keep_worst(trial, index, precise.double())
+                self._results.setdefault(ours.dtype, []).append(_measure(trial, index, precise.double()))
 
-    def conclude(self) -> tuple[tuple[Headroom, ...], list[str]]:
-        """A row for each dtype, and warnings."""
-        warnings = [
-            f"The {row.dtype} check leaves less than {_THIN_FACTOR:g} times the reference's own rounding "
-            f"error, so a right entry that adds in another order may fail. Try {row.suggested}."
-            for row in self._worst.values()
-            if row.factor is not None and row.factor < _THIN_FACTOR
-        ]
-        return tuple(self._worst.values()), warnings
-
-    def _keep_worst(self, trial: Trial, index: int, precise: torch.Tensor) -> None:
-        ours = trial.right_tensor(index)
-        dtype, name = ours.dtype, dtype_name(ours.dtype)
-        if tolerance := trial.oracle.checker.tolerance(dtype):
-            tolerance = trial.case.tolerance or tolerance
-        if tolerance == Tolerance():
-            # Every entry must round the true result once, so that rounding is not an error here.
-            precise = precise.to(dtype).double()
-        error, factors = _share_used(ours, precise, _RELATIVE), []
-        if error and tolerance and isinstance(trial.oracle.checker, PreciseChecker):
-            factors.append(1 / _share_used(ours, precise, tolerance))
-        elif error:
-            factors.append(_largest_factor_accepted(trial, index, precise))
-        if earlier := self._worst.get(name):
+    def conclude(self) -> Iterator[Headroom | str]:
+        for dtype, results in self._results.items():
             # Cases may have tolerances of their own, and the row shows the one with the least headroom.
-            if (earlier.factor or math.inf) <= min(factors, default=math.inf):
-                tolerance = earlier.tolerance
-            error = max(error, earlier.rounding_error)
-            factors += [] if earlier.factor is None else [earlier.factor]
-        suggested = Tolerance() if tolerance == Tolerance() and not error else _suggestion(error, dtype)
-        self._worst[name] = Headroom(name, tolerance, error, min(factors, default=None), suggested)
+            _, tolerance, factor = min(results, key=lambda it: it.factor or math.inf)
+            name, error = dtype_name(dtype), max(it.error for it in results)
+            suggested = Tolerance() if tolerance == Tolerance() and not error else _suggestion(error, dtype)
+            yield Headroom(name, tolerance, error, factor, suggested)
+            if factor is not None and factor < _THIN_FACTOR:
+                yield (
+                    f"The {name} check leaves less than {_THIN_FACTOR:g} times the reference's own rounding "
+                    f"error, so a right entry that adds in another order may fail. Try {suggested}."
+                )
+
+
+def _measure(trial: Trial, index: int, precise: torch.Tensor) -> _Rounded:
+    ours = trial.right_tensor(index)
+    if tolerance := trial.oracle.checker.tolerance(ours.dtype):
+        tolerance = trial.case.tolerance or tolerance
+    if tolerance == Tolerance():
+        # Every entry must round the true result once, so that rounding is not an error here.
+        precise = precise.to(ours.dtype).double()
+    if not (error := _share_used(ours, precise, _RELATIVE)):
+        return _Rounded(error, tolerance, None)
+    if tolerance and isinstance(trial.oracle.checker, PreciseChecker):
+        return _Rounded(error, tolerance, 1 / _share_used(ours, precise, tolerance))
+    return _Rounded(error, tolerance, _largest_factor_accepted(trial, index, precise))
 
 
 def _share_used(ours: torch.Tensor, precise: torch.Tensor, tolerance: Tolerance) -> float:
@@ -131,8 +135,8 @@ class ShortcutMeter:
             self._cases += 1
             self._passed.update(precision for precision in _ROUNDINGS if _passes(trial, precision))
 
-    def conclude(self) -> tuple[Shortcut, ...]:
-        return tuple(Shortcut(name, self._passed[name], self._cases) for name in _ROUNDINGS if self._cases)
+    def conclude(self) -> Iterator[Shortcut]:
+        return (Shortcut(name, self._passed[name], self._cases) for name in _ROUNDINGS if self._cases)
 
 
 def _passes(trial: Trial, precision: str) -> bool:

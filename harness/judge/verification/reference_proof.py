@@ -1,6 +1,7 @@
 """Proving that a problem's reference is finite and passes its own check, and that its baseline passes too."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 
@@ -25,13 +26,10 @@ class ReferenceProof:
                         f"The reference's {part} holds NaN or infinity {trial.where}. Rescale the inputs."
                     )
 
-    def conclude(self) -> tuple[Proof, Proof]:
-        return (
-            Proof(
-                "reference-passes", not self._refusal, self._refusal or "The reference passes its own check."
-            ),
-            Proof("finite", not self._not_finite, self._not_finite or "The reference's results are finite."),
-        )
+    def conclude(self) -> Iterator[Proof]:
+        refusal, not_finite = self._refusal, self._not_finite
+        yield Proof("reference-passes", not refusal, refusal or "The reference passes its own check.")
+        yield Proof("finite", not not_finite, not_finite or "The reference's results are finite.")
 
 
 def _why_refused(trial: Trial, draw: int) -> str | None:
@@ -82,7 +80,7 @@ class BaselineProof:
                 "Make baseline() compute what reference() does."
             )
 
-    def conclude(self) -> tuple[Proof, ...]:
-        """Empty if no benchmark was covered, or if the problem has no baseline."""
-        message = self._refusal or f"The baseline passes the check on {len(self._tried)} benchmark(s)."
-        return (Proof("baseline-passes", not self._refusal, message),) if self._tried else ()
+    def conclude(self) -> Iterator[Proof]:
+        if self._tried:
+            message = self._refusal or f"The baseline passes the check on {len(self._tried)} benchmark(s)."
+            yield Proof("baseline-passes", not self._refusal, message)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -52,28 +53,28 @@ class _ReversedTies(TorchDispatchMode):
         return last - result if isinstance(result, torch.Tensor) else (result[0], last - result[1])
 
 
-class _Search:
+class TieProof:
     """Looks for ties that change the verdict, among the stable operators or among the others."""
 
     def __init__(self, *, keeps_order: bool) -> None:
         self._keeps_order = keeps_order
-        self.operators: dict[str, None] = {}
-        self.refused_on: str | None = None
+        self._operators: dict[str, None] = {}
+        self._refused_on: str | None = None
         """Names the case whose own inputs had such a tie."""
-        self.would_be_refused = False
+        self._would_be_refused = False
         """Whether a tie that was made on purpose changed the verdict."""
 
     def observe(self, trial: Trial) -> None:
-        if self.refused_on:
+        if self._refused_on:
             return
         for draw in range(_DRAWS_OF_A_BENCHMARK if trial.case.kind == "benchmark" else _DRAWS_OF_A_TEST):
             if self._is_refused(trial, draw):
-                self.refused_on = f"{trial.case.kind} case {trial.case.label}"
-            if self.refused_on or not self.operators:
+                self._refused_on = f"{trial.case.kind} case {trial.case.label}"
+            if self._refused_on or not self._operators:
                 return
         # Repeating values may spoil what the reference needs of them, and torch cannot index every tensor.
         with contextlib.suppress(ProblemError, NotImplementedError):
-            self.would_be_refused = self.would_be_refused or self._is_refused(trial, 0, in_pairs=True)
+            self._would_be_refused = self._would_be_refused or self._is_refused(trial, 0, in_pairs=True)
 
     def _is_refused(self, trial: Trial, draw: int, *, in_pairs: bool = False) -> bool:
         def sample() -> SampleInput:
@@ -86,50 +87,39 @@ class _Search:
                 return trial.oracle.binding.reference(data)
 
         answer = trial.oracle.answer(sample(), reference)
-        self.operators |= mode.operators
+        self._operators |= mode.operators
         if not mode.operators or trial.accepts(answer, sample()):
             return False
         return trial.accepts(trial.oracle.answer(sample()), sample())
 
-    @property
-    def cause(self) -> str:
-        return f"The indices from {' and '.join(self.operators)} depend on the order of ties"
-
-
-class TieProof:
-    def __init__(self, statement: str) -> None:
-        self._open, self._fixed = _Search(keeps_order=False), _Search(keeps_order=True)
-        self._states_a_rule = bool(re.search(r"\bti(?:e|es|ed)\b", statement, re.IGNORECASE))
-
-    def observe(self, trial: Trial) -> None:
-        self._open.observe(trial)
-        if not self._states_a_rule:
-            self._fixed.observe(trial)
-
-    def conclude(self) -> tuple[Proof, ...]:
-        """Empty if the reference calls no operator that leaves the order of ties open."""
-        if where := self._open.refused_on:
+    def conclude(self) -> Iterator[Proof | str]:
+        cause = f"The indices from {' and '.join(self._operators)} depend on the order of ties"
+        if self._keeps_order:
+            if self._refused_on or self._would_be_refused:
+                yield (
+                    f"{cause}. The reference puts the first of equal values first, and the check "
+                    "refuses any other order, so give that rule for ties in the statement."
+                )
+        elif self._refused_on:
             message = (
-                f"{self._open.cause}, which torch leaves open. On {where} there are ties, and the check "
+                f"{cause}, which torch leaves open. On {self._refused_on} there are ties, and the check "
                 f"refuses a right answer that breaks them in another order. {_REMEDY}"
             )
-        else:
+            yield Proof("ties", False, message)
+        elif self._operators:
             message = "On the inputs that were drawn, the check accepts ties broken in another order."
-        return (Proof("ties", not where, message),) if self._open.operators else ()
+            yield Proof("ties", True, message)
+            if self._would_be_refused:
+                yield (
+                    f"{cause}. None was drawn here, but one on another call would fail a right "
+                    f"entry. {_REMEDY}"
+                )
 
-    def warnings(self) -> list[str]:
-        found = []
-        if self._open.would_be_refused and not self._open.refused_on:
-            found.append(
-                f"{self._open.cause}. None was drawn here, but one on another call would fail a right "
-                f"entry. {_REMEDY}"
-            )
-        if self._fixed.refused_on or self._fixed.would_be_refused:
-            found.append(
-                f"{self._fixed.cause}. The reference puts the first of equal values first, and the check "
-                "refuses any other order, so give that rule for ties in the statement."
-            )
-        return found
+
+def tie_proofs(statement: str) -> list[TieProof]:
+    """Where torch keeps the order of ties, an entry must keep it too if the statement gives that rule."""
+    states_a_rule = re.search(r"\bti(?:e|es|ed)\b", statement, re.IGNORECASE)
+    return [TieProof(keeps_order=it) for it in ([False] if states_a_rule else [False, True])]
 
 
 def _in_pairs(tensor: torch.Tensor) -> torch.Tensor:

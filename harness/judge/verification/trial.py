@@ -1,10 +1,12 @@
 """One case of a problem, on which the proofs run the reference and try out altered answers."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import torch
 
 from harness.core.problem import Case
+from harness.core.verification import Headroom, Proof, Shortcut
 from harness.judge.checking.checker import SampleInput
 from harness.judge.checking.oracle import Oracle, derive_seed
 from harness.judge.checking.tensor_stats import map_tensors, tensor_leaves
@@ -71,3 +73,12 @@ class Trial:
     def accepts(self, answer: Any, sample: SampleInput | None = None) -> bool:
         # A problem's own checker may write to what it is given.
         return self.oracle.accepts(sample or self.sample(), map_tensors(torch.clone, answer))
+
+
+class Observer(Protocol):
+    """A proof or a measurement. It is shown each trial in turn, so only one case is in memory at a time."""
+
+    def observe(self, trial: Trial) -> None: ...
+
+    def conclude(self) -> Iterator[Proof | Headroom | Shortcut | str]:
+        """Its part of the report. A string is a warning."""

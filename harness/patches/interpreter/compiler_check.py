@@ -19,8 +19,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 
 from harness.core.compilation import ARCHITECTURES, DEFAULT_ARCH
 from harness.patches import compile_only
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import replace, replaced, wrap
+from harness.patches.patching import InterpreterLimit, replace, replaced, wrap
 
 
 def install() -> None:

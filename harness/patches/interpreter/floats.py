@@ -8,7 +8,7 @@ import triton.language as tl
 from numpy.typing import NDArray
 from triton.runtime.interpreter import TensorHandle, _get_np_dtype
 
-from harness.patches.needs_gpu import InterpreterLimit
+from harness.patches.patching import InterpreterLimit
 
 _TORCH_FLOAT8 = {"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
 

@@ -7,8 +7,7 @@ from typing import Any
 import triton
 from torch._inductor.runtime import triton_helpers, triton_heuristics
 
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import replace
+from harness.patches.patching import InterpreterLimit, replace
 
 
 def install() -> None:

@@ -17,10 +17,8 @@ from triton.runtime.jit import JITFunction
 from harness.patches.interpreter import control_flow, libdevice, lockstep, memory, operations, reductions
 from harness.patches.interpreter.bounds import Bounds
 from harness.patches.interpreter.floats import handle_of
-from harness.patches.interpreter.programs import run_programs
 from harness.patches.interpreter.races import Races
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import replace, replaced, wrap
+from harness.patches.patching import InterpreterLimit, replace, replaced, wrap
 
 _CALL_DEVICE_FUNCTION = triton_interpreter.InterpretedFunction.__call__
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
@@ -98,7 +96,7 @@ def _watch_launches(on_launch: Callable[[str], None], warn: Callable[[str, str],
 
 
 def _run_on_device(kernel: Callable[..., None], arguments: dict[str, Any], grid: tuple[int, ...]) -> None:
-    run, races = functools.partial(run_programs, kernel, arguments, grid), interpreter_builder.races
+    run, races = functools.partial(lockstep.run_programs, kernel, arguments, grid), interpreter_builder.races
     with replaced(triton_interpreter.InterpretedFunction, __call__=_CALL_DEVICE_FUNCTION):
         if races:
             races.watch(run)

@@ -14,8 +14,7 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import interpreter_semantic
 
 from harness.patches.interpreter.floats import handle_of
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import add, wrap
+from harness.patches.patching import InterpreterLimit, add, wrap
 
 Function = Callable[..., Any]
 

@@ -5,8 +5,9 @@ would branch apart, or need an operation that is not here, have their stores und
 """
 
 import contextlib
+import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,8 +17,10 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 
+from harness.patches.interpreter import progress
 from harness.patches.patching import release, replace, wrap
 
+LARGEST_GROUP = 8192
 # Larger arrays gain nothing, and fall out of the processor's cache.
 _MOST_ELEMENTS = 1 << 18
 _MOST_UNDO_ELEMENTS = 1 << 24
@@ -76,8 +79,50 @@ def install() -> None:
         replace(InterpreterBuilder, get_cache_policy=lambda _, modifier, eviction_policy: modifier)
 
 
+def run_programs(kernel: Callable[..., None], arguments: dict[str, Any], grid: tuple[int, ...]) -> None:
+    """Runs every program of a launch, in the largest groups that can run in lockstep."""
+    interpreter_builder.set_grid_dim(*grid)
+    total, done = math.prod(grid), 0
+    progress.note_programs(kernel, done, total)
+    for first in range(0, total, LARGEST_GROUP):
+        # The lowest program goes first, since a later one may wait for it.
+        pending = [(first, np.arange(first, min(first + LARGEST_GROUP, total)))]
+        while pending:
+            _, group = heapq.heappop(pending)
+            if parts := _run_or_split(kernel, arguments, group, grid):
+                for part in parts:
+                    heapq.heappush(pending, (int(part[0]), part))
+            else:
+                done += len(group)
+                progress.note_programs(kernel, done, total)
+
+
+def _run_or_split(
+    kernel: Callable[..., None], arguments: dict[str, Any], group: NDArray[Any], grid: tuple[int, ...]
+) -> list[NDArray[Any]]:
+    """Returns nothing if the group ran, or else the groups to run in its place."""
+    ids = np.unravel_index(group, grid)
+    if interpreter_builder.races:
+        interpreter_builder.races.begin_group(group)
+    if len(group) == 1:
+        interpreter_builder.set_grid_idx(*(int(axis[0]) for axis in ids))
+        kernel(**arguments)
+        return []
+    try:
+        with _together([axis.astype(np.int32) for axis in ids]):
+            kernel(**arguments)
+        return []
+    except Diverged as diverged:
+        keys = group if diverged.keys is None else diverged.keys
+    except Exception:
+        # If the kernel is at fault, one of its programs will raise this again.
+        keys = group
+    order = np.argsort(keys, kind="stable")
+    return np.split(group[order], np.unique(keys[order], return_index=True)[1][1:])
+
+
 @contextlib.contextmanager
-def together(program_ids: Sequence[NDArray[np.int32]]) -> Iterator[None]:
+def _together(program_ids: Sequence[NDArray[np.int32]]) -> Iterator[None]:
     """Runs the body for the programs with these ids, given for each axis. An exception undoes its stores."""
     builder = interpreter_builder
     builder.__class__ = _Builder

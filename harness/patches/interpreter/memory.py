@@ -10,8 +10,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpr
 from harness.patches.interpreter import progress
 from harness.patches.interpreter.bounds import Lanes
 from harness.patches.interpreter.lockstep import polls
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import release, replaced, wrap
+from harness.patches.patching import InterpreterLimit, release, replaced, wrap
 
 _ACQUIRING = (ir.MEM_SEMANTIC.ACQUIRE, ir.MEM_SEMANTIC.ACQUIRE_RELEASE)
 _RELEASING = (ir.MEM_SEMANTIC.RELEASE, ir.MEM_SEMANTIC.ACQUIRE_RELEASE)

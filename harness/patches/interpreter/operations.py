@@ -16,8 +16,7 @@ from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from harness.patches.interpreter.floats import handle_of, is_raw_bits, values_of, widen
-from harness.patches.needs_gpu import InterpreterLimit
-from harness.patches.patching import add, release, replace, wrap
+from harness.patches.patching import InterpreterLimit, add, release, replace, wrap
 
 Operation = Callable[..., Any]
 

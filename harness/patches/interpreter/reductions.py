@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
-from triton.runtime.interpreter import TensorHandle, interpreter_builder, interpreter_semantic
+from triton.runtime.interpreter import TensorHandle, interpreter_semantic
 
 from harness.patches.interpreter import lockstep
 from harness.patches.interpreter.floats import handle_of, is_raw_bits, values_of
@@ -34,7 +34,8 @@ def _sum(original: Any, self: Any, tensor: Any) -> Any:
         # A GPU's sum wraps. NumPy's would widen, and then refuse to fit the type.
         data = tensor.handle.data
         return self.to_tensor(data.sum(self.axis, data.dtype, keepdims=self.keep_dims), tensor.dtype)
-    return _pairwise_sum(self, tensor) if is_raw_bits(tensor.dtype) else original(self, tensor)
+    # This sums as a tree, and rounds each partial sum as a GPU does.
+    return self.generic_reduce((tensor,))[0] if is_raw_bits(tensor.dtype) else original(self, tensor)
 
 
 def _min_max(original: Any, self: Any, tensor: Any, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
@@ -112,13 +113,3 @@ def _scan_by_slices(scan: Any, tensors: Sequence[Any], arrays: Sequence[Any]) ->
 def _cast(tensor: Any, dtype: Any) -> Any:
     result_type = tl.block_type(dtype, tensor.type.shape) if tensor.type.is_block() else dtype
     return tl.tensor(handle_of(values_of(tensor.handle), dtype), result_type)
-
-
-def _pairwise_sum(reduction: Any, tensor: Any) -> Any:
-    """Sums as a tree, rounding each partial sum as a GPU does. Halving is exact: sizes are powers of two."""
-    data = tensor.handle.data
-    for axis in range(data.ndim) if reduction.axis is None else [reduction.axis]:
-        while data.shape[axis] > 1:
-            halves = (TensorHandle(half, tensor.dtype) for half in np.split(data, 2, axis))
-            data = interpreter_builder.create_fadd(*halves).data
-    return reduction.to_tensor(data if reduction.keep_dims else data.squeeze(reduction.axis), tensor.dtype)

@@ -1,4 +1,4 @@
-"""Tuning one shape at a time: Helion searches, then the judge measures whether its best config is faster."""
+"""Tuning a Helion entry for each benchmark shape, and writing its configs back."""
 
 import dataclasses
 import hashlib
@@ -6,20 +6,23 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.core.codec import decode, encode
 from harness.core.comparison import Ratio
 from harness.core.entry import Entry
-from harness.core.errors import HarnessError, ProblemError, UnsupportedError
+from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
 from harness.core.options import Options
 from harness.core.problem import Case, Problem
-from harness.core.tasks import Compare, OnProgress, Tune
-from harness.host.atomic_file import write_atomically
+from harness.core.result import Result
+from harness.core.tasks import Compare, Evaluate, OnProgress, Progress, Tune, about
+from harness.host.atomic_file import write_atomically, write_output
 from harness.host.cache import cache_root
 from harness.run.backend import Backend
 from harness.run.tuning.config_table import ConfigTable, Key
 
+DEFAULT_BUDGET_S = 600.0
 _FIRST_GUESS_OF_OVERHEAD_S = 5.0
 _LEAST_SEARCH_S = 4.0
 _JOURNAL_VERSION = 1
@@ -34,6 +37,12 @@ class Outcome:
     configs_tried: int = 0
     measured: Ratio | None = None
     failed: bool = False
+
+
+@dataclass(frozen=True)
+class Tuned:
+    shapes: list[Outcome]
+    written: Path | None
 
 
 class Journal:
@@ -57,57 +66,116 @@ class Journal:
         self._path.unlink(missing_ok=True)
 
 
-class Tuner:
-    def __init__(self, backend: Backend, problem: Problem, raw: bytes, path: str, options: Options) -> None:
-        self._backend, self._problem, self._options = backend, problem, options
-        self._raw, self._entry = raw, Entry.from_bytes(raw, path)
-        self._table = ConfigTable(raw)
-        first = problem.cases_of("benchmark")[0]
-        self._table.require_keys_like(_key(first), list(first.shape))
-        self.journal = Journal(self._entry.sha256, problem.sha256, backend.describe()[0].gpu_uuid)
+def tune(
+    backend: Backend,
+    problem: Problem,
+    file: str,
+    options: Options,
+    on_progress: OnProgress,
+    *,
+    budget_s: float | None = None,
+    out: Path | None = None,
+    shapes: tuple[int, ...] = (),
+) -> Tuned | Result:
+    """If the entry fails its tests before tuning starts, that Result is returned instead."""
+    deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
+    cases, entry = _chosen_cases(problem, shapes), Entry.read(file)
+    if entry.is_plain_cuda or Path(file).is_dir():
+        raise UsageError(f"kh tune rewrites one Python file, and '{file}' is not one.")
+    original = Path(file).read_bytes()
+    table, first = ConfigTable(original), problem.cases_of("benchmark")[0]
+    table.require_keys_like(_key(first), list(first.shape))
+    journal = Journal(entry.sha256, problem.sha256, backend.describe()[0].gpu_uuid)
+    if not all(device.gpu_uuid for device in backend.describe()):
+        raise UnsupportedError("Tuning needs a GPU, and none is in use.")
+    before = backend.run(
+        Evaluate(problem, entry, dataclasses.replace(options, mode="test")), about(entry.path, on_progress)
+    )
+    if not before.accepted:
+        return before
 
-    def tune(self, cases: Sequence[Case], deadline: float, on_progress: OnProgress) -> Iterator[Outcome]:
-        """Stops early if too little time is left for a search. The journal keeps the finished shapes."""
-        waiting = [case for case in cases if case.label not in self.journal.outcomes]
-        overhead_s = _FIRST_GUESS_OF_OVERHEAD_S
-        for done, case in enumerate(waiting):
-            started = time.monotonic()
-            if deadline - started < overhead_s + _LEAST_SEARCH_S:
-                return
-            search_s = max(_LEAST_SEARCH_S, (deadline - started) / (len(waiting) - done) - overhead_s)
-            outcome = self._tune_shape(case, search_s, on_progress)
-            self.journal.add(outcome)
-            yield outcome
-            overhead_s = max(_FIRST_GUESS_OF_OVERHEAD_S, time.monotonic() - started - search_s)
+    if journal.outcomes:
+        on_progress(Progress(f"Resuming: {len(journal.outcomes)} shape(s) are done.", kind="note"))
+    waiting = [case for case in cases if case.label not in journal.outcomes]
+    for case, search_s in _shares_of_time(waiting, deadline):
+        outcome = _tune_shape(
+            backend, Tune(problem, entry, options, case, search_s), table, about("tuning", on_progress)
+        )
+        journal.add(outcome)
+        on_progress(Progress(f"{outcome.label}: {outcome.note}", kind="note"))
+    outcomes = {case.label: journal.outcomes.get(case.label) for case in cases}
 
-    def tuned_source(self) -> bytes:
-        raw = self._raw
-        # A new row goes to the top of the table, so adding them in reverse gives the problem's order.
-        for case in reversed(self._problem.cases_of("benchmark")):
-            if (outcome := self.journal.outcomes.get(case.label)) and outcome.config:
-                raw = ConfigTable(raw).with_config(_key(case), outcome.config)
-        return raw
-
-    def _tune_shape(self, case: Case, search_s: float, on_progress: OnProgress) -> Outcome:
+    tuned, target = _tuned_source(original, problem, journal), (out or Path(file))
+    if tuned != original:
+        entry = Entry.from_bytes(tuned, str(target))
+        after = backend.run(Evaluate(problem, entry, options), about(entry.path, on_progress))
+        if not after.accepted:
+            journal.discard()
+            raise HarnessError(f"Nothing was written, because the tuned entry fails: {after.message}")
+    if out is None and Path(file).read_bytes() != original:
+        raise HarnessError(
+            f"Nothing was written, because {file} was edited meanwhile. Undo that, and run again."
+        )
+    if written := target if out or tuned != original else None:
         try:
-            found = self._backend.run(
-                Tune(self._problem, self._entry, self._options, case, search_s), on_progress
-            )
-            outcome = Outcome(case.label, "kept: nothing faster was found", configs_tried=found.configs_tried)
-            if found.config is None:
-                return outcome
-            candidate = Entry.from_bytes(self._table.with_config(_key(case), found.config), "the candidate")
-            comparison = Compare(self._problem, self._entry, self._options, candidate, (case.label,))
-            measured = self._backend.run(comparison, on_progress).overall
-        except (ProblemError, UnsupportedError):
-            raise
+            write_output(written, tuned)
         except HarnessError as error:
-            return Outcome(case.label, f"kept: {str(error).splitlines()[0]}", failed=True)
-        if not measured.second_is_faster:
-            return dataclasses.replace(
-                outcome, note="kept: the winner was not measurably faster", measured=measured
-            )
-        return dataclasses.replace(outcome, note="replaced", config=found.config, measured=measured)
+            raise HarnessError(f"{error} The tuning is kept: run it again, or with another --out.") from None
+    if all(outcomes.values()):
+        journal.discard()
+    return Tuned(
+        [it or Outcome(label, "kept: the budget ran out") for label, it in outcomes.items()], written
+    )
+
+
+def _chosen_cases(problem: Problem, numbers: tuple[int, ...]) -> list[Case]:
+    cases = problem.cases_of("benchmark")
+    if not all(1 <= number <= len(cases) for number in numbers):
+        raise UsageError(
+            f"--shape takes a number from 1 to {len(cases)}; `kh show` lists the benchmark shapes."
+        )
+    return [case for number, case in enumerate(cases, 1) if not numbers or number in numbers]
+
+
+def _shares_of_time(cases: Sequence[Case], deadline: float) -> Iterator[tuple[Case, float]]:
+    """Each case with the seconds for its search. Stops early if too little time is left for one."""
+    overhead_s = _FIRST_GUESS_OF_OVERHEAD_S
+    for done, case in enumerate(cases):
+        started = time.monotonic()
+        if deadline - started < overhead_s + _LEAST_SEARCH_S:
+            return
+        search_s = max(_LEAST_SEARCH_S, (deadline - started) / (len(cases) - done) - overhead_s)
+        yield case, search_s
+        overhead_s = max(_FIRST_GUESS_OF_OVERHEAD_S, time.monotonic() - started - search_s)
+
+
+def _tune_shape(backend: Backend, task: Tune, table: ConfigTable, on_progress: OnProgress) -> Outcome:
+    """Helion searches, and then the judge measures whether its best config is faster."""
+    label = task.case.label
+    try:
+        found = backend.run(task, on_progress)
+        if found.config is None:
+            return Outcome(label, "kept: nothing faster was found", configs_tried=found.configs_tried)
+        candidate = Entry.from_bytes(table.with_config(_key(task.case), found.config), "the candidate")
+        comparison = Compare(task.problem, task.entry, task.options, candidate, (label,))
+        measured = backend.run(comparison, on_progress).overall
+    except (ProblemError, UnsupportedError):
+        raise
+    except HarnessError as error:
+        return Outcome(label, f"kept: {str(error).splitlines()[0]}", failed=True)
+    if not measured.second_is_faster:
+        return Outcome(
+            label, "kept: the winner was not measurably faster", None, found.configs_tried, measured
+        )
+    return Outcome(label, "replaced", found.config, found.configs_tried, measured)
+
+
+def _tuned_source(raw: bytes, problem: Problem, journal: Journal) -> bytes:
+    # A new row goes to the top of the table, so adding them in reverse gives the problem's order.
+    for case in reversed(problem.cases_of("benchmark")):
+        if (outcome := journal.outcomes.get(case.label)) and outcome.config:
+            raw = ConfigTable(raw).with_config(_key(case), outcome.config)
+    return raw
 
 
 def _key(case: Case) -> Key:
