@@ -280,6 +280,7 @@ def check(inputs, got, expected):
     [
         ({"reference": returning("x.topk(30).indices")}, {"ties"}, None),
         ({"reference": returning("x.float().argsort(descending=True)")}, {"ties"}, None),
+        ({"reference": returning("torch.compile(lambda: x.topk(30)[1], backend='eager')()")}, {"ties"}, None),
         ({"reference": returning("x.topk(30).indices") + ANY_ORDER}, set(), None),
         ({"reference": returning("x.topk(30).values")}, set(), None),
         (
@@ -289,7 +290,7 @@ def check(inputs, got, expected):
         ),
         ({"reference": returning("x.argsort(stable=True)")}, set(), "give that rule for ties"),
     ],
-    ids=["topk", "argsort", "own check", "values only", "float32", "stable"],
+    ids=["topk", "argsort", "compiled", "own check", "values only", "float32", "stable"],
 )
 def test_indices_that_depend_on_the_order_of_ties_are_found(verify, files, failures, warning):
     report = verify(**ROUTER | files)

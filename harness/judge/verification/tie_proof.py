@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,11 @@ class _ReversedTies(TorchDispatchMode):
         super().__init__()
         self._keeps_order = keeps_order
         self.operators: dict[str, None] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise torch would import Dynamo, which takes longer than all the proofs of a small problem.
+        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -83,7 +89,9 @@ class TieProof:
         mode = _ReversedTies(keeps_order=self._keeps_order)
 
         def reference(data: Any) -> Any:
-            with mode:
+            # If the reference uses torch.compile, Dynamo must not compile the mode's own code.
+            has_dynamo = "torch._dynamo" in sys.modules
+            with torch.compiler.set_stance("force_eager") if has_dynamo else contextlib.nullcontext(), mode:
                 return trial.oracle.binding.reference(data)
 
         answer = trial.oracle.answer(sample(), reference)
