@@ -57,6 +57,11 @@ def test_judging_here_says_what_to_do(laptop, line):
     assert "needs Linux" in finished.stderr and "kh login URL" in finished.stderr
 
 
+def test_a_missing_extra_is_named(laptop):
+    finished = laptop.kh("mcp")
+    assert finished.returncode == 3 and "pip install 'kernel-harness[mcp]'" in finished.stderr
+
+
 def test_json_still_gets_a_result(laptop):
     finished = laptop.kh("eval", "double", "add.py", "--json")
     assert (finished.returncode, json.loads(finished.stdout)["verdict"]) == (3, "unsupported")

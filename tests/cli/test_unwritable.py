@@ -65,7 +65,10 @@ def test_stderr_on_a_full_disk_changes_nothing(contest):
         "batch jobs.jsonl --out out.jsonl",
     ],
 )
-def test_files_that_cannot_grow(contest, line):
+def test_files_that_cannot_grow(contest, line, monkeypatch):
+    # Under this limit Python would leave truncated .pyc files, which break every later import of them.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))
 

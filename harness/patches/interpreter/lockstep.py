@@ -18,6 +18,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 
 from harness.patches.interpreter import progress
+from harness.patches.interpreter.operations import FLOAT_ARITHMETIC
 from harness.patches.patching import release, replace, wrap
 
 LARGEST_GROUP = 8192
@@ -25,17 +26,15 @@ LARGEST_GROUP = 8192
 _MOST_ELEMENTS = 1 << 18
 _MOST_UNDO_ELEMENTS = 1 << 24
 # fmt: off
-_SAME_FOR_ANY_SHAPE = frozenset({
-    "add", "addptr", "and", "ashr", "assert", "assume", "barrier", "bitcast", "ceil", "clampf", "cos", "erf",
-    "exp", "exp2", "fabs", "fadd", "fdiv", "floor", "fma", "fmul", "fneg", "fp_ext", "fp_to_fp", "fp_to_si",
-    "fp_to_ui", "fp_trunc", "frem", "fsub", "iabs", "idiv", "int_cast", "int_to_ptr", "log", "log2", "lshr",
-    "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf", "minsi", "minui", "mul", "or",
-    "precise_divf", "precise_sqrt", "ptr_to_int", "rsqrt", "sdiv", "select", "shl", "si_to_fp", "sin", "sqrt",
-    "srem", "sub", "udiv", "ui_to_fp", "umulhi", "urem", "xor", "approx_divf",
+_SAME_FOR_ANY_SHAPE = FLOAT_ARITHMETIC | {
+    "add", "addptr", "and", "ashr", "assert", "assume", "barrier", "bitcast", "fabs", "fp_ext", "fp_to_fp",
+    "fp_to_si", "fp_to_ui", "fp_trunc", "iabs", "idiv", "int_cast", "int_to_ptr", "lshr", "maxsi", "maxui",
+    "minsi", "minui", "mul", "or", "ptr_to_int", "sdiv", "select", "shl", "si_to_fp", "srem", "sub", "udiv",
+    "ui_to_fp", "umulhi", "urem", "xor",
     # These touch only the last axes, or scalars, or leave the work to the masked load and store.
     "dot", "split", "get_num_programs", "load", "store", "make_tensor_descriptor", "descriptor_load",
     "descriptor_store", "make_block_ptr", "tensor_pointer_load", "tensor_pointer_store",
-})
+}
 # fmt: on
 
 

@@ -30,7 +30,7 @@ _RIGHT_ON_BITS = frozenset({
 _REPLACED_BELOW = frozenset({
     "si_to_fp", "ui_to_fp", "fp_to_si", "fp_to_ui", "fp_ext", "fp_trunc", "fp_to_fp", "dot", "atomic_rmw",
 })
-_ARITHMETIC = frozenset({
+FLOAT_ARITHMETIC = frozenset({
     "fadd", "fsub", "fmul", "fdiv", "frem", "precise_divf", "fma", "minimumf", "minnumf", "maximumf",
     "maxnumf", "clampf", "cos", "sin", "exp", "exp2", "log", "log2", "floor", "ceil", "sqrt", "precise_sqrt",
     "rsqrt", "erf", "fneg", "approx_divf",
@@ -89,7 +89,7 @@ def _widened_or_declined(name: str, operation: Operation, builder: Any, *args: A
         return operation(builder, *args, **kwargs)
     if raw.dtype.scalar.is_fp8():
         _decline(f"{name} on float8")
-    if name not in _ARITHMETIC:
+    if name not in FLOAT_ARITHMETIC:
         _decline(f"{name} on bfloat16")
     result = operation(builder, *(widen(arg) if _is_raw(arg) else arg for arg in args), **kwargs)
     return handle_of(result.data, tl.bfloat16)
