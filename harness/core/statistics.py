@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 RUN_SPREAD = 0.01
@@ -16,19 +16,6 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float]:
     ordered = sorted(samples)
     outside = max(0, math.floor((len(ordered) - _Z_95 * math.sqrt(len(ordered))) / 2) - 1)
     return ordered[outside], ordered[-1 - outside]
-
-
-def middle_mean(samples: Sequence[float]) -> float:
-    """The mean of the middle half. It ignores outliers as a median does, but is finer than a clock's tick."""
-    quarter = len(samples) // 4
-    return statistics.fmean(sorted(samples)[quarter : len(samples) - quarter])
-
-
-def geometric_mean(values: Iterable[float | None]) -> float | None:
-    """None unless every value is known and positive."""
-    given = list(values)
-    known = [value for value in given if value is not None and value > 0]
-    return statistics.geometric_mean(known) if known and len(known) == len(given) else None
 
 
 def pooled_score(runs: Sequence[tuple[float, float, float]], spread: float) -> tuple[float, float, float]:
