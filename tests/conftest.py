@@ -19,7 +19,7 @@ from harness.run.local import LocalBackend
 _GROUPS = {
     "build_kit": ("test_cli", "test_gate", "test_quick_build", "test_cuda_build", "test_compile"),
     "helion": (
-        *("test_judging", "test_slow_interpreter"),
+        *("test_judging", "test_slow_to_compile_or_interpret"),
         *("test_new", "test_tuning", "test_without_gpu"),
     ),
     "cluster": ("test_cluster",),

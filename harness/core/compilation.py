@@ -38,6 +38,8 @@ ARCHITECTURES = {
     "sm_120": Architecture((12, 0), 99 << 10, "NVIDIA GeForce RTX 5090", 170),
 }
 DEFAULT_ARCH = "sm_90"
+AHEAD_GPU_BYTES = 1 << 30
+"""The most that torch may allocate in a worker that compiles ahead."""
 
 
 @dataclass(frozen=True)

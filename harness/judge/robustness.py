@@ -128,7 +128,11 @@ def _try_draw(loop: CallLoop, case: Case, guardings: _Guardings) -> None:
         return
     attempt = loop.ask(sample, guarding=next(guardings))
     with _unless_the_reference_fails():
-        if not oracle.accepts(sample, attempt.answer):
+        # Only a gross error counts, and looking for one is quick. The problem's own check may be slow.
+        right = output_of(oracle.answer(sample))
+        is_suspect = _is_gross(output_of(attempt.answer), right, right)
+        del right
+        if is_suspect and not oracle.accepts(sample, attempt.answer):
             # A problem's own checker may have written to the inputs.
             attempt.sample = sample = oracle.regenerated(sample)
             jittered = oracle.answer(_jittered(sample))

@@ -1,9 +1,10 @@
 """Triton that compiles the kernel of each launch, and neither runs nor times it.
 
-`kh compile` uses all of this. The interpreter uses the driver, the untimed autotuner and `compile_launch`,
-and then runs the kernel itself.
+`kh compile` and the workers that compile ahead use all of this. The interpreter uses the driver, the untimed
+autotuner and `compile_launch`, and then runs the kernel itself.
 """
 
+import random
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ def compile_launch(run: Any, kernel: Any, /, *args: Any, warmup: bool = False, *
     return run(kernel, *args, warmup=True, **kwargs)
 
 
-def skip_launches(on_compiled: Callable[[Any, bool], None]) -> None:
+def skip_launches(on_compiled: Callable[[Any, bool], None] = lambda compiled, is_launch: None) -> None:
     """`on_compiled` gets each compiled kernel, and whether the entry asked to launch it too."""
 
     def compile_and_report(run: Any, kernel: Any, /, *args: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -44,6 +45,16 @@ def skip_timing() -> None:
     replace(_AUTOTUNER, do_bench=staticmethod(call_once))
     # These times mean nothing, so a worker that really times the configs must not find them on disk.
     replace(_AUTOTUNER, check_disk_cache=lambda tuner, key, configs, benchmark: benchmark())
+
+
+def shuffle_configs() -> None:
+    """Shapes often share their configs, so workers that begin at different ones share the compiling."""
+
+    def in_random_order(prune: Any, tuner: Any, options: Any) -> list[Any]:
+        configs = list(prune(tuner, options))
+        return random.SystemRandom().sample(configs, len(configs))
+
+    wrap(_AUTOTUNER, prune_configs=in_random_order)
 
 
 def install_driver(target: Architecture) -> None:

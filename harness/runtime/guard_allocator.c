@@ -33,8 +33,10 @@ static const Access READ_WRITE = {1, 0, 3};
 #define GAP (256 * MIB)
 // What is mapped beside an edge that must not fault. All such edges share this memory.
 #define PADDING (32 * MIB)
+// Freed blocks are swept for reuse once they pass this total. Sweeping waits for the GPU, so it is put off.
+#define SWEEP_BYTES (256 * MIB)
 // Mappings wait for reuse up to this total, since making one takes far longer than filling it.
-#define SPARE_BYTES (512 * MIB)
+#define SPARE_BYTES (1536 * MIB)
 // Tensors beyond this many at once get ordinary memory, as each mapping costs up to 2 MiB more.
 #define MOST_BLOCKS 2048
 #define MOST_NUMBERED 2048
@@ -150,15 +152,16 @@ static u64 bytes_in(State state) {
     return total;
 }
 
+static int trim(u64 more_bytes) { return bytes_in(CLEAN) + more_bytes > SPARE_BYTES ? release_clean() : 0; }
+
 // Leaves *taken empty if there are too many blocks.
 static int take(Block **taken, u64 mapped_bytes) {
     if ((*taken = find(CLEAN, mapped_bytes))) return 0;
-    // Sweeping waits for the GPU, so it is put off while memory is plentiful.
-    if (bytes_in(FREED) + bytes_in(CLEAN) + mapped_bytes > SPARE_BYTES) {
+    if (bytes_in(FREED) + mapped_bytes > SWEEP_BYTES) {
         TRY(sweep(0));
         if ((*taken = find(CLEAN, mapped_bytes))) return 0;
-        TRY(release_clean());
     }
+    TRY(trim(mapped_bytes));
     if (!(*taken = find(UNMAPPED, 0))) {
         if (used == MOST_BLOCKS) return 0;
         *taken = blocks + used++;
@@ -227,7 +230,7 @@ int guard_wait_and_free(void *address) {
 }
 
 int guard_sweep(int live_too) { return LOCKED(sweep(live_too)); }
-int guard_release(void) { return LOCKED(release_clean()); }
+int guard_release(int all) { return LOCKED(all ? release_clean() : trim(0)); }
 
 static int count_loads(struct dl_phdr_info *first, size_t size, void *unused) {
     return (void)size, (void)unused, (int)first->dlpi_adds;

@@ -98,18 +98,23 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         storage = obj.untyped_storage()
         values = None
         if storage.nbytes() <= (_LARGE_ELEMENTS if obj.is_floating_point() else _LARGEST_SENT_BYTES):
-            values = whole_storage(obj).numpy().tobytes()
+            values = whole_storage(obj).cpu().numpy().tobytes()
         layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
-        return storage.nbytes(), values, obj.dtype, layout, obj.requires_grad
+        return storage.nbytes(), values, obj.dtype, layout, obj.requires_grad, obj.is_cuda
 
 
 class _Unpacker(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> torch.Tensor:
-        size_bytes, values, dtype, layout, requires_grad = pid
-        storage = _blank_storage(size_bytes)
+        size_bytes, values, dtype, layout, requires_grad, is_cuda = pid
+        device = "cuda" if is_cuda else "cpu"
+        storage = (
+            torch.zeros(size_bytes, dtype=torch.uint8, device=device).untyped_storage()
+            if is_cuda
+            else _blank_storage(size_bytes)
+        )
         if values:
             storage.copy_(torch.frombuffer(bytearray(values), dtype=torch.uint8).untyped_storage())
-        return torch.empty(0, dtype=dtype, device="cpu").set_(storage, *layout).requires_grad_(requires_grad)
+        return torch.empty(0, dtype=dtype, device=device).set_(storage, *layout).requires_grad_(requires_grad)
 
 
 def pack(value: Any) -> bytes:

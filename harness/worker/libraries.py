@@ -45,11 +45,12 @@ def patch_libraries(observations: Observations, *, on_gpu: bool, strict_configs:
         inductor.install()
 
     def patch_helion() -> None:
-        from harness.patches import helion_policy
+        from harness.patches import helion_exchange, helion_policy
 
         if not on_gpu:
             helion_policy.emulate_for_interpreter()
         helion_policy.install(observations.warn, strict_configs=strict_configs)
+        helion_exchange.take_from_others(observations.warn, strict_configs=strict_configs)
 
     after_import("torch", patch_torch)
     cuda_build.install(functools.partial(cuda_build.load_extension, on_gpu=on_gpu))

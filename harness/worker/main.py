@@ -133,7 +133,7 @@ class Worker:
             returned = self._guarded_call(request, parcel.blob, request.guarding)
         else:
             if self._guard:
-                self._guard.release()
+                self._guard.release(everything=request.release_memory)
             returned = self._answer(request, *input_transfer.unpack(parcel.blob, self.buffer))[0]
         if self.timer and request.release_memory:
             torch.cuda.empty_cache()
@@ -155,7 +155,7 @@ class Worker:
         del data, cotangent, output
         report = guard.report(with_names=guarding.watches_launches)
         if request.release_memory:
-            guard.release()
+            guard.release(everything=True)
         if guard.has_seen_a_graph:
             self.observations.warn(messages.NOT_GUARDED, AFTER_A_GRAPH)
         return dataclasses.replace(

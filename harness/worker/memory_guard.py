@@ -173,9 +173,9 @@ class MemoryGuard:
         )
         return GuardReport(tuple(names), edge, wrote_to_padding=bool(self._report[1]))
 
-    def release(self) -> None:
-        """Gives the spare mappings back to the card."""
-        self._call("guard_release")
+    def release(self, *, everything: bool) -> None:
+        """Gives the spare mappings back to the card: always, or only if they are large."""
+        self._call("guard_release", everything)
 
     def _call(self, function: str, *arguments: Any) -> None:
         cuda_driver.check(getattr(self._library, function)(*arguments), function)

@@ -1,5 +1,6 @@
 """Run by test_patched_libraries.py. The first check runs before any key is dropped."""
 
+import contextlib
 import copy
 import importlib
 import itertools
@@ -13,10 +14,12 @@ import pytest
 import torch
 from helion.autotuner import PatternSearch
 from helion.exc import InvalidConfig
+from helion.runtime.kernel import Kernel
 
-from harness.patches import helion_policy, launchers, patching, pretend_gpu
+from harness.patches import helion_exchange, helion_policy, launchers, patching, pretend_gpu
 from harness.patches.interpreter import compiler_check
 from harness.patches.interpreter import launches as interpreter
+from harness.worker.compiling.ahead import AheadWorker
 from harness.worker.compiling.main import CompilingWorker
 from harness.worker.tuner import TuningWorker
 
@@ -161,11 +164,46 @@ def check_a_limit_passes_through_helion():
         helion.kernel(bessel, config=config())(X)
 
 
+ROWS = 16
+
+
+def halved(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    for rows in hl.tile(x.size(0), block_size=ROWS):
+        out[rows, :] = x[rows, :] / 2
+    return out
+
+
+def is_traced(x=X, **settings):
+    kernel = helion.kernel(halved, **{"config": helion.Config(num_warps=2)} | settings)
+    assert torch.equal(kernel(x), x / 2) and torch.equal(kernel(x=x), x / 2)
+    return bool(kernel._bound_kernels)
+
+
+def check_generated_code_is_taken_once_and_only_for_the_same_call():
+    with tempfile.TemporaryDirectory() as cache, contextlib.chdir(os.path.dirname(__file__)):
+        os.environ["HELION_CACHE_DIR"] = cache
+        with (
+            mock.patch.object(Kernel, "__call__", Kernel.__call__),
+            mock.patch.object(helion_exchange, "_leaving"),
+        ):
+            helion_exchange.leave_for_others([("a-rule", "from tracing")], strict_configs=False)
+            assert is_traced()
+        helion_exchange.take_from_others(warn, strict_configs=False)
+        assert is_traced(X.T) and is_traced(config=helion.Config(num_warps=1)) and is_traced(fast_math=True)
+        with mock.patch.dict(globals(), ROWS=8):
+            assert is_traced()
+        warnings.clear()
+        assert not is_traced()
+        assert warnings == [("a-rule", "from tracing")]
+        assert is_traced()
+
+
 def check_every_patch_of_every_worker_finds_its_target():
     """It comes last, as it applies the patches for a GPU too. It is here because Helion is slow to import."""
     os.environ["TORCH_EXTENSIONS_DIR"] = tempfile.gettempdir()
     with mock.patch("harness.worker.kernel_languages.refuse_what_cannot_compile"):
-        for kind, on_gpu in itertools.product((TuningWorker, CompilingWorker), (False, True)):
+        for kind, on_gpu in itertools.product((AheadWorker, TuningWorker, CompilingWorker), (False, True)):
             worker = kind()
             worker.on_gpu = on_gpu
             worker.patch_libraries(strict_configs=False)

@@ -21,6 +21,7 @@ from harness.judge.audit.kernel_need import require_a_launch, require_needed
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.checking.oracle import Oracle, derive_seed
 from harness.judge.checking.weakness import WEAK_PROBLEM, blind_spot_warnings, weakness_warnings
+from harness.judge.compile_ahead import compiling_ahead
 from harness.judge.context import Context
 from harness.judge.environment import environment_warnings, observe_environment
 from harness.judge.guard_policy import GuardPolicy, LibraryOutOfBounds
@@ -35,7 +36,7 @@ from harness.judge.worker_process import preload_libraries
 from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
-_QUICK, _ON_CPU = Effort(48, 1.0, enough_precision=0.005), Effort(20, 0.5)
+_QUICK, _ON_CPU = Effort(24, 1.0, enough_precision=0.005), Effort(20, 0.5)
 _THOROUGH = Effort(200, 3.0, enough_precision=0.005, fewest_to_settle=48)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
@@ -156,12 +157,16 @@ class Evaluation:
         if self._mode == "leaderboard":
             with self._context.problem_code("drawing hidden cases"):
                 cases += self._oracle.binding.hidden_cases(derive_seed(self._secret, "hidden"))
+        timed = self._cases_to_time if self._context.on_gpu else ()
+        ahead = compiling_ahead(self._context, self._task, self._oracle.binding, (*cases, *timed))
         try:
-            with self.auditor.tracing(), self._context.lock.shared():
+            with ahead as claim, self.auditor.tracing(), self._context.lock.shared():
                 for case in self._each(cases, "checking"):
+                    claim(case)
                     self._check_case(case)
                 # The timed shapes are compiled now, so that the GPU is not held exclusively meanwhile.
-                for case in self._each(self._cases_to_time if self._context.on_gpu else (), "compiling"):
+                for case in self._each(timed, "compiling"):
+                    claim(case)
                     if case.label not in [it.label for it in cases]:
                         for guarding in self._guard.both_sides():
                             self.loop.call(case, guarding=guarding)

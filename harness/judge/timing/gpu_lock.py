@@ -21,7 +21,9 @@ from collections.abc import Callable, Iterator
 _QUEUE_BYTES = 1 << 56
 _TIMERS, _OVERDUE, _TURNSTILE = (number * _QUEUE_BYTES for number in range(3))
 # Every switch between checking and timing waits for the running calls to end, so switches are kept rare.
-_PATIENCE_S, _AHEAD_FOR_S = 2.0, 1.0
+_PATIENCE_S, _AHEAD_FOR_S = 2.0, 0.4
+# A job with slow calls also waits this many times as long as its last one, or it would hold up all the rest.
+_PATIENCE_IN_CALLS = 8
 # It is finite, so that a stream of quick checks cannot keep a timed job waiting for ever.
 _QUICK_HEAD_START_S = 60.0
 _POLL_S = 0.002
@@ -38,7 +40,7 @@ class GpuLock:
         self, gpu_uuid: str | None, on_wait: Callable[[], None], on_resume: Callable[[], None] = lambda: None
     ) -> None:
         self._gpu_uuid, self._on_wait, self._on_resume = gpu_uuid, on_wait, on_resume
-        self._waited_s = 0.0
+        self._waited_s = self._call_began = 0.0
         self._fd, self._operation, self._ahead_until = -1, fcntl.LOCK_UN, 0.0
         self.begin_job(is_quick=False)
 
@@ -71,13 +73,14 @@ class GpuLock:
         try:
             yield
         finally:
-            self._take()
+            self._take(_PATIENCE_S)
 
     def give_way(self) -> None:
         """Lets those go first who should. Call it only when none of this job's work is left on the GPU."""
         if self._operation != fcntl.LOCK_UN and not self._may_go():
             fcntl.flock(self._fd, fcntl.LOCK_UN)
-            self._take()
+            self._take(_PATIENCE_S + _PATIENCE_IN_CALLS * (time.monotonic() - self._call_began))
+        self._call_began = time.monotonic()
 
     @contextlib.contextmanager
     def _hold(self, operation: int) -> Iterator[None]:
@@ -90,23 +93,23 @@ class GpuLock:
         self._operation, self._ahead_until = operation, math.inf if self._is_quick else 0.0
         try:
             self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
-            self._take()
+            self._take(_PATIENCE_S)
             yield
         finally:
             self._operation = fcntl.LOCK_UN
             os.close(self._fd)
 
-    def _take(self) -> None:
-        if self._try():
-            return
-        started = time.monotonic()
-        self._on_wait()
-        while not self._try():
-            time.sleep(_POLL_S)
-            if (now := time.monotonic()) - started > _PATIENCE_S:
-                self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
-        self._waited_s += time.monotonic() - started
-        self._on_resume()
+    def _take(self, patience_s: float) -> None:
+        if not self._try():
+            started = time.monotonic()
+            self._on_wait()
+            while not self._try():
+                time.sleep(_POLL_S)
+                if (now := time.monotonic()) - started > patience_s:
+                    self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
+            self._waited_s += time.monotonic() - started
+            self._on_resume()
+        self._call_began = time.monotonic()
 
     def _try(self) -> bool:
         with contextlib.suppress(BlockingIOError):

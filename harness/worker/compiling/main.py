@@ -91,7 +91,7 @@ class CompilingWorker(main.Worker):
         try:
             if self._entry:
                 with pretend_gpu.tensors_on_gpu(), shapes_only.ShapesOnly(), torch.no_grad():
-                    _call_for_compiling(self._entry, data, parcel.message.gradient_inputs)
+                    call_for_compiling(self._entry, data, parcel.message.gradient_inputs)
         except BaseException as error:
             failure = self._failure(error)
         kernels, ledger.kernels = tuple(ledger.kernels), {}
@@ -112,7 +112,7 @@ class CompilingWorker(main.Worker):
         return None
 
 
-def _call_for_compiling(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
+def call_for_compiling(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
     """The judge has no reference output here to shape a cotangent by, so the entry's own output is used."""
     cotangents = []
 
