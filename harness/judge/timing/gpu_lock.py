@@ -73,13 +73,13 @@ class GpuLock:
         try:
             yield
         finally:
-            self._take(_PATIENCE_S)
+            self._take()
 
     def give_way(self) -> None:
         """Lets those go first who should. Call it only when none of this job's work is left on the GPU."""
         if self._operation != fcntl.LOCK_UN and not self._may_go():
             fcntl.flock(self._fd, fcntl.LOCK_UN)
-            self._take(_PATIENCE_S + _PATIENCE_IN_CALLS * (time.monotonic() - self._call_began))
+            self._take(last_call_s=time.monotonic() - self._call_began)
         self._call_began = time.monotonic()
 
     @contextlib.contextmanager
@@ -93,19 +93,19 @@ class GpuLock:
         self._operation, self._ahead_until = operation, math.inf if self._is_quick else 0.0
         try:
             self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
-            self._take(_PATIENCE_S)
+            self._take()
             yield
         finally:
             self._operation = fcntl.LOCK_UN
             os.close(self._fd)
 
-    def _take(self, patience_s: float) -> None:
+    def _take(self, last_call_s: float = 0.0) -> None:
         if not self._try():
             started = time.monotonic()
             self._on_wait()
             while not self._try():
                 time.sleep(_POLL_S)
-                if (now := time.monotonic()) - started > patience_s:
+                if (now := time.monotonic()) - started > _PATIENCE_S + _PATIENCE_IN_CALLS * last_call_s:
                     self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
             self._waited_s += time.monotonic() - started
             self._on_resume()
