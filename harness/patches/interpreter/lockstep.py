@@ -5,8 +5,9 @@ would branch apart, or need an operation that is not here, have their stores und
 """
 
 import contextlib
+import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,23 +17,24 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_builder
 
+from harness.patches.interpreter import progress
+from harness.patches.interpreter.operations import FLOAT_ARITHMETIC
 from harness.patches.patching import release, replace, wrap
 
+LARGEST_GROUP = 8192
 # Larger arrays gain nothing, and fall out of the processor's cache.
 _MOST_ELEMENTS = 1 << 18
 _MOST_UNDO_ELEMENTS = 1 << 24
 # fmt: off
-_SAME_FOR_ANY_SHAPE = frozenset({
-    "add", "addptr", "and", "ashr", "assert", "assume", "barrier", "bitcast", "ceil", "clampf", "cos", "erf",
-    "exp", "exp2", "fabs", "fadd", "fdiv", "floor", "fma", "fmul", "fneg", "fp_ext", "fp_to_fp", "fp_to_si",
-    "fp_to_ui", "fp_trunc", "frem", "fsub", "iabs", "idiv", "int_cast", "int_to_ptr", "log", "log2", "lshr",
-    "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf", "minsi", "minui", "mul", "or",
-    "precise_divf", "precise_sqrt", "ptr_to_int", "rsqrt", "sdiv", "select", "shl", "si_to_fp", "sin", "sqrt",
-    "srem", "sub", "udiv", "ui_to_fp", "umulhi", "urem", "xor", "approx_divf",
+_SAME_FOR_ANY_SHAPE = FLOAT_ARITHMETIC | {
+    "add", "addptr", "and", "ashr", "assert", "assume", "barrier", "bitcast", "fabs", "fp_ext", "fp_to_fp",
+    "fp_to_si", "fp_to_ui", "fp_trunc", "iabs", "idiv", "int_cast", "int_to_ptr", "lshr", "maxsi", "maxui",
+    "minsi", "minui", "mul", "or", "ptr_to_int", "sdiv", "select", "shl", "si_to_fp", "srem", "sub", "udiv",
+    "ui_to_fp", "umulhi", "urem", "xor",
     # These touch only the last axes, or scalars, or leave the work to the masked load and store.
     "dot", "split", "get_num_programs", "load", "store", "make_tensor_descriptor", "descriptor_load",
     "descriptor_store", "make_block_ptr", "tensor_pointer_load", "tensor_pointer_store",
-})
+}
 # fmt: on
 
 
@@ -76,8 +78,50 @@ def install() -> None:
         replace(InterpreterBuilder, get_cache_policy=lambda _, modifier, eviction_policy: modifier)
 
 
+def run_programs(kernel: Callable[..., None], arguments: dict[str, Any], grid: tuple[int, ...]) -> None:
+    """Runs every program of a launch, in the largest groups that can run in lockstep."""
+    interpreter_builder.set_grid_dim(*grid)
+    total, done = math.prod(grid), 0
+    progress.note_programs(kernel, done, total)
+    for first in range(0, total, LARGEST_GROUP):
+        # The lowest program goes first, since a later one may wait for it.
+        pending = [(first, np.arange(first, min(first + LARGEST_GROUP, total)))]
+        while pending:
+            _, group = heapq.heappop(pending)
+            if parts := _run_or_split(kernel, arguments, group, grid):
+                for part in parts:
+                    heapq.heappush(pending, (int(part[0]), part))
+            else:
+                done += len(group)
+                progress.note_programs(kernel, done, total)
+
+
+def _run_or_split(
+    kernel: Callable[..., None], arguments: dict[str, Any], group: NDArray[Any], grid: tuple[int, ...]
+) -> list[NDArray[Any]]:
+    """Returns nothing if the group ran, or else the groups to run in its place."""
+    ids = np.unravel_index(group, grid)
+    if interpreter_builder.races:
+        interpreter_builder.races.begin_group(group)
+    if len(group) == 1:
+        interpreter_builder.set_grid_idx(*(int(axis[0]) for axis in ids))
+        kernel(**arguments)
+        return []
+    try:
+        with _together([axis.astype(np.int32) for axis in ids]):
+            kernel(**arguments)
+        return []
+    except Diverged as diverged:
+        keys = group if diverged.keys is None else diverged.keys
+    except Exception:
+        # If the kernel is at fault, one of its programs will raise this again.
+        keys = group
+    order = np.argsort(keys, kind="stable")
+    return np.split(group[order], np.unique(keys[order], return_index=True)[1][1:])
+
+
 @contextlib.contextmanager
-def together(program_ids: Sequence[NDArray[np.int32]]) -> Iterator[None]:
+def _together(program_ids: Sequence[NDArray[np.int32]]) -> Iterator[None]:
     """Runs the body for the programs with these ids, given for each axis. An exception undoes its stores."""
     builder = interpreter_builder
     builder.__class__ = _Builder
