@@ -17,7 +17,7 @@ from harness.contest.board.summaries import SETTLED_NS
 from harness.contest.store.workspace import Store
 from harness.core.entry import Entry
 from harness.core.problem import Problem
-from harness.core.result import CaseResult, Environment, Result, Timing
+from harness.core.result import TIMING_METHODS, CaseResult, Environment, Result, Timing
 from harness.core.statistics import median_interval
 from harness.core.verdict import Verdict
 from harness.formats.catalog import describe, problem_paths
@@ -41,6 +41,7 @@ def made_up_result(problem: Problem, submission: Entry, time_us: float) -> Resul
         source_sha256=submission.sha256,
         problem_sha256=problem.sha256,
         environment=Environment("Made-up GPU", "cuda"),
+        timing_method=TIMING_METHODS["cuda"],
         cases=tuple(CaseResult("benchmark", f"N={n}", {"N": n}, True, 202, timing) for n in range(5)),
         **figures,  # type: ignore[arg-type]
     )

@@ -12,7 +12,7 @@ from harness.cli.main import kh
 from harness.contest.board.index import read_leaderboard
 from harness.contest.store.workspace import Store
 from harness.core.entry import Entry
-from harness.core.result import CaseResult, Environment, Result, Timing
+from harness.core.result import TIMING_METHODS, CaseResult, Environment, Result, Timing
 from harness.core.verdict import Verdict
 from harness.formats.catalog import find_problem
 
@@ -40,6 +40,7 @@ class Contest:
             problem_sha256=posed.sha256,
             created_at=f"2020-01-01T00:00:{next(self._seconds):02}.000Z",
             environment=Environment(device, "cuda"),
+            timing_method=TIMING_METHODS["cuda"],
         )
         if score_us is not None:
             cases = [

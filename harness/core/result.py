@@ -13,8 +13,8 @@ from harness.core.timestamps import now
 from harness.core.verdict import Finding, Verdict
 
 SCHEMA = 1
-TIMING_METHOD = 2
-"""Increase this when a change makes new times incomparable with recorded ones, which all become stale."""
+TIMING_METHODS = {None: 1, "cpu": 1, "cuda": 2}
+"""By device type. Raise one when new times cannot be compared with recorded ones, which all become stale."""
 NOT_CONFIRMED = "time-not-confirmed"
 """Names the warning that the judge's own clock did not confirm a measured time."""
 Build = Literal["quick", "plain"]
@@ -140,7 +140,7 @@ class Result:
     seed: int | None = None
     source_sha256: str = ""
     problem_sha256: str = ""
-    timing_method: int = TIMING_METHOD
+    timing_method: int = TIMING_METHODS[None]
     created_at: str = field(default_factory=now)
     duration_s: float = 0.0
     environment: Environment = Environment()

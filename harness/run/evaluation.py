@@ -10,7 +10,7 @@ from harness.core.entry import Entry
 from harness.core.entry_files import BadFolder
 from harness.core.options import Options, flags
 from harness.core.problem import Problem
-from harness.core.result import Observation, Result
+from harness.core.result import TIMING_METHODS, Observation, Result
 from harness.core.score import Scoring
 from harness.core.tasks import Evaluate, Reply
 from harness.core.verdict import Failure, Verdict
@@ -62,6 +62,7 @@ def evaluate(
         seed=seen.seed,
         source_sha256=task.entry.sha256,
         problem_sha256=task.problem.sha256,
+        timing_method=TIMING_METHODS[seen.environment.device_type],
         duration_s=round(time.monotonic() - started, 3),
         environment=seen.environment,
         cases=seen.cases,

@@ -19,9 +19,10 @@ def movable_buffers(output: Any, call_again: Callable[[], Any], visible: range) 
     One that has noted their addresses, as a CUDA graph does, will not. Outputs in `visible` need no move.
     """
     tensors = [it for it in tensors_in(output) if is_dense(it) and it.data_ptr() not in visible]
-    buffers, right = list(map(base_of, tensors)), list(map(checksum, tensors_in(output)))
+    buffers = list(map(base_of, tensors))
     if not buffers or any(it.nbytes != it.untyped_storage().nbytes() for it in (*tensors, *buffers)):
         return []
+    right = list(map(checksum, tensors_in(output)))
     homes = [(it.data, it.clone()) for it in buffers]
     with moving(buffers, calls=1) as move:
         for home, _ in homes:

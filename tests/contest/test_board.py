@@ -12,7 +12,7 @@ from harness.contest.board.index import read_leaderboard
 from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
 from harness.core.options import Variant
-from harness.core.result import TIMING_METHOD, CaseResult, Timing
+from harness.core.result import CaseResult, Timing
 from harness.core.score import Scoring
 from harness.core.statistics import RUN_SPREAD, pooled_score
 from harness.core.verdict import Verdict
@@ -42,7 +42,7 @@ def test_each_authors_best_counts(contest):
 def test_a_faster_stale_entry_is_shown_beside_the_one_that_counts(contest):
     contest.add("a", 20.0, "fresh")
     for name, score_us in (("fast", 10.0), ("slow", 30.0)):
-        contest.add("a", score_us, name, timing_method=TIMING_METHOD - 1)
+        contest.add("a", score_us, name, timing_method=1)
     (board,) = contest.json("leaderboard")["boards"]
     assert [(row["rank"], row["name"]) for row in board["entries"]] == [(1, "fresh"), (None, "fast")]
 
@@ -141,7 +141,7 @@ def test_stale(contest, path, text, reason):
 
 
 def test_another_timing_method_is_stale_and_never_pooled(contest):
-    contest.add("a", 5.0, timing_method=TIMING_METHOD - 1)
+    contest.add("a", 5.0, timing_method=1)
     assert contest.rows()[0].reason == "the timing method has changed"
     contest.add("a", 10.0)
     assert [(row.rank, row.score_us) for row in contest.rows()] == [(1, 10)]

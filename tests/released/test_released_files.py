@@ -62,12 +62,17 @@ def root(request, tmp_path):
     return root
 
 
-def test_every_record_is_on_the_board_and_fresh(root):
+def test_every_record_is_on_the_board_and_fresh_unless_a_gpu_timed_it(root):
     finished = kh("leaderboard", "--all", "--shapes", "--json", cwd=root)
     assert (finished.returncode, finished.stderr) == (0, "")
-    assert_keeps_values(json_lines(finished), printed("leaderboard"))
+    (released,) = printed("leaderboard")
+    # A GPU's times are no longer comparable with that release's, so such an entry waits for a rejudge.
+    (on_gpu,) = released["boards"][-1]["entries"]
+    on_gpu |= {"rank": None, "stale": True, "status": "stale", "reason": "the timing method has changed"}
+    released["standings"] = [it for it in released["standings"] if it["device"].startswith("CPU")]
+    assert_keeps_values(json_lines(finished), [released])
     entries = [entry for board in json.loads(finished.stdout)["boards"] for entry in board["entries"]]
-    assert [entry["stale"] for entry in entries] == [False] * 6
+    assert [entry["stale"] for entry in entries] == [False] * 5 + [True]
 
 
 def test_the_batch_resumes_and_judges_nothing(root):

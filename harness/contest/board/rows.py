@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from harness.contest.board.runs import Run, Sources
 from harness.contest.store.competition import Competition, Rules
-from harness.core.result import TIMING_METHOD
 from harness.core.statistics import pooled_score
 from harness.core.verdict import Verdict
 
@@ -91,7 +90,9 @@ def entry_rows(
     chosen: dict[tuple[str, str], tuple[tuple[bool, bool], Run]] = {}
     for run in runs:
         is_stored = run.source_sha256 == sources.get(key := (run.author, run.name))
-        is_current = run.method == (problem_sha256, TIMING_METHOD) and run.follows(competition.rules)
+        is_current = (
+            run.problem_sha256 == problem_sha256 and run.is_timed_as_today and run.follows(competition.rules)
+        )
         fit = is_stored, is_stored and is_current
         if key not in chosen or fit >= chosen[key][0]:
             chosen[key] = fit, run
@@ -175,7 +176,7 @@ def _why_stale(run: Run, source_sha256: str | None, problem_sha256: str | None) 
         return "its source has changed"
     if problem_sha256 is None:
         return "its problem cannot be loaded"
-    changes = (problem_sha256 != run.problem_sha256, run.timing_method != TIMING_METHOD, True)
+    changes = (problem_sha256 != run.problem_sha256, not run.is_timed_as_today, True)
     return OUTDATED[changes.index(True)]
 
 

@@ -15,6 +15,7 @@ from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import AS_WRITTEN, STRICTER_RULES, Variant
 from harness.core.record import Record
+from harness.core.result import TIMING_METHODS
 from harness.core.score import Scoring
 from harness.core.text import printable
 from harness.core.timestamps import read_timestamp
@@ -33,6 +34,7 @@ class Run(NamedTuple):
     author: str
     name: str
     device: str
+    device_type: str | None
     origin: str | None
     variant_json: str
     source_sha256: str
@@ -61,6 +63,10 @@ class Run(NamedTuple):
     def method(self) -> tuple[str, int]:
         """Times are comparable only if this is the same."""
         return self.problem_sha256, self.timing_method
+
+    @property
+    def is_timed_as_today(self) -> bool:
+        return self.timing_method == TIMING_METHODS[self.device_type]
 
     def follows(self, rules: Rules) -> bool:
         """Whether its verdict would have been the same under these rules."""
@@ -122,6 +128,7 @@ def summarise_record(problem: str, path: str) -> Run | str:
         author=record.author,
         name=record.name,
         device=record.environment.device,
+        device_type=record.environment.device_type,
         origin=record.origin,
         variant_json="" if record.variant == AS_WRITTEN else json.dumps(encode(record.variant)),
         source_sha256=record.source_sha256,

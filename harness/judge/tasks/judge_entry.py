@@ -36,7 +36,7 @@ from harness.judge.worker_process import preload_libraries
 from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
-_QUICK, _ON_CPU = Effort(24, 1.0, enough_precision=0.005), Effort(20, 0.5)
+_QUICK, _ON_CPU = Effort(24, 0.3, enough_precision=0.005), Effort(20, 0.5)
 _THOROUGH = Effort(200, 3.0, enough_precision=0.005, fewest_to_settle=48)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4

@@ -28,7 +28,7 @@ from harness.runtime.torch_internals import float8_product
 from harness.runtime.tracer import Tracer
 from harness.runtime.traffic import traffic_kernels
 
-_MOST_SAMPLES, _FEWEST_SAMPLES = 40, 3
+_MOST_SAMPLES, _FEWEST_SAMPLES = 24, 3
 _BUDGET_S = 0.1
 _LARGE_COPY_BYTES = 1 << 30
 _NEARLY_A_COPY = 0.05

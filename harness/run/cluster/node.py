@@ -10,7 +10,7 @@ from distributed import get_worker
 
 from harness.core.codec import decode, encode
 from harness.core.errors import HarnessError
-from harness.core.result import SCHEMA, TIMING_METHOD
+from harness.core.result import SCHEMA, TIMING_METHODS
 from harness.core.tasks import TASKS, Progress, Reply
 from harness.core.verdict import Failure
 from harness.run.cancellation import Cancellation, Cancelled
@@ -30,7 +30,8 @@ _running: dict[str, Cancellation] = {}
 def release() -> str:
     """The versions that all machines must share. Other releases call this, so never change its signature."""
     ours, dasks = map(_version, ("kernel-harness", "distributed"))
-    return f"kernel-harness {ours} (schema {SCHEMA}, timing method {TIMING_METHOD}) with distributed {dasks}"
+    method = TIMING_METHODS["cuda"]
+    return f"kernel-harness {ours} (schema {SCHEMA}, timing method {method}) with distributed {dasks}"
 
 
 def describe(device: str) -> str:
