@@ -61,7 +61,7 @@ def problem(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("sustained_us", "counted_us"), [(13.0, 10.0), (18.0, 10.0), (31.1, 20.0), (1501.1, 1000)]
+    ("sustained_us", "counted_us"), [(13.0, 10.0), (18.0, 10.0), (32.3, 20.0), (1502.3, 1000)]
 )
 def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_us):
     held = held_to(Timing((9.0, 10.0, 11.0), 10.0, (9.0, 11.0)), sustained_us)
@@ -76,7 +76,7 @@ def test_a_time_is_raised_to_what_the_judges_clock_allows(sustained_us, counted_
 
 
 def test_a_short_kernel_cannot_claim_any_time():
-    assert held_to(Timing((0.1,), 0.1, (0.1, 0.1)), 13.1).median_us == 3.0
+    assert held_to(Timing((0.1,), 0.1, (0.1, 0.1)), 14.3).median_us == 3.0
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ from harness.judge.timing.sustained_run import CALLS_CHECKED, Room, SustainedRun
 # back-to-back calls also pay for flushing the writes that a lone call leaves in L2.
 _MOST_GAIN = 1.5
 # Shorter kernels get more slack, because starting and stopping the run add more to each call.
-_SHORTEST_US, _MOST_GAIN_WHEN_SHORT = 17.5, 4.0
-# The GPU is idle for about this long between two calls of a run.
-_BETWEEN_CALLS_US = 1.1
+_SHORTEST_US, _MOST_GAIN_WHEN_SHORT = 16.5, 4.0
+# A run adds at least this to each call: the gap before the next, and a share of starting and stopping.
+_RUN_ADDS_US = 2.3
 # The length that a run aims for. Starting and stopping it take about 1 ms, which counts against the entry.
 _RUN_US = 10_000
 _MOST_CALLS = 384
@@ -108,7 +108,7 @@ def confirm(
 
 def least_time_us(sustained_us: float) -> float:
     """The shortest time that is believable for a call that took this long in a sustained run."""
-    busy_us = sustained_us - _BETWEEN_CALLS_US
+    busy_us = sustained_us - _RUN_ADDS_US
     return busy_us / (_MOST_GAIN if busy_us >= _SHORTEST_US else _MOST_GAIN_WHEN_SHORT)
 
 
