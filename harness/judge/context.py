@@ -21,6 +21,7 @@ from harness.judge.timing.gpu_lock import GpuLock
 from harness.judge.torch_snapshot import TorchSnapshot
 from harness.runtime.gpu_timer import GpuTimer
 from harness.runtime.shortage import cause_of
+from harness.runtime.tracer import Tracer
 from harness.sandbox.spawner import Spawner
 
 T = TypeVar("T")
@@ -60,7 +61,10 @@ class Context:
 
     def start_timer(self) -> GpuTimer:
         """The first call is slow, and needs no lock."""
-        self._timer = self._timer or GpuTimer()
+        if self._timer is None:
+            self._timer = GpuTimer()
+            # The first trace is slow to start, and later ones start while the GPU's lock is held.
+            Tracer(gpu=True, operators=False).stop()
         return self._timer
 
     def bind(self, problem: Problem, timeout_s: float | None = None) -> Binding:

@@ -14,7 +14,6 @@ import torch
 from harness.core.messages import Reading
 from harness.runtime import cuda_driver
 from harness.runtime.timer_protocol import BLOCKER, BLOCKER_WORD, EVICT, FENCE, FENCE_WORD, SPIN, SPIN_WORD
-from harness.runtime.tracer import Tracer
 
 T = TypeVar("T")
 
@@ -46,8 +45,6 @@ class GpuTimer:
         self._blocker_expired = False
         self._own_control = torch.zeros(8, dtype=torch.int64, device="cuda")
         self.control_address = self._own_control.data_ptr()
-        # The first trace is slow to start, and later ones start while the GPU's lock is held.
-        Tracer(gpu=True, operators=False).stop()
 
     def run(self, call: Callable[[], T], blocker_cap_us: int, evict_parts: int = 1) -> T:
         """Queue one timed call. Work queued before `read`, such as copying the output, follows the fence."""
