@@ -14,6 +14,7 @@ from harness.core.result import Result
 from harness.run.batch.eval_results import EvalResults
 from harness.run.batch.job import Job, JobId, JobList, Loader, run_jobs
 from harness.run.batch.jobs_file import JobsFile
+from harness.run.batch.replay import with_working_replay
 from harness.run.batch.results_file import ResultsFile
 from harness.run.batch.resume import device_names, resume, settings_of
 from harness.run.batch.run_directory import SETTINGS_FILE, RunDirectory
@@ -51,6 +52,10 @@ from harness.run.opening import open_backend
     help="Also write KernelBench's eval_results.json, for its analysis script.",
 )
 @scheduler_option
+# Unlike other commands, a batch is documented to ignore KH_SERVER.
+@click.option(
+    "--server", metavar="URL", help="Use this `kh serve`, with KH_TOKEN or the token of `kh login`."
+)
 @with_options(Options)
 @variant_options
 @root_option
@@ -63,6 +68,7 @@ def command(
     problems: Path | None,
     eval_results: Path | None,
     scheduler: str | None,
+    server: str | None,
     options: Options,
     variant: Variant,
     root: Path,
@@ -74,11 +80,14 @@ def command(
     A job may carry text in their place: "problem_source", and "source" or a model's "reply".
     """
     jobs = _read_jobs(source, out, problems, root)
-    loader = Loader(source if source.is_dir() else source.parent, root, _variant_for(jobs, variant))
+    variant = _variant_for(jobs, variant)
     if eval_results and os.path.realpath(eval_results) in map(os.path.realpath, (source, out)):
         raise UsageError(f"'{eval_results}' holds this batch's jobs or results. Give another --eval-results.")
     export, tally = EvalResults(eval_results, jobs) if eval_results else None, Tally()
-    backend = open_backend(device, root, scheduler, every_gpu=True, at_once=at_once)
+    if server and device != "auto":
+        terminal.warn("--device is ignored: a server chooses its own.")
+    backend = open_backend(device, root, scheduler, every_gpu=True, at_once=at_once, server=server or None)
+    loader = Loader(source if source.is_dir() else source.parent, root, variant, backend)
     with backend, ResultsFile(out) as results:
         devices = device_names(backend.describe())
         resumption = resume(jobs, results, loader, options, devices, tally)
@@ -90,8 +99,9 @@ def command(
                 backend.sandboxed(job.overriding(options))
             with batch_view.progress(tally, resumed + len(resumption.pending), out) as show:
 
-                def record(job: Job, result: Result) -> None:
-                    results.append(job.id, settings_of(job, loader, options, devices), result)
+                def record(job: Job, result: Result, files: dict[str, str]) -> None:
+                    result = with_working_replay(job, result, files, out, root)
+                    results.append(job, settings_of(job, loader, options, devices), result, files)
                     tally.add(result, job.place.level)
                     show(job, result)
 

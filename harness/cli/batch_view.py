@@ -10,7 +10,7 @@ from rich.table import Table
 
 from harness.cli import terminal
 from harness.cli.terminal import say
-from harness.contest.board.render.figures import counted
+from harness.contest.board.render.figures import counted, share
 from harness.core.explanation import ratio
 from harness.core.result import Result
 from harness.core.verdict import Verdict
@@ -68,22 +68,22 @@ def show_summary(summary: Summary, out: Path) -> None:
         say(f"{len(summary.skipped):,} skipped. The first: {summary.skipped[0]}", style="yellow")
     verdicts = terminal.table("verdict", ">jobs", ">share")
     for verdict, count in summary.verdicts.items():
-        verdicts.add_row(verdict, f"{count:,}", _percent(count / summary.jobs))
+        verdicts.add_row(verdict, f"{count:,}", share(count / summary.jobs))
     terminal.out.print(verdicts)
 
     absent = f", {summary.problems_without_entry:,} with no entry" if summary.problems_without_entry else ""
     say(f"Correct, with a speed-up above p, over {counted(summary.problems, 'problem')}{absent}:")
     shares = terminal.table("p", *(f">{p}" for p in summary.fast_p))
-    shares.add_row("fast_p", *map(_percent, summary.fast_p.values()))
+    shares.add_row("fast_p", *map(share, summary.fast_p.values()))
     if summary.robust_fast_p != summary.fast_p:
-        shares.add_row("fast_p, as with --robust", *map(_percent, summary.robust_fast_p.values()))
+        shares.add_row("fast_p, as with --robust", *map(share, summary.robust_fast_p.values()))
     else:
-        shares.add_row("fast_p, as with --no-robust", *map(_percent, summary.no_robust_fast_p.values()))
+        shares.add_row("fast_p, as with --no-robust", *map(share, summary.no_robust_fast_p.values()))
     if summary.jobs > summary.problems - summary.problems_without_entry:
-        shares.add_row("best of each problem's jobs", *map(_percent, summary.best_fast_p.values()))
+        shares.add_row("best of each problem's jobs", *map(share, summary.best_fast_p.values()))
     terminal.out.print(shares)
     if len(summary.pass_at_k) > 1:
-        say(", ".join(f"pass@{k} {_percent(share)}" for k, share in summary.pass_at_k.items()))
+        say(", ".join(f"pass@{k} {share(it)}" for k, it in summary.pass_at_k.items()))
     if summary.levels:
         terminal.out.print(_level_table(summary))
 
@@ -111,9 +111,5 @@ def _level_table(summary: Summary) -> Table:
     for name, level in summary.levels.items():
         shares = [*map(level.pass_at_k.get, ["1", *most_k]), level.fast_p["1"], level.fast_p["2"]]
         counts = (f"{count:,}" for count in (level.problems, level.jobs, level.accepted))
-        table.add_row(name, *counts, *map(_percent, shares), ratio(level.geometric_mean_speedup, 1))
+        table.add_row(name, *counts, *map(share, shares), ratio(level.geometric_mean_speedup, 1))
     return table
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

@@ -29,6 +29,7 @@ COMMANDS = {
     "verify": "verify:command",
     "gate": "gate:command",
     "batch": "batch:command",
+    "report": "report:command",
     "init": "init:command",
     "serve": "serve:command",
     "token": "serve:token_command",

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-_Z_95 = statistics.NormalDist().inv_cdf(0.975)
+Z_95 = statistics.NormalDist().inv_cdf(0.975)
 RUN_SPREAD = 0.01
 """The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
 OVERHEAD_SPREAD_US = 0.15
@@ -14,7 +14,7 @@ OVERHEAD_SPREAD_US = 0.15
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
     """A 95% interval from order statistics, which assumes nothing about the distribution."""
     ordered = sorted(samples)
-    outside = max(0, math.floor((len(ordered) - _Z_95 * math.sqrt(len(ordered))) / 2) - 1)
+    outside = max(0, math.floor((len(ordered) - Z_95 * math.sqrt(len(ordered))) / 2) - 1)
     return ordered[outside], ordered[-1 - outside]
 
 
@@ -26,9 +26,9 @@ def pooled_score(runs: Sequence[tuple[float, float, float]], spread: float) -> t
     count = len(runs)
     logs = [math.log(score) for score, _, _ in runs]
     centre = sum(logs) / count
-    within = sum((math.log(high / low) / (2 * _Z_95)) ** 2 for _, low, high in runs) / count
+    within = sum((math.log(high / low) / (2 * Z_95)) ** 2 for _, low, high in runs) / count
     observed = sum((value - centre) ** 2 for value in logs) / max(count - 1, 1)
     # A few runs can agree by chance, so the spread is never taken to be less than the known `spread`.
-    margin = math.exp(_Z_95 * math.sqrt(max(observed, spread**2 + within) / count))
+    margin = math.exp(Z_95 * math.sqrt(max(observed, spread**2 + within) / count))
     score = runs[0][0] if count == 1 else math.exp(centre)
     return score, score / margin, score * margin

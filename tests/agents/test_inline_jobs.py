@@ -1,5 +1,6 @@
 import itertools
 import json
+import shlex
 
 import pytest
 from agent_support import NO_KERNEL, PROBLEM, RIGHT, WRONG, fenced
@@ -46,6 +47,10 @@ def test_jobs_carry_their_text_and_options_and_resume(tmp_path):
         {"1": 0.5, "2": 1},
         {"1": 0, "2": 0},
     ]
+
+    replayed = json.loads(kh(*shlex.split(lines[2]["replay"])[1:], "--json", cwd=tmp_path).stdout)
+    same = ("problem", "problem_sha256", "source_sha256", "verdict", "message", "detail")
+    assert [replayed[key] for key in same] == [lines[2][key] for key in same]
 
     again = kh(*words, "--eval-results", "run/eval_results.json", cwd=tmp_path)
     assert "4 of them from an earlier run" in again.stdout and "pass@2 50.0%" in again.stdout

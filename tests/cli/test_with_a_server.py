@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from batch_support import verdicts_in
 from flaky_proxy import FAULTS, flaky_proxy
 from laptop import Laptop
 from service_support import running_service
@@ -121,6 +122,35 @@ def test_two_entries_are_compared(kh_here, server, team):
     finished = kh_here("eval", "double", "add.py", "parts", "--json", "--server", server.url)
     comparison = json.loads(finished.stdout.splitlines()[1])["comparison"]
     assert (comparison["first"], comparison["second"]) == ("add.py", "parts")
+
+
+def test_a_batch_is_judged_by_the_server_and_resumes(kh_here, server, team, tmp_path, monkeypatch):
+    jobs = [
+        {"id": "a", "problem": "double", "submission": "parts", "model": "m"},
+        {"id": "b", "problem": "double", "reply": ENTRIES["wrong.py"]},
+        {"id": "c", "problem": "double", "submission": "add.py", "static_checks": False},
+        {"id": "d", "problem": "nothing", "submission": "add.py"},
+    ]
+    (tmp_path / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
+    line = ("batch", "jobs.jsonl", "--out", "out.jsonl", "--mode", "test", "--json", "--server", server.url)
+    first, again = kh_here(*line), kh_here(*line)
+    verdicts = ["accepted", "wrong_answer", "harness_error", "harness_error"]
+    assert verdicts_in(tmp_path / "out.jsonl") == list(zip("abcd", verdicts, strict=True))
+    assert "static" in first.stderr and json.loads(again.stdout)["resumed"] == 2
+    assert team.jobs() == ["done", "done"]
+
+    monkeypatch.setenv("KH_TOKEN", "wrong")
+    refused = kh_here(*line)
+    assert refused.returncode == 2 and "kh login" in refused.stderr
+
+
+def test_a_batch_ignores_the_server_in_the_environment(kh_here, server, team, tmp_path, monkeypatch):
+    monkeypatch.setenv("KH_SERVER", server.url)
+    (tmp_path / "jobs.jsonl").write_text('{"id": 1, "problem": "double", "submission": "add.py"}')
+    finished = kh_here(
+        "batch", "jobs.jsonl", "--out", "out.jsonl", "--device", "cpu", "--allow-partial-sandbox"
+    )
+    assert "There is no problem 'double'" in finished.stderr and team.jobs() == []
 
 
 def test_an_organiser_may_bring_a_problem(kh_here, server, team, monkeypatch, tmp_path):

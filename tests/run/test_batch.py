@@ -424,6 +424,27 @@ def test_speeds_that_were_not_measured_are_not_reported_as_zero(space):
     assert space.status == 0
 
 
+def test_a_result_keeps_its_jobs_own_keys_and_the_code_of_its_reply(space):
+    code = "def custom_kernel(data):\n    return data[0]\n"
+    notes = {"model": "é", "turn": 2, "verdict": "mine", "cost": float("nan"), "tags": [{"a": 1}]}
+    reply = {"id": 1, "problem": "double", "reply": f"Here:\n```python\n{code}```", "seed": 3, **notes}
+    space.write_jobs(json.dumps(reply), space.job(2, source="run 3"))
+    space.pool.run = lambda task: unjudged(HarnessError("No."), task.problem, task.entry, task.options)
+    space.run()
+    first, second = map(json.loads, space.out.read_text().splitlines())
+    assert (first["notes"], first["verdict"]) == (notes | {"cost": None}, "harness_error")
+    assert first["files"]["submission.py"].strip() == code.strip()
+    assert (second["notes"], second["files"]) == ({"source": "run 3"}, {"submission.py": "accepted"})
+
+
+def test_a_verdict_is_kept_when_its_replay_cannot_be_saved(space):
+    space.write_jobs(json.dumps({"id": 1, "problem": "double", "source": "wrong_answer"}))
+    space.pool.fields["submission.py"] = {"replay": "kh eval double submission.py --seed 1"}
+    (space.folder / "out.jsonl.replay").write_text("in the way")
+    space.run()
+    assert space.results() == [(1, "wrong_answer")] and json.loads(space.out.read_text())["replay"] is None
+
+
 def test_a_kernelbench_run_directory(space):
     level, run = space.folder / "clone/KernelBench/level1", space.folder / "clone/runs/first"
     level.mkdir(parents=True), run.mkdir(parents=True)

@@ -17,7 +17,7 @@ from harness.core.problem import Problem
 from harness.core.result import Result
 from harness.core.tasks import Evaluate
 from harness.formats import kernelbench
-from harness.formats.catalog import find_problem, read_entry
+from harness.formats.catalog import read_entry
 from harness.run.backend import Backend
 from harness.run.evaluation import unjudged
 from harness.run.reply import entry_in_reply
@@ -62,6 +62,8 @@ class Job:
     own_options: Mapping[str, Any] = field(default_factory=dict)
     """Fields of Options and of Variant that override the batch's."""
     place: Place = field(default_factory=Place)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own keys, such as `model`, which the result keeps."""
 
     def overriding(self, of_batch: T) -> T:
         own = {name: value for name, value in self.own_options.items() if name in vars(of_batch)}
@@ -87,8 +89,9 @@ def is_id(value: object) -> bool:
 class Loader:
     """A relative path is tried in the folder of the jobs, the working directory, and the workspace."""
 
-    def __init__(self, jobs_folder: Path, root: Path, variant: Variant) -> None:
+    def __init__(self, jobs_folder: Path, root: Path, variant: Variant, backend: Backend) -> None:
         self._folders, self._root, self._variant = (jobs_folder, Path(), root), root, variant
+        self._backend = backend
         self._found = functools.lru_cache(maxsize=64)(self._find_problem)
 
     def problem(self, job: Job) -> Problem:
@@ -109,7 +112,7 @@ class Loader:
         # A folder of entries is often named after their problem, so keep looking if a path is not a problem.
         for candidate in (*map(str, self._existing(name)), name):
             try:
-                return find_problem(candidate, self._root, variant)
+                return self._backend.find_problem(candidate, self._root, variant)
             except UsageError as error:
                 refusals.append(error)
         raise refusals[0]
@@ -125,11 +128,11 @@ def run_jobs(
     options: Options,
     backend: Backend,
     at_once: int | None,
-    record: Callable[[Job, Result], None],
+    record: Callable[[Job, Result, dict[str, str]], None],
 ) -> None:
     """A job is read as it starts. Only the calling thread records, so an interrupt leaves no result."""
     waiting = iter(jobs)
-    running: dict[Future[Result], Job] = {}
+    running: dict[Future[tuple[Result, dict[str, str]]], Job] = {}
     while True:
         while len(running) < (at_once or backend.capacity()) and (job := next(waiting, None)):
             sandboxed = backend.sandboxed(job.overriding(options))
@@ -139,14 +142,19 @@ def run_jobs(
         # The timeout lets the loop use newly joined workers, and handle a signal sent to another thread.
         finished, _ = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
         for future in [it for it in running if it in finished]:
-            record(running.pop(future), future.result())
+            record(running.pop(future), *future.result())
 
 
-def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> Result:
+def _evaluate(job: Job, loader: Loader, options: Options, backend: Backend) -> tuple[Result, dict[str, str]]:
+    """The result, and the files that were judged."""
     problem: Problem | None = None
     try:
         problem = loader.problem(job)
         entry = loader.entry(job, problem)
     except Exception as error:
-        return unjudged(error, problem or job.problem, job.submission or MAIN_FILE, options)
-    return backend.run(Evaluate(problem, entry, options))
+        return unjudged(error, problem or job.problem, job.submission or MAIN_FILE, options), {}
+    try:
+        return backend.run(Evaluate(problem, entry, options)), entry.files
+    except UsageError as refusal:
+        # A server may refuse one job, for its options or its problem, and still take the rest.
+        return unjudged(refusal, problem, entry, options), entry.files

@@ -95,6 +95,8 @@ def _parse(line: str) -> Job:
         raise ValueError("it is not UTF-8")
     try:
         fields = json.loads(line)
+        # Python writes a table's missing value as NaN, which is not JSON, so a note keeps it as null.
+        storable = json.loads(json.dumps(fields), parse_constant=lambda name: None)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
@@ -115,7 +117,8 @@ def _parse(line: str) -> Job:
             raise ValueError(f"{key!r} is no option. Write '{option}', or give a note another name")
     own = {key: fields[key] for key in OPTIONS if fields.get(key) is not None}
     _check_options(own)
-    return Job(fields["id"], **given, own_options=own, place=Place.of_job(fields))
+    notes = {key: storable[key] for key in fields if not (key == "id" or key in given or key in OPTIONS)}
+    return Job(fields["id"], **given, own_options=own, place=Place.of_job(fields), notes=notes)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""A batch's output, and its only state: one line a job, each a result with its `id` and `settings`."""
+"""A batch's output, and its only state: one line a job, a result with what it was judged from."""
 
 import contextlib
 import fcntl
@@ -9,26 +9,14 @@ import stat
 import tempfile
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, Self
 
-from harness.core.codec import decode, encode
+from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import STRICTER_RULES
-from harness.core.result import SCHEMA, Result
-from harness.run.batch.job import JobId, is_id
-
-Settings = dict[str, bool | int | float | str | None]
-"""What a job was judged with."""
-_LINE_START = b'{"id": '
-
-
-class Line(NamedTuple):
-    number: int
-    id: JobId
-    rules: Settings
-    settings: Settings
-    """Empty if the release that wrote the line did not store them."""
-    result: Result
+from harness.core.result import Result
+from harness.run.batch.job import Job
+from harness.run.batch.result_lines import Line, ResultLines, Settings
 
 
 class ResultsFile:
@@ -37,44 +25,28 @@ class ResultsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = _open_locked(path)
-        self._torn_at: int | None = None
+        self._lines = ResultLines(path, "The file was left as it is: give another --out.")
 
     def read(self) -> Iterator[Line]:
         """Raises UsageError if the file is not a batch's output."""
         self._file.seek(0)
-        offset, seen_result, torn_number = 0, False, None
-        for number, line in enumerate(self._file, start=1):
-            offset += len(line)
-            if not line.strip():
-                continue
-            if torn_number is not None:
-                raise self._not_ours(torn_number)
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError):
-                if not _may_be_torn(line, seen_result):
-                    raise self._not_ours(number) from None
-                torn_number, self._torn_at = number, offset - len(line)
-                continue
-            yield self._decode(number, fields)
-            seen_result = True
+        return self._lines.read(self._file)
 
     def mend(self, dropped_lines: Container[int]) -> None:
         """Call between `read` and `append`. Removes a half-written last line and `dropped_lines`."""
         with self._writing():
-            if self._torn_at is not None:
-                self._file.truncate(self._torn_at)
+            if self._lines.torn_at is not None:
+                self._file.truncate(self._lines.torn_at)
             if dropped_lines:
                 self._rewrite_without(dropped_lines)
             size = os.fstat(self._file.fileno()).st_size
             if size and os.pread(self._file.fileno(), 1, size - 1) != b"\n":
                 self._write(b"\n")
 
-    def append(self, job_id: JobId, settings: Settings, result: Result) -> None:
+    def append(self, job: Job, settings: Settings, result: Result, files: dict[str, str]) -> None:
         rules = _rules_in(settings)
-        fields = (
-            {"id": job_id} | ({"rules": rules} if rules else {}) | encode(result) | {"settings": settings}
-        )
+        fields = {"id": job.id, "notes": job.notes} | ({"rules": rules} if rules else {}) | encode(result)
+        fields |= {"settings": settings, "files": files}
         with self._writing():
             self._write(json.dumps(fields, allow_nan=False).encode() + b"\n")
 
@@ -108,22 +80,6 @@ class ResultsFile:
         self._file.close()
         self._file = new
 
-    def _decode(self, number: int, fields: object) -> Line:
-        if not isinstance(fields, dict) or not is_id(fields.get("id")) or "schema" not in fields:
-            raise self._not_ours(number)
-        if fields["schema"] != SCHEMA:
-            raise self._not_ours(number, f"is not of schema {SCHEMA}, which this release writes")
-        try:
-            rules, settings = (decode(Settings, fields.get(key, {})) for key in ("rules", "settings"))
-            return Line(number, fields["id"], rules, settings, decode(Result, fields))
-        except ValueError:
-            raise self._not_ours(number) from None
-
-    def _not_ours(self, number: int, reason: str = "is not a batch's result") -> UsageError:
-        return UsageError(
-            f"Line {number} of '{self.path}' {reason}. The file was left as it is: give another --out."
-        )
-
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -136,14 +92,6 @@ def _rules_in(settings: Settings) -> Settings:
     """The settings that change what counts as correct, where they differ from the problem as written."""
     rules: Settings = {name: True for name in STRICTER_RULES if settings[name]}
     return rules if settings["tolerance"] is None else rules | {"tolerance": settings["tolerance"]}
-
-
-def _may_be_torn(line: bytes, after_results: bool) -> bool:
-    # After a power cut, the part that never reached the disk reads as zeros.
-    written = line.rstrip(b"\0")
-    if after_results:
-        return line.startswith((b"{", b"\0"))
-    return bool(written) and not line.endswith(b"\n") and written.startswith(_LINE_START[: len(written)])
 
 
 def _open_locked(path: Path) -> BinaryIO:

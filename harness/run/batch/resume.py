@@ -13,7 +13,8 @@ from harness.core.verdict import Verdict
 from harness.host.entry_caches import quota_bytes
 from harness.run.backend import DeviceDescription
 from harness.run.batch.job import Job, JobId, JobList, Loader
-from harness.run.batch.results_file import Line, ResultsFile, Settings
+from harness.run.batch.result_lines import Line, Settings
+from harness.run.batch.results_file import ResultsFile
 from harness.run.batch.summary import Tally
 
 _IN_WORDS = {"problem": "on {}", "devices": "on {}", "disk_gb": "with KH_DISK_GB={}"}

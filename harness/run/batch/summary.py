@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -60,15 +61,14 @@ class Summary:
 
 
 @dataclass
-class _ProblemTally:
+class ProblemTally:
     jobs: int = 0
     faster_than: Counter[float] = field(default_factory=Counter)
     robustly_faster_than: Counter[float] = field(default_factory=Counter)
     faster_on_own_inputs: Counter[float] = field(default_factory=Counter)
-    timed: int = 0
+    speedups: list[float] = field(default_factory=list)
     has_a_time: bool = False
-    """Unlike `timed`, this includes jobs that were refused for failing on another input distribution."""
-    log_speedups: float = 0.0
+    """Unlike `speedups`, this includes jobs that were refused for failing on another input distribution."""
     is_trivial: bool = False
     level: int | None = None
 
@@ -76,12 +76,12 @@ class _ProblemTally:
 class Tally:
     def __init__(self) -> None:
         self.verdicts: Counter[Verdict] = Counter()
-        self._problems: defaultdict[tuple[str, str], _ProblemTally] = defaultdict(_ProblemTally)
+        self.problems: defaultdict[tuple[str, str], ProblemTally] = defaultdict(ProblemTally)
         self._failed_other_draws = self._missed_by_rounding = 0
 
     def add(self, result: Result, level: int | None = None) -> None:
         self.verdicts[result.verdict] += 1
-        problem = self._problems[result.problem, result.problem_sha256]
+        problem = self.problems[result.problem, result.problem_sha256]
         problem.jobs += 1
         problem.level = problem.level if level is None else level
         problem.is_trivial |= bool(result.trivial_answers)
@@ -98,12 +98,11 @@ class Tally:
         elif result.verdict is Verdict.WRONG_ANSWER and result.passing_tolerance is not None:
             self._missed_by_rounding += 1
         if result.speedup:
-            problem.timed += 1
-            problem.log_speedups += math.log(result.speedup)
+            problem.speedups.append(result.speedup)
 
     def summary(self, resumed: int, skipped: tuple[str, ...], without_entry: Mapping[int, int]) -> Summary:
         """`without_entry` counts, by level, the problems that have no job. They count as failed."""
-        tallies, problems_without_entry = self._problems.values(), sum(without_entry.values())
+        tallies, problems_without_entry = self.problems.values(), sum(without_entry.values())
         problems = len(tallies) + problems_without_entry
         levels = sorted({it.level for it in tallies if it.level is not None} | without_entry.keys())
         shares = functools.partial(_shares, tallies, problems)
@@ -114,26 +113,35 @@ class Tally:
             verdicts={verdict.value: self.verdicts[verdict] for verdict in Verdict if self.verdicts[verdict]},
             problems=problems,
             problems_without_entry=problems_without_entry,
-            timed=sum(it.timed for it in tallies),
+            timed=sum(len(it.speedups) for it in tallies),
             fast_p=shares(lambda it: it.faster_than),
             best_fast_p=shares(lambda it: it.faster_than, of_the_best=True),
             geometric_mean_speedup=_mean_speedup(tallies),
             robust_fast_p=shares(lambda it: it.robustly_faster_than),
             no_robust_fast_p=shares(lambda it: it.faster_on_own_inputs),
             failed_other_draws=self._failed_other_draws,
-            timed_on_trivial_problems=sum(it.timed for it in tallies if it.is_trivial),
+            timed_on_trivial_problems=sum(len(it.speedups) for it in tallies if it.is_trivial),
             nontrivial_geometric_mean_speedup=_mean_speedup([it for it in tallies if not it.is_trivial]),
             missed_by_rounding=self._missed_by_rounding,
             pass_at_k=_pass_at_k(tallies, problems, self._fewest_jobs),
             levels={str(level): self._level(level, without_entry.get(level, 0)) for level in levels},
         )
 
+    def fast_p_curve(self) -> list[tuple[float, float]]:
+        """Each measured speed-up in rising order, with fast_p just below it."""
+        steps = [(speedup, 1 / it.jobs) for it in self.problems.values() for speedup in it.speedups]
+        passed, curve = 0.0, []
+        for speedup, share_of_problem in sorted(steps, reverse=True):
+            passed += share_of_problem
+            curve.append((speedup, passed / len(self.problems)))
+        return curve[::-1]
+
     @property
     def _fewest_jobs(self) -> int:
-        return min((it.jobs for it in self._problems.values()), default=0)
+        return min((it.jobs for it in self.problems.values()), default=0)
 
     def _level(self, level: int, without_entry: int) -> LevelSummary:
-        tallies = [it for it in self._problems.values() if it.level == level]
+        tallies = [it for it in self.problems.values() if it.level == level]
         problems = len(tallies) + without_entry
         return LevelSummary(
             problems=problems,
@@ -154,14 +162,21 @@ def _speedup_of_cases(result: Result) -> float | None:
     return counted_speedup(result, baseline_us, score_us)
 
 
+def speeds_are_unknown(
+    tallies: Collection[ProblemTally],
+    passes: Callable[[ProblemTally], Counter[float]] = lambda it: it.faster_than,
+) -> bool:
+    return any(passes(it)[0] for it in tallies) and not any(it.has_a_time for it in tallies)
+
+
 def _shares(
-    tallies: Collection[_ProblemTally],
+    tallies: Collection[ProblemTally],
     problems: int,
-    passes: Callable[[_ProblemTally], Counter[float]],
+    passes: Callable[[ProblemTally], Counter[float]],
     *,
     of_the_best: bool = False,
 ) -> dict[str, float | None]:
-    speeds_unknown = any(passes(it)[0] for it in tallies) and not any(it.has_a_time for it in tallies)
+    speeds_unknown = speeds_are_unknown(tallies, passes)
     return {
         f"{p:g}": None
         if (p > 0 and speeds_unknown) or not problems
@@ -170,7 +185,7 @@ def _shares(
     }
 
 
-def _pass_at_k(tallies: Collection[_ProblemTally], problems: int, fewest: int) -> dict[str, float]:
+def _pass_at_k(tallies: Collection[ProblemTally], problems: int, fewest: int) -> dict[str, float]:
     """The unbiased estimate: the fraction of all k-subsets of a problem's jobs that include a right one."""
     return {
         str(k): sum(1 - math.comb(it.jobs - it.faster_than[0], k) / math.comb(it.jobs, k) for it in tallies)
@@ -180,6 +195,6 @@ def _pass_at_k(tallies: Collection[_ProblemTally], problems: int, fewest: int) -
     }
 
 
-def _mean_speedup(tallies: Collection[_ProblemTally]) -> float | None:
-    timed = sum(it.timed for it in tallies)
-    return math.exp(sum(it.log_speedups for it in tallies) / timed) if timed else None
+def _mean_speedup(tallies: Collection[ProblemTally]) -> float | None:
+    speedups = [speedup for it in tallies for speedup in it.speedups]
+    return statistics.geometric_mean(speedups) if speedups else None

@@ -19,6 +19,10 @@ def percent(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1f}%" if 0 < value < 10 else f"{value:,.0f}%"
 
 
+def share(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.1%}"
+
+
 def gap(time_us: float | None, other_us: float | None) -> str:
     """How much longer one time is than another."""
     if not (time_us and other_us):

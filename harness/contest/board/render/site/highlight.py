@@ -38,8 +38,8 @@ class Listing:
     """What comes before a line's number in a link to it."""
 
 
-def listings(files: Mapping[str, str], main_file: str) -> dict[str, Listing]:
-    """The main file comes first."""
+def listings(files: Mapping[str, str], main_file: str, prefix: str = "") -> dict[str, Listing]:
+    """The main file comes first. `prefix` keeps the anchors apart, on a page with several entries."""
     found: dict[str, Listing] = {}
     characters_left, lines_left = _MOST_COLOURED_CHARACTERS, _MOST_LINES
     for index, name in enumerate(sorted(files, key=lambda name: name != main_file)):
@@ -51,7 +51,7 @@ def listings(files: Mapping[str, str], main_file: str) -> dict[str, Listing]:
         else:
             html = list(map(escape, shown))
         found[name] = Listing(
-            name, files[name], html, len(lines) - len(shown), f"F{index}L" if index else "L"
+            name, files[name], html, len(lines) - len(shown), prefix + (f"F{index}L" if index else "L")
         )
     return found
 

@@ -1,0 +1,1 @@
+"""Reading and comparing batches, from their results files alone (docs/reports.md)."""
