@@ -4,7 +4,7 @@ import json
 
 import pytest
 from laptop import Laptop, installed_on
-from support import DOUBLE_ENTRY, write_problem
+from support import REPO, DOUBLE_ENTRY, write_problem
 
 from harness.cli.main import COMMANDS
 
@@ -40,6 +40,8 @@ def test_what_needs_no_judge_works(laptop):
     assert "double" in laptop.kh("list").stdout
     assert laptop.kh("new", "double", "--lang", "triton").returncode == 0
     assert laptop.kh("lint", "double", "double_triton.py").returncode == 0
+    results = REPO / "tests/released/fixtures/workspace/results.jsonl"
+    assert laptop.kh("report", results, "--html", "report").returncode == 0
 
 
 def test_text_that_the_output_cannot_encode_is_escaped(laptop):

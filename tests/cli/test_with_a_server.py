@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import shlex
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,14 @@ def test_a_batch_is_judged_by_the_server_and_resumes(kh_here, server, team, tmp_
     assert verdicts_in(tmp_path / "out.jsonl") == list(zip("abcd", verdicts, strict=True))
     assert "static" in first.stderr and json.loads(again.stdout)["resumed"] == 2
     assert team.jobs() == ["done", "done"]
+
+    monkeypatch.setenv("KH_TOKEN", server.token("batch boss", organiser=True))
+    (tmp_path / "out.jsonl").unlink()
+    (tmp_path / "jobs.jsonl").write_text(json.dumps(jobs[1]))
+    kh_here(*line)
+    failed = json.loads((tmp_path / "out.jsonl").read_text())
+    replayed = json.loads(kh_here(*shlex.split(failed["replay"])[1:], "--json").stdout)
+    assert replayed["detail"] == failed["detail"] and len(team.jobs()) == 2
 
     monkeypatch.setenv("KH_TOKEN", "wrong")
     refused = kh_here(*line)

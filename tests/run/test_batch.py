@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import os
+import shlex
 
 import pytest
 from support import write_problem
 
 from harness.cli import batch as batch_command
 from harness.cli.main import kh
+from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
 from harness.core.result import CaseResult, Environment, Timing
 from harness.core.verdict import Verdict
@@ -435,6 +437,17 @@ def test_a_result_keeps_its_jobs_own_keys_and_the_code_of_its_reply(space):
     assert (first["notes"], first["verdict"]) == (notes | {"cost": None}, "harness_error")
     assert first["files"]["submission.py"].strip() == code.strip()
     assert (second["notes"], second["files"]) == ({"source": "run 3"}, {"submission.py": "accepted"})
+
+
+def test_a_replay_names_the_workspace_and_a_copy_of_each_file(space, monkeypatch):
+    files = {"submission.py": "wrong_answer", "parts/a.py": "x = 1"}
+    space.write_jobs(json.dumps({"id": "../a", "problem": "double", "source": files}))
+    space.pool.fields["submission.py"] = {"replay": "kh eval double submission.py --seed 1"}
+    monkeypatch.chdir(space.folder / "problems" / "other")
+    space.run("--root", space.folder)
+    _, _, problem, entry, *options = shlex.split(json.loads(space.out.read_text())["replay"])
+    assert (problem, options) == ("double", ["--seed", "1", "--root", str(space.folder)])
+    assert Entry.read(entry).files == files
 
 
 def test_a_verdict_is_kept_when_its_replay_cannot_be_saved(space):

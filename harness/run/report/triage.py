@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from harness.core.result import NOT_CONFIRMED, Result
 from harness.core.verdict import Verdict
 
-_WHERE = re.compile(r"^[^:]*?\b[Oo]n (?:import|\w+ case)\b[^:]*: |\S+, line \d+: | \(at [^)]*\)")
+_WHERE = re.compile(r"^[^:]*?\b[Oo]n (?:import|\w+ case)\b[^:]*: |(?:\S+, l|\bL)ine \d+: ")
 _PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|0x[\da-f]+|\d(?:[\d,.]*\d)?)|\[[-\d, ]*\]""")
 _DOUBTFUL_WARNINGS = {
     NOT_CONFIRMED: "the judge's own clock did not confirm its time",

@@ -56,9 +56,11 @@ def _differences(report: Report) -> Table:
             cell(it.speedup_ratio, times),
         )
         for it in report.differences
+        if it.shared_problems
     ]
     headings = ("shared", "pass@1, points", "fast_1, points", "both timed", "speed-up ratio")
     note = "95% intervals are in brackets. If one includes 0 points, or 1.00x, the difference may be chance."
+    note = note if cells else "The groups that were compared share no problem."
     return Table(
         "Differences on shared problems",
         (_GROUP, Column("against", False), *map(Column, headings)),
@@ -73,12 +75,9 @@ def failure_table(report: Report, most: int) -> Table:
     for rows in report.failures[:most]:
         counts = Counter(row.group for row in rows)
         by_group = (f"{counts[group]:,}" for group in groups)
-        cells.append((f"{len(rows):,}", *by_group, rows[0].verdict.value, rows[0].cause, str(rows[0].id)))
-    columns = (
-        Column("all"),
-        *(Column(it.name) for it in groups),
-        *(Column(it, False) for it in ("verdict", "cause", "example")),
-    )
+        cells.append((rows[0].cause, rows[0].verdict.value, f"{len(rows):,}", *by_group, str(rows[0].id)))
+    counts_of = map(Column, ("all", *(it.name for it in groups)))
+    columns = (Column("cause", False), Column("verdict", False), *counts_of, Column("example", False))
     return Table("Failures by cause", columns, cells, _left_out(len(report.failures) - most, "more cause"))
 
 
