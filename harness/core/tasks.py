@@ -100,9 +100,16 @@ TASKS: dict[str, type[Task[Any]]] = {
 }
 
 
+def is_quick_check(task: Task[Any]) -> bool:
+    """Whether it times nothing, and so may go ahead of tasks that do."""
+    if isinstance(task, Survey):
+        return not task.measure_ceilings
+    return isinstance(task, Compile) or (isinstance(task, Evaluate) and task.options.mode == "test")
+
+
 @dataclass(frozen=True)
 class TaskSetup:
-    """What a judge is told before each task."""
+    """What a judge is told before each task. With it comes a file to lock, if the judge has no GPU's lock."""
 
     imports: tuple[str, ...]
     """Modules that the entry imports, so that the slow ones can be loaded before its worker is forked."""
@@ -136,7 +143,7 @@ class Progress:
     """What is being worked on, such as an entry's file."""
 
 
-WAITING_FOR_GPU = Progress("waiting for the GPU")
+WAITING_FOR_GPU = Progress("waiting for another job")
 """The judge reports another step as soon as the wait is over."""
 OnProgress = Callable[[Progress], None]
 

@@ -1,5 +1,6 @@
 """The judge's main loop: it runs tasks until the process that started it closes the connection."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -36,17 +37,23 @@ def serve(startup: Startup) -> None:
     sys.path.insert(0, os.getcwd())
     context = Context(Spawner(socket.socket(fileno=startup.spawn_fd)), startup.channel.send)
     while True:
-        context.task_setup = startup.channel.receive_parcel(TaskSetup).message
+        setup = startup.channel.receive_parcel(TaskSetup)
+        context.task_setup, (cpu_lock,) = setup.message, setup.fds
         task = startup.channel.receive_parcel(*_RUNNERS).message
-        context.lock.begin_job(is_quick=isinstance(task, tasks.Evaluate) and task.options.mode == "test")
+        is_quick = tasks.is_quick_check(task)
+        # It is opened again by this path, since locks on the descriptor itself would be every judge's.
+        context.lock.begin_job(is_quick=is_quick, cpu_lock_file=f"/proc/self/fd/{cpu_lock}")
         try:
-            reply = _RUNNERS[type(task)](context, task)
+            # Every part of a check would slow a call that is being timed on the CPU.
+            with context.lock.shared() if is_quick and not context.on_gpu else contextlib.nullcontext():
+                reply = _RUNNERS[type(task)](context, task)
         except ChannelClosed:
             raise
         except (Rejection, HarnessError) as error:
             reply = Reply(failure=failure_of(error))
         except Exception as error:
             reply = Reply(failure=replace(Failure.of(error), cause=cause_of(error)))
+        os.close(cpu_lock)
         footprints, context.footprints = context.footprints, []
         can_rebind = context.snapshot.can_restore()
         startup.channel.send(replace(assign_blame(reply, footprints), judge_can_rebind=can_rebind))

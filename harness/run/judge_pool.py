@@ -45,8 +45,8 @@ class _Idle(NamedTuple):
 class JudgePool:
     """Safe to use from several threads: each gets a judge of its own."""
 
-    def __init__(self, settings: dict[str, str], private_paths: tuple[str, ...]) -> None:
-        self._settings, self._private_paths = settings, private_paths
+    def __init__(self, settings: dict[str, str], private_paths: tuple[str, ...], cpu_lock: int) -> None:
+        self._settings, self._private_paths, self._cpu_lock = settings, private_paths, cpu_lock
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
         self._idle: list[_Idle] = []
@@ -142,7 +142,7 @@ class JudgePool:
         return None
 
     def _send(self, judge: Child, task: Task[Any], imports: tuple[str, ...]) -> None:
-        judge.channel.send(TaskSetup(imports, self._private_paths))
+        judge.channel.send(TaskSetup(imports, self._private_paths), fds=[self._cpu_lock])
         judge.channel.send(task)
 
 

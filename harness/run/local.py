@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,12 @@ class LocalBackend(Scheduler):
         # A bad setting is reported now, and not once for each entry.
         for read_setting in (chosen_mechanisms, quota_bytes, bound_bytes):
             read_setting()
+        # A file in memory leaves nothing behind, even if this process is killed.
+        self.cpu_lock = os.memfd_create("kh-cpu-lock")
+        weakref.finalize(self, os.close, self.cpu_lock)
         self.lint, self.private_paths = lint, (str(root.resolve()), os.getcwd(), os.path.expanduser("~"))
         # Triton chooses between interpreting and compiling as it is imported, so compiling has its own pool.
-        self.compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, self.private_paths)
+        self.compilers = JudgePool({"CUDA_VISIBLE_DEVICES": ""}, self.private_paths, self.cpu_lock)
         # Most of an evaluation is compiling, so each task needs one core and enough memory for a build.
         room = min(len(os.sched_getaffinity(0)), psutil.virtual_memory().total // _HOST_BYTES_A_TASK)
         slots = -(-at_once // len(devices)) if at_once else min(room // len(devices), _MOST_ON_A_DEVICE)
@@ -73,12 +77,12 @@ class LocalMachine(Machine):
     def __init__(self, backend: LocalBackend, device: Device, slots: int) -> None:
         super().__init__(device.gpu_uuid or "cpu", slots)
         self._backend, self.device = backend, device
-        self.judges = JudgePool(device.settings(), backend.private_paths)
+        self.judges = JudgePool(device.settings(), backend.private_paths, backend.cpu_lock)
 
     def company_for(self, ticket: Ticket) -> Company:
-        # On a GPU, the judges' own lock keeps the others out while one is timing. A CPU has no such lock.
-        is_timed = isinstance(ticket.task, EntryTask) and not ticket.is_check
-        return Company.NONE if is_timed and not self.device.is_gpu else ticket.company
+        # On the CPU, a timed job would be slowed by another that starts or builds, which needs no lock.
+        is_timed_on_cpu = isinstance(ticket.task, EntryTask) and not (ticket.is_check or self.device.is_gpu)
+        return Company.CHECKS if is_timed_on_cpu and ticket.company is Company.ANY else ticket.company
 
     def run(self, ticket: Ticket) -> Outcome:
         if isinstance(ticket.task, Compile):

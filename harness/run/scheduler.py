@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
 from harness.core.errors import Cause, HarnessError
-from harness.core.tasks import Compile, Evaluate, OnProgress, Survey, Task, ignore_progress
+from harness.core.tasks import Evaluate, OnProgress, Task, ignore_progress, is_quick_check
 from harness.core.verdict import Failure
 from harness.run.backend import Backend
 from harness.run.cancellation import stoppable
@@ -88,9 +88,7 @@ class Ticket:
 
     def __init__(self, task: Task[Any], on_progress: OnProgress = ignore_progress) -> None:
         self.task, self.on_progress = task, on_progress
-        self.is_check = isinstance(task, Compile | Survey) or (
-            isinstance(task, Evaluate) and task.options.mode == "test"
-        )
+        self.is_check = is_quick_check(task)
         self.memory_key = task.problem and (
             task.problem.sha256,
             task.problem.variant,
@@ -270,6 +268,3 @@ class Scheduler(Backend):
             machine.running.remove(ticket)
             ticket.machine = None
             ticket.placed.clear()
-            if machine.company_for(ticket) is Company.NONE:
-                # The checks that it held up go next, so that none waits for a row of such jobs.
-                self._tickets.sort(key=lambda it: not (it.is_check or it is ticket))

@@ -41,7 +41,7 @@ class Rig:
         self.calls, self._running, self._behave, self._lock = [], [], behave, threading.Lock()
         self.retirements = []
 
-        def judges(settings, private_paths):
+        def judges(settings, private_paths, cpu_lock):
             def run(task, imports, on_progress, new_judge):
                 call = SimpleNamespace(gpu_uuid=settings["CUDA_VISIBLE_DEVICES"], name=task.entry.path)
                 return self._run(call), is_reused and not new_judge
@@ -235,14 +235,10 @@ def test_a_retry_alone_goes_before_later_jobs_but_stops_no_check(monkeypatch):
     assert jobs.answers["large"].result() is Verdict.RUNTIME_ERROR
 
 
-def test_on_the_cpu_a_check_waits_for_one_timed_job_and_cannot_starve_the_next(monkeypatch):
+def test_on_the_cpu_timed_jobs_go_one_by_one_with_checks_beside_them(monkeypatch):
     jobs = Steps(monkeypatch, Device(), slots=2)
-    assert jobs.send("a", "b", "c", "check 1") == {"a"}
-    assert jobs.end("a") == {"check 1"}
-    assert jobs.send("check 2") == {"check 1", "check 2"}
-    jobs.end("check 1")
-    assert jobs.send("check 3") == {"check 2"}
-    assert jobs.end("check 2") == {"b"}
+    assert jobs.send("a", "b", "check 1") == {"a", "check 1"}
+    assert jobs.end("a") == {"b", "check 1"}
 
 
 def test_a_job_that_is_cancelled_while_it_waits_gives_up_its_claim(monkeypatch):

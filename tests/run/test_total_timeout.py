@@ -38,4 +38,4 @@ def test_the_clock_stands_still_while_another_has_the_gpu_and_then_runs_again():
     threading.Thread(target=judge).start()
     with ours, theirs:
         reply = _await_reply(SimpleNamespace(channel=Channel(ours)), 0.1, on_progress)
-    assert steps == ["waiting for the GPU", "running"] and reply.failure.verdict is Verdict.TIMEOUT
+    assert steps == ["waiting for another job", "running"] and reply.failure.verdict is Verdict.TIMEOUT

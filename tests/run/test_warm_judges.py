@@ -1,6 +1,7 @@
 """Judges stay warm from problem to problem, and no problem leaves a trace for the next."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def test_many_problems_share_a_judge_and_each_keeps_its_own_answer(judge, backen
 
 def test_a_gpu_with_several_jobs_keeps_a_judge_ready(tmp_path):
     # The pool takes this for a GPU. Its judges come from a fork server for the CPU.
-    pool = JudgePool({"CUDA_VISIBLE_DEVICES": "GPU-0"}, ())
+    pool = JudgePool({"CUDA_VISIBLE_DEVICES": "GPU-0"}, (), os.memfd_create("lock"))
     pool._server = warm_servers.borrow(warm_servers.INTERPRETING, warm_servers.on_offer())
     task = Evaluate(
         describe(write_problem(tmp_path / "double")), Entry.from_text(DOUBLE_ENTRY), Options("test")

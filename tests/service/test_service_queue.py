@@ -205,6 +205,21 @@ def test_a_check_finds_a_place_when_every_slot_hangs(server):
         assert server.call("POST", f"/api/v1/jobs/{job.json['id']}/cancel", boss).json["state"] == "cancelled"
 
 
+def test_a_check_gets_in_between_the_calls_of_a_slow_entry_that_is_being_timed(server):
+    hog = server.token("slow hog")
+    source = """
+import itertools, time
+calls = itertools.count()
+def custom_kernel(data):
+    time.sleep(1.5 * (len(data[0]) == 4096 and next(calls) > 0))
+    return 2 * data[0]
+"""
+    slow = server.send(hog, source)
+    await_step(server, hog, slow, "timing")
+    assert server.judged(server.token("quick rival"), **TEST)["result"]["verdict"] == "accepted"
+    assert server.call("POST", f"/api/v1/jobs/{slow.json['id']}/cancel", hog).json["state"] == "cancelled"
+
+
 def test_a_job_has_a_time_limit_as_a_whole(server):
     set_rules(server.root, "[service]\njob_timeout_s = 1")
     # No single call takes as long as the limit.

@@ -31,7 +31,7 @@ _FLOCK = struct.Struct("hhqqi0q")
 
 
 class GpuLock:
-    """It covers all processes that share /tmp. With no `gpu_uuid`, it does nothing.
+    """It covers all processes that share /tmp. With no `gpu_uuid`, it guards the CPU within one backend.
 
     The GPU's device node would reach further, but an entry can open that and so could hold the lock itself.
     """
@@ -44,8 +44,8 @@ class GpuLock:
         self._fd, self._operation, self._ahead_until = -1, fcntl.LOCK_UN, 0.0
         self.begin_job(is_quick=False)
 
-    def begin_job(self, *, is_quick: bool) -> None:
-        self._is_quick = is_quick
+    def begin_job(self, *, is_quick: bool, cpu_lock_file: str = "") -> None:
+        self._is_quick, self._cpu_lock_file = is_quick, cpu_lock_file
         self._place = int(1e6 * (time.time() - is_quick * _QUICK_HEAD_START_S))
 
     def clock_s(self) -> float:
@@ -85,11 +85,14 @@ class GpuLock:
     @contextlib.contextmanager
     def _hold(self, operation: int) -> Iterator[None]:
         """Inside another hold, it does nothing."""
-        if self._gpu_uuid is None or self._operation != fcntl.LOCK_UN:
+        if not (self._gpu_uuid or self._cpu_lock_file) or self._operation != fcntl.LOCK_UN:
             yield
             return
-        # TMPDIR is ignored, because every user of the card must lock the same file.
-        self._fd = _open_for_everyone(f"/tmp/kernel-harness-{self._gpu_uuid}.lock")
+        self._fd = (
+            _open_for_everyone(self._gpu_uuid)
+            if self._gpu_uuid
+            else os.open(self._cpu_lock_file, os.O_RDONLY)
+        )
         self._operation, self._ahead_until = operation, math.inf if self._is_quick else 0.0
         try:
             self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
@@ -136,7 +139,9 @@ class GpuLock:
         return bool(_FLOCK.unpack(fcntl.fcntl(self._fd, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK)
 
 
-def _open_for_everyone(path: str) -> int:
+def _open_for_everyone(gpu_uuid: str) -> int:
+    # TMPDIR is ignored, because every user of the card must lock the same file.
+    path = f"/tmp/kernel-harness-{gpu_uuid}.lock"
     try:
         fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
     except FileExistsError:
