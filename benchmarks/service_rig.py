@@ -27,12 +27,14 @@ _DOUBLE = {
 }
 _ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _MAKE_TOKENS = """
-import logging, pathlib, sys
+import inspect, logging, pathlib, sys
 logging.disable(logging.INFO)
 from harness.service.settings import configure
 configure(pathlib.Path())
 from harness.service.accounts import token_for
-print(*(token_for(name, organiser=name == "organiser", new=True) for name in sys.argv[1:]))
+# Another checkout may not ask before it makes accounts with similar names.
+new = {"new": True} if "new" in inspect.signature(token_for).parameters else {}
+print(*(token_for(name, organiser=name == "organiser", **new) for name in sys.argv[1:]))
 """
 
 
@@ -50,14 +52,17 @@ def free_port() -> int:
 
 
 class Server:
-    def __init__(self, root: Path, *options: str) -> None:
+    def __init__(self, root: Path, *options: str, checkout: Path = REPO) -> None:
+        self.environment = ENVIRONMENT | {"PYTHONPATH": f"{checkout}{os.pathsep}{ENVIRONMENT['PYTHONPATH']}"}
         self.root, self.port, self._options = root, free_port(), options
         self.url, self.log = f"http://127.0.0.1:{self.port}", root / "server.log"
 
     def start(self) -> None:
         with self.log.open("a") as log:
             command = [*KH, "serve", "--port", str(self.port), *self._options]
-            self.process = subprocess.Popen(command, cwd=self.root, env=ENVIRONMENT, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, cwd=self.root, env=self.environment, stdout=log, stderr=log
+            )
 
     def await_health(self) -> None:
         while True:
@@ -75,7 +80,7 @@ class Server:
     def tokens(self, *names: str) -> list[str]:
         """What `kh token` does, for many names in one process."""
         command = [sys.executable, "-c", _MAKE_TOKENS, *names]
-        return subprocess.check_output(command, cwd=self.root, env=ENVIRONMENT, text=True).split()
+        return subprocess.check_output(command, cwd=self.root, env=self.environment, text=True).split()
 
     def call(self, method: str, path: str, token: str | None = None, body: Any = None) -> tuple[int, bytes]:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
