@@ -92,6 +92,7 @@ class CallLoop:
         self.records: list[CallRecord] = []
         """The calls since the current trace began."""
         self.empty_windows: list[CallRecord] = []
+        self.judges_overhead_us = 0.0
         self.after_right_answer: Callable[[], None] = lambda: None
         self.partly_right = PartlyRight()
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from types import SimpleNamespace
 from unittest import mock
 
@@ -19,6 +20,7 @@ from harness.judge.call_loop import CallRecord
 from harness.judge.rejection import Rejection
 from harness.judge.timing.case_timing import CaseTiming, Effort, sample_interleaved
 from harness.judge.timing.gpu_lock import GpuLock
+from harness.judge.timing.overhead import overhead_of
 
 NAMES = ("kh_evict", "kh_blocker", "own", "kh_fence")
 
@@ -28,7 +30,7 @@ class ScriptedGpu:
 
     context = SimpleNamespace(on_gpu=True, lock=GpuLock(None, pytest.fail))
     problem = SimpleNamespace(rules=Rules(), mean="geometric")
-    empty_gap_us = 2.0
+    empty_gap_us = judges_overhead_us = 2.0
     task = SimpleNamespace(options=Options(mode="benchmark"))
     alive = True
 
@@ -103,6 +105,13 @@ def test_an_entry_gets_fewer_samples_the_further_it_is_behind_its_baseline(slowd
 def test_the_overhead_is_subtracted_but_never_far_below_the_trace(measured_us, subtracted_us):
     timing = SteadyGpu(measured_us).timed(Effort(3, 60))
     assert (timing.overhead_us, timing.median_us) == (subtracted_us, round(103 - subtracted_us, 3))
+
+
+@pytest.mark.parametrize(
+    ("empty_gap_us", "subtracted_us"), [(200, 2.85), (math.inf, 2.85), (math.nan, 0), (-math.inf, 0)]
+)
+def test_an_entry_that_forges_the_empty_windows_and_the_trace_gains_little(empty_gap_us, subtracted_us):
+    assert overhead_of([empty_gap_us] * 8, call_gaps_us=[200] * 8, judges_us=2.5) == subtracted_us
 
 
 def test_too_many_launches_are_not_called_cheating():

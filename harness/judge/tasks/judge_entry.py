@@ -28,7 +28,7 @@ from harness.judge.guard_policy import GuardPolicy, LibraryOutOfBounds
 from harness.judge.prebuild import prepare_kit_early
 from harness.judge.rejection import OutOfBounds, Rejection, failure_of, violation
 from harness.judge.robustness import FailedDraw, cases_to_draw_again, try_other_draws
-from harness.judge.timing.baselines import compile_baseline, copy_gb_per_s, with_baselines
+from harness.judge.timing.baselines import compile_baseline, copy_gb_per_s, own_overhead_us, with_baselines
 from harness.judge.timing.case_timing import CaseTiming, Effort, sample_interleaved
 from harness.judge.timing.confirmation import confirm, not_confirmed, slowdown_meter, unconfirmed_win
 from harness.judge.timing.gpu_neighbours import Neighbours, find_neighbours
@@ -147,9 +147,8 @@ class Evaluation:
     def _prepare(self) -> None:
         self._oracle.spec(self._problem.cases[0])
         if self._context.on_gpu and self._mode != "test":
-            self._context.start_timer()
-            # The judge's copies in a sustained run are subtracted at this rate, so it is measured before the
-            # entry could slow it.
+            # Both are subtracted from the entry's times, so they are measured before it could slow them.
+            self.loop.judges_overhead_us = own_overhead_us(self._context)
             self._copy_gb_per_s = copy_gb_per_s(self._context)
 
     def _check(self) -> None:

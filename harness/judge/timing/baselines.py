@@ -135,6 +135,12 @@ def copy_gb_per_s(context: Context) -> float:
     return 2 * _LARGE_COPY_BYTES / recall_or_measure(context, "copy", measure).event_us / 1e3
 
 
+def own_overhead_us(context: Context) -> float:
+    """What the events add to a time in a judge's process."""
+    spin = context.start_timer().spin
+    return recall_or_measure(context, "overhead", lambda: time_callable(context, spin)).overhead_us
+
+
 def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
     size = _MATMUL_SIZE[context.device.type]
 
@@ -168,11 +174,14 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
         spans = [window.span_us for window in cut_into_windows(trace, [(0, 0)] * 2 * len(samples))]
     except Rejection:
         # No entry is to blame for a bad trace here. An empty window is then taken for the overhead.
-        return Measured(less_overhead(statistics.median(samples), statistics.median(empties)))
+        overhead_us = statistics.median(empties)
+        return Measured(less_overhead(statistics.median(samples), overhead_us), overhead_us=overhead_us)
     gaps = [event_us - span_us for event_us, span_us in zip(samples + empties, spans, strict=True)]
     overhead_us = overhead_of(gaps[len(samples) :], gaps[: len(samples)])
     kernel_us = statistics.median(spans[: len(samples)])
-    return Measured(less_overhead(statistics.median(samples), overhead_us), kernel_us)
+    return Measured(
+        less_overhead(statistics.median(samples), overhead_us), kernel_us, overhead_us=overhead_us
+    )
 
 
 def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], float]:

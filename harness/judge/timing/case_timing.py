@@ -85,7 +85,9 @@ class CaseTiming:
         blocked = self._blocked and 2 * sum(map(_blocker_expired, self._calls)) < len(samples)
         audit_clocks(samples, spin, self._spin.spin_us or 0.0, blocked=blocked, label=self.case.label)
         windows = [call.window for call in self._calls if call.window]
-        overhead_us = overhead_of(_gaps_us(self.loop.empty_windows), _gaps_us(self._calls))
+        overhead_us = overhead_of(
+            _gaps_us(self.loop.empty_windows), _gaps_us(self._calls), self.loop.judges_overhead_us
+        )
         timing = _timing(
             [less_overhead(sample.event_us, overhead_us) for sample in samples],
             [sample.span_us for sample in samples],

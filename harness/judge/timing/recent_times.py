@@ -26,6 +26,7 @@ class Measured:
     event_us: float
     kernel_us: float | None = None
     bound: Literal["memory", "arithmetic"] = "memory"
+    overhead_us: float = 0.0
 
 
 def recall_or_measure(context: Context, key: object, measure: Callable[[], Measured]) -> Measured:
