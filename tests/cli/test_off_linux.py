@@ -4,7 +4,7 @@ import json
 
 import pytest
 from laptop import Laptop, installed_on
-from support import REPO, DOUBLE_ENTRY, write_problem
+from support import DOUBLE_ENTRY, REPO, write_problem
 
 from harness.cli.main import COMMANDS
 
