@@ -9,7 +9,14 @@ from pathlib import Path
 
 from harness.builds import torch_extensions
 from harness.builds.build_errors import CompilerFailed, first_error
-from harness.builds.extension import NO_CMAKE, PTXAS_VERBOSE, SCRATCH_PREFIX, Extension
+from harness.builds.extension import (
+    KEEP_FILES,
+    NO_CMAKE,
+    PTXAS_VERBOSE,
+    SCRATCH_PREFIX,
+    Extension,
+    device_code,
+)
 from harness.builds.quick import blame, cpp_text, kit, stand_in
 from harness.core.building import PREBUILT_PREFIX, Built
 from harness.core.codec import decode, encode
@@ -36,7 +43,7 @@ class Recipe:
         return cls(extension, plain_build, link)
 
     def key(self) -> str:
-        return self.extension.key(self.link, None if self.plain_build else kit.code_hash())
+        return self.extension.key(self.link or KEEP_FILES, None if self.plain_build else kit.code_hash())
 
 
 def _drop_comments(extension: Extension) -> None:
@@ -95,10 +102,10 @@ def build_quickly(recipe: Recipe, kit_caches: list[Path]) -> Built:
 def _compile(extension: Extension, kind: Build, *, link: bool) -> Built:
     try:
         if link:
-            product, log = torch_extensions.build_library(extension).read_bytes(), ""
-        else:
-            objects, log = torch_extensions.build_objects(extension)
-            product = subprocess.run(["nm", "-gPA", *objects], capture_output=True, check=True).stdout
+            return Built(kind, torch_extensions.build_library(extension).read_bytes())
+        keeping = dataclasses.replace(extension, cuda_cflags=(*extension.cuda_cflags, KEEP_FILES))
+        objects, log = torch_extensions.build_objects(keeping)
     except CompilerFailed as failure:
         return Built(kind, None, str(failure))
-    return Built(kind, product, log)
+    symbols = subprocess.run(["nm", "-gPA", *objects], capture_output=True, check=True).stdout
+    return Built(kind, symbols, log, device_code=device_code(objects[0].parent))

@@ -14,6 +14,7 @@ import torch
 
 from harness.builds.build_errors import build_failure
 from harness.builds.extension import Extension, scratch_folder
+from harness.core.building import Built
 from harness.core.result import Build
 from harness.host.atomic_file import write_atomically
 from harness.host.cache import extensions_cache
@@ -46,8 +47,8 @@ def builds_used() -> Build | None:
     return "plain" if "plain" in _builds else next(iter(_builds), None)
 
 
-def built_product(extension: Extension, *, link: bool) -> tuple[Path, bytes, str]:
-    """Returns the build's folder, its product and the compilers' log, or raises the entry's error."""
+def built_product(extension: Extension, *, link: bool) -> tuple[Path, bytes, Built]:
+    """Returns the build's folder, its product and the build itself, or raises the entry's error."""
     # torch's build module is slow to import, and most entries never need it.
     from harness.builds import building
 
@@ -59,7 +60,7 @@ def built_product(extension: Extension, *, link: bool) -> tuple[Path, bytes, str
     _builds.add(built.build)
     if built.product is None:
         raise build_failure(built.log, texts)
-    return _cache / key, built.product, built.log
+    return _cache / key, built.product, built
 
 
 def load_extension(extension: Extension, *, on_gpu: bool) -> Any:

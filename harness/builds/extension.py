@@ -18,10 +18,16 @@ COMPILER_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
 # A CPU build of torch lacks the header that CMake generates for c10/cuda.
 NO_CMAKE = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
 PTXAS_VERBOSE = "-Xptxas=-v"
+KEEP_FILES = "--keep"
 
 
 def scratch_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=Path.cwd()))
+
+
+def device_code(folder: Path) -> dict[str, bytes]:
+    """The PTX and the cubins that nvcc has left there, when it was given KEEP_FILES."""
+    return {it.name: it.read_bytes() for it in sorted(folder.iterdir()) if it.suffix in (".ptx", ".cubin")}
 
 
 @dataclass(frozen=True)

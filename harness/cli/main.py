@@ -22,6 +22,7 @@ COMMANDS = {
     "lint": "lint:command",
     "compile": "compile:command",
     "eval": "evaluate:command",
+    "debug": "debug:command",
     "tune": "tune:command",
     "submit": "submit:command",
     "leaderboard": "leaderboard:command",
@@ -39,7 +40,7 @@ COMMANDS = {
     "completion": "main:completion",
 }
 # These commands import Linux-only modules. The rest work on any system, using a server to judge.
-_NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
+_NEED_LINUX = {"debug", "tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
 _EXTRAS = {"mcp": "mcp", "serve": "serve", "token": "serve", "backup": "serve", "restore": "serve"}
 
 

@@ -10,6 +10,7 @@ from harness.cli.terminal import say, text
 from harness.contest.board.render.figures import interval, microseconds
 from harness.core.comparison import Comparison, Ratio
 from harness.core.compilation import CompileReport
+from harness.core.debugging import DebugReport
 from harness.core.explanation import explanation, finding_in_words, last_output, ratio
 from harness.core.result import Result, Timing
 from harness.core.score import Scoring
@@ -27,10 +28,12 @@ def show_result(result: Result) -> None:
         say("  The entry's last output:\n", textwrap.indent(output, "    "), style="dim")
     if result.replay:
         say("  Replay: ", text(result.replay, "cyan"))
+    if result.debug:
+        say("  Debug:  ", text(result.debug, "cyan"))
     say("")
 
 
-def show_verdict(result: Result | CompileReport, exit_status: int, language: str = "") -> None:
+def show_verdict(result: Result | CompileReport | DebugReport, exit_status: int, language: str = "") -> None:
     verdict = text(result.verdict, _VERDICT_STYLES[exit_status])
     say(verdict, "  ", text(result.submission, "bold"), f"{language} on {result.problem}")
     say(textwrap.indent(explanation(result), "  "))

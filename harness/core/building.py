@@ -48,3 +48,5 @@ class Built:
     """The library, or without linking the list of symbols. None if the build failed."""
     log: str = ""
     why_plain: str = ""
+    device_code: dict[str, bytes] = field(default_factory=dict)
+    """Without linking: the PTX and the cubins, by file name."""

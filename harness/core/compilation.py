@@ -1,6 +1,7 @@
 """Compiling an entry for a GPU that need not be there: the messages and the report."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from harness.core.messages import Destinations, Raised
 from harness.core.problem import CaseKind
@@ -40,6 +41,20 @@ ARCHITECTURES = {
 DEFAULT_ARCH = "sm_90"
 AHEAD_GPU_BYTES = 1 << 30
 """The most that torch may allocate in a worker that compiles ahead."""
+CODE_CHARS = 8 << 20
+"""The code of all kernels together."""
+# Each kernel counts as at least this much, which limits the number of files too.
+_LEAST_CODE_CHARS = 16 << 10
+
+
+@dataclass(frozen=True)
+class Code:
+    """What the compilers made of one kernel."""
+
+    ptx: str
+    sass: str
+    triton: str = ""
+    """The module that Helion generated."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,21 @@ class Kernel:
     """Threads per block. None for a launch from C++, whose dynamic shared memory is unknown too."""
     cases: tuple[str, ...] = ()
     """The shapes that launch this kernel. Empty if it is launched from C++."""
+    code: Code | None = None
+
+
+def within_code_limit(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
+    """The same kernels, without the code of those that would take the total past the limit."""
+    left = CODE_CHARS
+    for kernel in kernels:
+        size = max(sum(map(len, vars(kernel.code).values())), _LEAST_CODE_CHARS) if kernel.code else 0
+        left -= size if (fits := size <= left) else 0
+        yield kernel if fits else replace(kernel, code=None)
+
+
+@dataclass(frozen=True)
+class KeepCode:
+    """Send each kernel's code with it."""
 
 
 @dataclass(frozen=True)

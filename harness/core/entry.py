@@ -6,9 +6,10 @@ The files are decoded once, so that the text that is checked is the text that ru
 import hashlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -28,6 +29,7 @@ Source = str | Mapping[str, str]
 LONE_FILES = {".py": MAIN_FILE, ".cu": MAIN_CUDA_FILE}
 """The name that a single-file entry is given when it runs, by the file's suffix."""
 WHERE_TO_START = f"Put it in {MAIN_FILE} or {MAIN_CUDA_FILE} at the top, or name it in {SETTINGS_FILE}."
+PASS_THE_FOLDER = f"Pass a folder that holds both, with the entry named {MAIN_FILE}."
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Entry:
     """The entry point that SETTINGS_FILE names. With None, the usual function names are tried."""
     defect: str | None = None
     """Why a single-file entry cannot be used as source text, such as being binary or empty."""
+    modules_beside: tuple[str, ...] = ()
+    """For messages only: the modules in a lone file's folder that its imports name."""
 
     @property
     def main_file(self) -> str:
@@ -121,7 +125,8 @@ class Entry:
         """A Python file, a .cu file or a folder."""
         if not os.path.isdir(path):
             raw = entry_files.read_file(path, limits.SOURCE_BYTES)
-            return cls.from_bytes(raw, str(path), LONE_FILES.get(Path(path).suffix, MAIN_FILE))
+            entry = cls.from_bytes(raw, str(path), LONE_FILES.get(Path(path).suffix, MAIN_FILE))
+            return replace(entry, modules_beside=_modules_beside(Path(path), entry.source))
         # Checked first, so that a user who names the wrong folder is told so, and not that it is too large.
         if not has_entry_file(path):
             raise BadFolder(f"'{path}' is a folder with no entry point. {WHERE_TO_START}")
@@ -200,6 +205,16 @@ def hash_of(files: Mapping[str, str]) -> str:
         return hashlib.sha256(files.get(MAIN_FILE, "").encode()).hexdigest()
     # Source text never contains a NUL, so this cannot collide with the hash of a single file.
     return hashlib.sha256(b"\0" + json.dumps(dict(files), sort_keys=True).encode()).hexdigest()
+
+
+def _modules_beside(path: Path, source: str) -> tuple[str, ...]:
+    imports = re.findall(r"^[ \t]*(?:from|import)[ \t].*", source, re.MULTILINE)
+    names = sorted(set(re.findall(r"\w+", " ".join(imports))) - {path.stem})
+    return tuple(
+        it
+        for it in names
+        if any(os.path.isfile(path.parent / f"{it}{end}") for end in (".py", "/__init__.py"))
+    )
 
 
 def _language_of(name: str) -> str:

@@ -10,12 +10,13 @@ from harness.core.verdict import Finding
 
 if TYPE_CHECKING:
     from harness.core.compilation import CompileReport
+    from harness.core.debugging import DebugReport
     from harness.core.result import Result, Timing
 
 _LOG_LINES, _LOG_COLUMNS = 12, 200
 
 
-def explanation(result: Result | CompileReport) -> str:
+def explanation(result: Result | CompileReport | DebugReport) -> str:
     """The message, and under it the detail, unless that only repeats it."""
     adds_detail = result.detail and result.detail.rstrip(".") not in result.message
     return f"{result.message}\n{textwrap.indent(result.detail, '  ')}" if adds_detail else result.message

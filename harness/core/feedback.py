@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from harness.core.result import CaseResult, Result, Timing
 
 MOST_CHARS = 3000
-_EXPLANATION_CHARS, _OUTPUT_CHARS, _LINE_CHARS, _MESSAGE_CHARS = 1500, 300, 240, 700
+_EXPLANATION_CHARS, _OUTPUT_CHARS, _LINE_CHARS, _MESSAGE_CHARS = 2000, 300, 240, 700
 _MOST_FINDINGS, _MOST_SHAPES, _MOST_KERNELS = 4, 8, 4
 # Matches the folders of an absolute path. Requiring a second slash leaves divisions and comments alone.
 _FOLDERS = re.compile(r"(?:(?<![\w)\]/*])|(?<=-[IL]))/[A-Za-z.][\w.-]+(?:/[\w.+@%~=-]+)*/(?=[\w.+@%~-])")

@@ -303,6 +303,7 @@ class Raised:
     guard: GuardReport = GuardReport()
     unpatched: str | None = None
     """The module that the worker says it could not patch."""
+    missing_module: str | None = None
 
 
 class Activity(NamedTuple):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.core.codec import encode
+from harness.core.debugging import CallChoice
 from harness.core.feedback import feedback
 from harness.core.languages import Language
 from harness.core.options import Mode
@@ -116,6 +117,7 @@ class Observation:
     trivial_answers: tuple[str, ...] = ()
     passing_tolerance: float | None = None
     build: Build | None = None
+    failed_call: CallChoice | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,7 @@ class Result:
     detail: str = ""
     """Got beside expected, a compiler's output, or a traceback through the entry's own lines."""
     replay: str | None = None
+    debug: str | None = None
     language: Language | None = None
     score_us: float | None = None
     interval_us: tuple[float, float] | None = None

@@ -57,6 +57,8 @@ class Compile(EntryTask[CompileReport]):
 
     answer = CompileReport
     arch: str = DEFAULT_ARCH
+    emit: bool = False
+    """Report each kernel's code too."""
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,8 @@ class JobRequest:
     """For `submit`: the entry's name. With None it gets a new name, so that it replaces no other entry."""
     arch: str = DEFAULT_ARCH
     """Used only by `compile`."""
+    emit: bool = False
+    """For `compile`: report each kernel's code too."""
     rival: Entry | None = None
     """Used only by `compare`."""
 

@@ -7,15 +7,16 @@ package asks which format a problem has. The judge loads its code with `bind` in
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from harness.core.codec import decode
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import TOLERANCE_MARK, Variant, flags
-from harness.core.problem import Problem, Tolerance
+from harness.core.problem import Case, Problem, Tolerance
 
 
 def _with_baseline(problem: Problem, variant: Variant) -> Problem:
@@ -25,6 +26,16 @@ def _with_baseline(problem: Problem, variant: Variant) -> Problem:
             "precision. Leave it out."
         )
     return dataclasses.replace(problem, variant=variant)
+
+
+def require_sizes(sizes: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in sorted(sizes.keys() - set(known)):
+        raise UsageError(f"The problem has no size '{name}'. It has: {', '.join(known) or 'none'}.")
+
+
+def _with_sizes(problem: Problem, case: Case, sizes: Mapping[str, Any]) -> Problem:
+    require_sizes(sizes, {name: None for it in problem.cases for name in it.shape})
+    return problem
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,8 @@ class Format:
     """Undoes what `with_variant` adds to a name. Another format's name comes back as it is."""
     entry_readers: Mapping[str, Callable[[str | Path], Entry]] = field(default_factory=dict)
     """Readers for the format's own kinds of entry file, by suffix."""
+    with_sizes: Callable[[Problem, Case, Mapping[str, Any]], Problem] = _with_sizes
+    """The problem, made able to generate the case with these sizes in place of its own."""
 
     def variant_of(self, problem: Problem, variant: Variant) -> Problem:
         changed = self.with_variant(problem, dataclasses.replace(variant, tolerance=None))

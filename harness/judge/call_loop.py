@@ -85,16 +85,23 @@ class CallLoop:
     """Starts a worker for the task's entry, and calls it."""
 
     def __init__(
-        self, oracle: Oracle, task: EntryTask[Any], secret: int, module: str = WORKER_MODULE
+        self,
+        oracle: Oracle,
+        task: EntryTask[Any],
+        secret: int,
+        module: str = WORKER_MODULE,
+        worker: WorkerProcess | None = None,
     ) -> None:
         self.context, self.problem, self.oracle = oracle.context, oracle.problem, oracle
-        self.worker = WorkerProcess(self.context, task, module)
+        self.worker = worker or WorkerProcess(self.context, task, module)
         self.records: list[CallRecord] = []
         """The calls since the current trace began."""
         self.empty_windows: list[CallRecord] = []
         self.after_right_answer: Callable[[], None] = lambda: None
         self.partly_right = PartlyRight()
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.latest_call: tuple[Case, int] | None = None
+        """Its case, with the draw and the direction, and its number among the calls of that case."""
         self.passing_tolerance: float | None = None
         self.sizes: dict[str, tuple[int, int]] = {}
         """The most bytes that each case's inputs, and its outputs, have taken."""
@@ -155,6 +162,7 @@ class CallLoop:
         case, spec = sample.case, sample.spec
         self.calls[case.kind, case.label] += 1
         number = self.calls[case.kind, case.label]
+        self.latest_call = case, number
         where = f"on {case.kind} case {case.label}" + (f", call {number}" if number > 1 else "")
         if case.distribution and "distribution" not in case.shape:
             where += f", with {case.distribution}"

@@ -92,11 +92,11 @@ def try_other_draws(loop: CallLoop, cases: Sequence[Case], guardings: _Guardings
         with auditor.tracing():
             for case in cases:
                 for draw in (*DRAWS, *[BROADCAST_GRADIENT] * (case.direction == "backward")):
-                    _try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
+                    try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
         case, draw = cases[0], OTHER_WEIGHTS
-        if _perturb_weights(loop):
+        if perturb_weights(loop):
             with auditor.tracing():
-                _try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
+                try_draw(loop, dataclasses.replace(case, distribution=draw), guardings)
     except Rejection as rejection:
         # Other verdicts pass through, so that an entry cannot skip the draws by running out of memory, say.
         if rejection.verdict in (Verdict.WRONG_ANSWER, Verdict.RUNTIME_ERROR, Verdict.TIMEOUT):
@@ -104,7 +104,7 @@ def try_other_draws(loop: CallLoop, cases: Sequence[Case], guardings: _Guardings
         raise
 
 
-def _perturb_weights(loop: CallLoop) -> bool:
+def perturb_weights(loop: CallLoop) -> bool:
     binding = loop.oracle.binding
     if not (groups := binding.constant_weights()):
         return False
@@ -117,7 +117,7 @@ def _perturb_weights(loop: CallLoop) -> bool:
     return bool(moved)
 
 
-def _try_draw(loop: CallLoop, case: Case, guardings: _Guardings) -> None:
+def try_draw(loop: CallLoop, case: Case, guardings: _Guardings) -> None:
     oracle, sample = loop.oracle, None
     with _unless_the_reference_fails():
         drawn = loop.next_sample(case)

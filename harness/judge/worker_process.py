@@ -11,6 +11,7 @@ import torch
 
 from harness.core import limits
 from harness.core.codec import DecodeError
+from harness.core.entry import PASS_THE_FOLDER
 from harness.core.errors import Cause, HarnessError, UnsupportedError
 from harness.core.messages import (
     Call,
@@ -233,6 +234,11 @@ class WorkerProcess:
 
     def rejection_for(self, raised: Raised, where: str) -> Rejection:
         self.build_at_failure = raised.build
+        if (module := (raised.missing_module or "").partition(".")[0]) in self.task.entry.modules_beside:
+            advice = (
+                f"{printable(module)} lies beside the entry, but a file is judged alone. {PASS_THE_FOLDER}"
+            )
+            raised = dataclasses.replace(raised, kind="compile", summary=advice)
         summary = printable(raised.summary)[:500].rstrip(".")
         return Rejection(
             _VERDICTS[raised.kind],

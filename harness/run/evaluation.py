@@ -18,6 +18,7 @@ from harness.host.compatibility import require_supported_triton
 from harness.host.devices import Device
 from harness.lint.report import LintReport
 
+_WORTH_DEBUGGING = (Verdict.WRONG_ANSWER, Verdict.RUNTIME_ERROR, Verdict.TIMEOUT)
 Lint = Callable[..., LintReport]
 """`harness.lint.report.lint`, or a function that runs it elsewhere."""
 
@@ -51,6 +52,7 @@ def evaluate(
         detail=failure.detail if failure else "",
         replay=_replay_command(task, seen) if failure and seen.seed is not None else None,
         language=seen.language,
+        debug=_debug_command(task, seen) if failure and failure.verdict in _WORTH_DEBUGGING else None,
         score_us=scoring.score(timing.median_us for timing in timings),
         interval_us=scoring.interval([timing.interval_us for timing in timings]),
         kernel_us=scoring.score(timing.kernel_us for timing in timings),
@@ -92,6 +94,23 @@ def unjudged(error: Exception, problem: Problem | str, entry: Entry | str, optio
         source_sha256="" if isinstance(entry, str) else entry.sha256,
         problem_sha256="" if isinstance(problem, str) else problem.sha256,
     )
+
+
+def _debug_command(task: Evaluate, seen: Observation) -> str | None:
+    if not seen.failed_call:
+        return None
+    words = [
+        "kh",
+        "debug",
+        task.problem.origin,
+        task.entry.path,
+        "--device",
+        str(seen.environment.device_type),
+    ]
+    options = Options(
+        seed=seen.seed, strict_configs=task.options.strict_configs, plain_build=task.options.plain_build
+    )
+    return shlex.join([*words, *flags(options, task.problem.variant), *seen.failed_call.words()])
 
 
 def _accepted_message(seen: Observation) -> str:

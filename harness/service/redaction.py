@@ -41,7 +41,7 @@ def public_problem(problem: Problem) -> Problem:
 
 def public_result(result: R, own_seed: int | None = None) -> R:
     """The result as the entry's own team may see it. `own_seed` is the seed that the team chose, if any."""
-    result = dataclasses.replace(result, seed=own_seed, replay=None)
+    result = dataclasses.replace(result, seed=own_seed, replay=None, debug=None)
     if result.mode == "leaderboard":
         result = dataclasses.replace(result, log="")
     if any(case.kind == "hidden" for case in result.cases):

@@ -19,7 +19,7 @@ from harness.runtime import models, places
 from harness.runtime.filled_empties import NAN_BYTE, filled_heap
 from harness.worker import c_entry, destinations, model_entry
 
-_PACKAGE = "submission_folder"
+PACKAGE = "submission_folder"
 _RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+(\.+)[\w. ]*?[ \t]import\b", re.MULTILINE)
 _CUDA_WORDS = re.compile(
     r"cuda|CUDA|is_cpu|get_device|device\.(type|index)|driver\.active|pin_memory|autocast|accelerator"
@@ -106,10 +106,10 @@ def _import_main_file(main_file: str, files: dict[str, str], setup: ModelSetup) 
     parts = main_file.removesuffix(".py").removesuffix("/__init__").split("/")
     if any(_imports_from_the_top(name, text) for name, text in files.items()):
         # Python allows `from .kernels import ...` only inside a package, so the folder is made one.
-        top = ModuleSpec(_PACKAGE, None, is_package=True)
+        top = ModuleSpec(PACKAGE, None, is_package=True)
         top.submodule_search_locations = [str(Path.cwd())]
-        sys.modules[_PACKAGE] = importlib.util.module_from_spec(top)
-        parts.insert(0, _PACKAGE)
+        sys.modules[PACKAGE] = importlib.util.module_from_spec(top)
+        parts.insert(0, PACKAGE)
     if setup.recipe:
         models.set_tf32(setup.recipe.tf32)
     if len(parts) > 1:

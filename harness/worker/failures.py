@@ -1,11 +1,13 @@
 """Describing an exception in the entrant's terms."""
 
+import bdb
 import contextlib
 import importlib.util
 import os
 import re
 import traceback
 from collections.abc import Iterator
+from typing import NoReturn
 
 import torch
 
@@ -20,7 +22,7 @@ from harness.lint.c_signature import BadSignature
 from harness.patches.patching import NeedsGpu
 from harness.runtime.places import name_of, place_behind_helion
 from harness.runtime.shortage import cause_of
-from harness.worker.entry import NoEntryPoint, NoGradient
+from harness.worker.entry import PACKAGE, NoEntryPoint, NoGradient
 
 _COMPILER_ERRORS = {
     "SyntaxError",
@@ -44,6 +46,10 @@ _NEEDS_GPU = re.compile(
 _NO_MEMORY = re.compile(r"can't allocate memory|CUDA error: out of memory")
 _PTXAS_COMPLAINT = re.compile(r"^ptxas .*(?:error|fatal) +:.*", re.MULTILINE)
 _NVCC_COMPLAINT = re.compile(r"\(\d+\): error: (.*)")
+_REFUSED_BREAKPOINT = re.compile(
+    r"built-in function breakpoint|\bbreakpoint'? is not defined|BreakpointInDevice"
+)
+AT_A_BREAKPOINT = "the entry has a breakpoint, and the judge has no terminal. Remove it, or use `kh debug`"
 _SHOWN_FRAMES = 12
 # Only these count as libraries. If any name did, an entry could get out of a verdict by inventing one.
 # The keys are the names that are imported, and the values are the packages to install.
@@ -92,6 +98,8 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     ]
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
+    if any(isinstance(it, bdb.BdbQuit) for it in _causes(error)) or _REFUSED_BREAKPOINT.search(summary):
+        return Raised(kind, names, AT_A_BREAKPOINT, "\n".join(lines[-_SHOWN_FRAMES:]))
     if library := missing_library(error):
         remedy = f". Install it: pip install {_LIBRARIES[library]}" if _LIBRARIES[library] else ""
         summary = f"the entry needs the Python package {library}, which is not installed{remedy}"
@@ -101,7 +109,13 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
     # Python turns SIGINT into this exception.
     cause = Cause.KILLED if isinstance(error, KeyboardInterrupt) else cause_of(error)
-    return Raised(kind, names, printable(summary)[:500], shown, cause)
+    missing = str(error.name).removeprefix(f"{PACKAGE}.") if isinstance(error, ModuleNotFoundError) else None
+    return Raised(kind, names, printable(summary)[:500], shown, cause, missing_module=missing)
+
+
+def refuse_breakpoint(*args: object, **kwargs: object) -> NoReturn:
+    """For sys.breakpointhook. With no terminal, pdb would raise this too, after writing to the log."""
+    raise bdb.BdbQuit
 
 
 def missing_library(error: BaseException) -> str | None:

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import pickle
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ from harness.sandbox.channel import Channel, Parcel
 from harness.sandbox.requests import Startup
 from harness.worker import destinations, kernelbench_stand_in, libraries, poison
 from harness.worker.entry import EntryFunction, call_entry, load_entry
-from harness.worker.failures import describe_failure
+from harness.worker.failures import describe_failure, refuse_breakpoint
 from harness.worker.launch_watch import LaunchWatch
 from harness.worker.memory_guard import AFTER_A_GRAPH, KERNEL_PREFIX, MemoryGuard
 from harness.worker.model_entry import ModelEntry
@@ -270,7 +271,7 @@ class Worker:
 
 def serve(startup: Startup, worker_class: type[Worker] = Worker) -> None:
     worker = worker_class()
-    worker.judge = startup.channel
+    worker.judge, sys.breakpointhook = startup.channel, refuse_breakpoint
     progress.report_to(startup.channel.send)
     startup.channel.send(Ready(startup.protections_off, startup.supervisor_pid))
     while True:

@@ -4,7 +4,9 @@ import ast
 import dataclasses
 import hashlib
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from harness.core import limits
 from harness.core.errors import ProblemError
@@ -13,7 +15,7 @@ from harness.core.problem import Case, Check, Limits, Needs, Problem, Rules, Tol
 from harness.core.settings import read_text
 from harness.core.text import decode_text
 from harness.formats import needs
-from harness.formats.format import Format
+from harness.formats.format import Format, require_sizes
 
 MODULE = "kernelbench_problem"
 TEXT_ORIGIN = "problem_source"
@@ -130,6 +132,24 @@ def _forward_arguments(tree: ast.Module) -> tuple[str, ...]:
     return ()
 
 
+def with_sizes(problem: Problem, case: Case, sizes: Mapping[str, Any]) -> Problem:
+    """The sizes are the module's variables. Each is set again right after the statement that sets it."""
+    lines, known = [], []
+    for statement in ast.parse(problem.files[f"{MODULE}.py"]).body:
+        targets = statement.targets if isinstance(statement, ast.Assign) else []
+        names = [it.id for target in targets for it in ast.walk(target) if isinstance(it, ast.Name)]
+        lines += [ast.unparse(statement), *(f"{name} = {sizes[name]!r}" for name in names if name in sizes)]
+        known += names
+    require_sizes(sizes, known)
+    return dataclasses.replace(problem, files={f"{MODULE}.py": "\n".join(lines)})
+
+
 FORMAT = Format(
-    "kernelbench", "a .py file with a class Model", recognises, describe, with_variant, split_name
+    "kernelbench",
+    "a .py file with a class Model",
+    recognises,
+    describe,
+    with_variant,
+    split_name,
+    with_sizes=with_sizes,
 )

@@ -5,15 +5,17 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from harness.core.codec import encode
-from harness.core.errors import ProblemError
+from harness.core.codec import decode, encode
+from harness.core.errors import ProblemError, UsageError
 from harness.core.problem import Case, Check, Limits, Problem, Rules, Tolerance
 from harness.core.text import printable
 from harness.formats import needs
-from harness.formats.format import Format
+from harness.formats.format import Format, require_sizes
 from harness.formats.sol import data_files
 from harness.formats.sol.definition import Definition, check_order, read_definition, sizes_of
 from harness.formats.sol.plan import PLAN_FILE, REFERENCE_MODULE, Plan, PlannedCase, flashinfer_rule, sol_rule
@@ -117,10 +119,22 @@ def _decisive_in(case: PlannedCase, definition: Definition) -> list[object]:
     ]
 
 
+def with_sizes(problem: Problem, case: Case, sizes: Mapping[str, Any]) -> Problem:
+    plan = decode(Plan, json.loads(problem.files[PLAN_FILE]))
+    planned = plan.cases[case.label]
+    require_sizes(sizes, planned.workload.axes)
+    if planned.stored or not all(type(size) is int and size >= 0 for size in sizes.values()):
+        raise UsageError("An axis takes a whole number, and only in a workload that reads no data file.")
+    workload = replace(planned.workload, axes={**planned.workload.axes, **sizes})
+    plan.cases[replace(case, shape={**case.shape, **sizes}).label] = replace(planned, workload=workload)
+    return replace(problem, files=problem.files | {PLAN_FILE: json.dumps(encode(plan))})
+
+
 FORMAT = Format(
     "sol",
     f"a {SETTINGS_FILE} or a file in a trace set's {_DEFINITIONS_FOLDER}/",
     recognises,
     describe,
     entry_readers={".json": read_solution},
+    with_sizes=with_sizes,
 )

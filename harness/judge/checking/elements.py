@@ -173,10 +173,10 @@ def _compare_tensor(
         return None
     if not explain:
         return Mismatch(f"the {name} is wrong ({tolerance})")
-    wrong = torch.cat(list(masks())).view(got.shape)
-    place = error_report.locate(wrong, axes)
-    summary = f"{error_report.count(wrong)} of the {name} are wrong ({tolerance}), {place}"
-    return Mismatch(summary, error_report.examples(got, values, wrong))
+    count, place, detail = error_report.describe(got, values, masks(), axes)
+    return Mismatch(
+        f"{count:,} of {got.numel():,} elements of the {name} are wrong ({tolerance}){place}", detail
+    )
 
 
 def _compare_scalar(got: Any, expected: Any, check: Check, name: str) -> Mismatch | None:

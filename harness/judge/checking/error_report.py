@@ -1,55 +1,88 @@
-"""Describing where an output's wrong elements lie, in words that point at the bug."""
+"""Describing an output's wrong elements, in a phrase, a map and a few examples that point at the bug.
 
-from collections.abc import Sequence
+An output may have billions of elements, so this takes a byte for each, and never lists their indices.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy
 import torch
 
-_EXAMPLES, _MOST_SPANS = 6, 3
+from harness.judge.checking import error_map
+from harness.judge.checking.tensor_stats import chunks_of, is_inexact, paired_chunks, rms, widened
+
+_EXAMPLES = 6
 _TILES = [1 << power for power in range(4, 13)]
 _PERIODS = [1 << power for power in range(1, 11)]
-_CHUNK = 1 << 24
 
 
-def count(wrong: torch.Tensor) -> str:
-    total = sum(int(part.count_nonzero()) for part in wrong.reshape(-1).split(_CHUNK))
-    return f"{total:,} of {wrong.numel():,} elements"
+class ErrorReport(NamedTuple):
+    wrong: int
+    place: str
+    """Starts with a comma. Empty unless the errors form a pattern that a few words can name."""
+    detail: str
 
 
-def locate(wrong: torch.Tensor, axis_names: Sequence[str]) -> str:
-    if wrong.all():
-        return "that is, all of them"
-    if len(axis_names) != wrong.dim():
-        axis_names = [f"axis-{axis} index" for axis in range(wrong.dim())]
-    clusters = []
-    for axis, name in enumerate(axis_names):
-        others = [other for other in range(wrong.dim()) if other != axis]
-        hit = (wrong.any(dim=others) if others else wrong).nonzero().flatten()
-        if cluster := _cluster(hit, wrong.shape[axis], name, is_last_axis=axis == wrong.dim() - 1):
-            clusters.append(cluster)
-    return ", and ".join(clusters) or "spread over every axis"
+def describe(
+    got: torch.Tensor, expected: torch.Tensor, masks: Iterable[torch.Tensor], names: Sequence[str] = ()
+) -> ErrorReport:
+    """`masks` marks the wrong elements of each chunk. `names` are those of the axes."""
+    grades = _grades(got, expected, masks)
+    if len(names) != got.dim():
+        names = (
+            [f"axis-{axis} index" for axis in range(got.dim())] if got.dim() > 1 else ["index"] * got.dim()
+        )
+    axes = range(got.dim())
+    hits = [(grades.amax([it for it in axes if it != axis]) if axes[1:] else grades) > 0 for axis in axes]
+    count, place = (
+        _count(grades),
+        ", and ".join(filter(None, map(_pattern, hits, names, (it == axes[-1] for it in axes)))),
+    )
+    place = "that is, all of them" if count == got.numel() else place
+    flat = itertools.islice(_positions(grades), _EXAMPLES)
+    first = [tuple(map(int, numpy.unravel_index(at, tuple(got.shape)))) for at in flat]
+    parts = error_map.draw(grades, hits, names, first[0]), _examples(got, expected, first)
+    return ErrorReport(count, place and f", {place}", "\n".join(filter(None, parts)))
 
 
-def _cluster(hit: torch.Tensor, size: int, name: str, *, is_last_axis: bool) -> str | None:
-    """`hit` holds the indices along one axis that have a wrong element. None if they show no pattern."""
-    first, last, many = int(hit[0]), int(hit[-1]), len(hit)
+def _grades(got: torch.Tensor, expected: torch.Tensor, masks: Iterable[torch.Tensor]) -> torch.Tensor:
+    grades = torch.zeros(got.shape, dtype=torch.uint8, device=got.device)
+    scale = rms(expected) if is_inexact(got) else None
+    for part, wrong, pair in zip(chunks_of(grades), masks, paired_chunks(got, expected), strict=True):
+        part.masked_fill_(wrong, error_map.WRONG)
+        if scale is not None and wrong.any():
+            ours, theirs = map(widened, pair)
+            is_slight = (ours - theirs).abs() < error_map.SLIGHT_SHARE * (theirs.abs() + scale)
+            part.masked_fill_(wrong & is_slight, error_map.SLIGHTLY_WRONG)
+            part.masked_fill_(wrong & ~ours.isfinite(), error_map.NOT_FINITE)
+    return grades
+
+
+def _count(marks: torch.Tensor) -> int:
+    return sum(int(part.count_nonzero()) for part in chunks_of(marks))
+
+
+def _positions(marks: torch.Tensor) -> Iterator[int]:
+    """The flat indices of the first few elements of each chunk that are not zero."""
+    parts = chunks_of(marks)
+    for number, part in enumerate(parts):
+        yield from (part.nonzero().flatten()[:_EXAMPLES] + number * len(parts[0])).tolist()
+
+
+def _pattern(hit: torch.Tensor, name: str, is_last_axis: bool) -> str | None:
+    """`hit` marks the indices along one axis that have a wrong element."""
+    size, many, first = len(hit), _count(hit), next(_positions(hit))
     if many == size:
         return None
-    if last - first + 1 == many:
-        if first == 1 and last == size - 1:
-            return f"in every {name} but the first"
-        if first == 0 and last == size - 2 and many > 1:
-            return f"in every {name} but the last"
-        return f"only at {name} {_span(first, last)} of {size}{_edge(first, last, size, is_last_axis)}"
-    if pattern := _repeating(hit, size, name):
-        return pattern
-    gaps = (hit.diff() > 1).nonzero().flatten()
-    if len(gaps) < _MOST_SPANS:
-        starts, ends = [first, *hit[gaps + 1].tolist()], [*hit[gaps].tolist(), last]
-        return f"only at {name} {', '.join(map(_span, starts, ends))} of {size}"
-    if 4 * (last - first + 1) <= 3 * size:
-        return f"only within {name} {first} to {last} of {size}"
-    return None
+    if not hit[first : (last := first + many - 1) + 1].all():
+        return _repeating(hit, name)
+    if first == 1 and last == size - 1:
+        return f"in every {name} but the first"
+    if first == 0 and last == size - 2 and many > 1:
+        return f"in every {name} but the last"
+    return f"only at {name} {_span(first, last)} of {size}{_edge(first, last, size, is_last_axis)}"
 
 
 def _span(first: int, last: int) -> str:
@@ -64,26 +97,25 @@ def _edge(first: int, last: int, size: int, is_last_axis: bool) -> str:
     return " (the left edge)" if first == 0 else " (the right edge)" if last == size - 1 else ""
 
 
-def _repeating(hit: torch.Tensor, size: int, name: str) -> str | None:
+def _repeating(hit: torch.Tensor, name: str) -> str | None:
     """Describes the shortest tile size at which every whole tile is wrong at the same offsets."""
-    for period in _PERIODS:
-        offsets, whole_tiles = (hit % period).unique(), size // period
-        in_whole_tiles = int((hit < whole_tiles * period).sum())
-        if whole_tiles >= 2 and len(offsets) <= period // 2 and in_whole_tiles == len(offsets) * whole_tiles:
-            shown = ", ".join(map(str, offsets[:8].tolist())) + (", ..." if len(offsets) > 8 else "")
-            each = "each tile" if len(hit) > in_whole_tiles or not size % period else "each whole tile"
+    for period in (it for it in _PERIODS if 2 * it <= len(hit)):
+        whole = len(hit) // period * period
+        tile, rest = hit[:period], hit[whole:]
+        offsets = tile.nonzero().flatten().tolist()
+        fits = 0 < len(offsets) <= period // 2 and not (rest > tile[: len(rest)]).any()
+        if fits and torch.equal(hit[period:whole], hit[: whole - period]):
+            shown = ", ".join(map(str, offsets))
+            if len(offsets) > 4:
+                if offsets[-1] - offsets[0] >= len(offsets):
+                    return None
+                shown = _span(offsets[0], offsets[-1])
+            each = "each tile" if rest.any() or not len(rest) else "each whole tile"
             return f"only where {name} mod {period} is {shown} (the same place in {each})"
     return None
 
 
-def examples(got: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor) -> str:
-    """A table of the first few wrong elements, each with the entry's value and the expected one."""
-    flat: list[int] = []
-    for number, part in enumerate(wrong.reshape(-1).split(_CHUNK)):
-        flat += (part.nonzero().flatten()[: _EXAMPLES - len(flat)] + number * _CHUNK).tolist()
-        if len(flat) == _EXAMPLES:
-            break
-    indices = [tuple(map(int, numpy.unravel_index(at, tuple(wrong.shape)))) for at in flat]
+def _examples(got: torch.Tensor, expected: torch.Tensor, indices: Sequence[tuple[int, ...]]) -> str:
     rows = [("index", "got", "expected")]
     rows += [(str(list(index)), _number(got[index]), _number(expected[index])) for index in indices]
     width = max(len(row[0]) for row in rows)

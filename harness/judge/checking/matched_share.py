@@ -133,9 +133,8 @@ def _compare(
         return Shortfall(share, description, rule) if tally.wrong else None
     if not (explain and tally.wrong):
         return Mismatch(fault)
-    mask = torch.cat([part for *_, part in _errors(got, right, tolerance, rule)]).view(got.shape)
-    place = error_report.locate(mask, ())
-    return Mismatch(f"{fault}. The wrong ones: {place}", error_report.examples(got, right, mask))
+    report = error_report.describe(got, right, (part for *_, part in _errors(got, right, tolerance, rule)))
+    return Mismatch(fault + (report.place and f". The wrong ones:{report.place[1:]}"), report.detail)
 
 
 def _count(got: torch.Tensor, right: torch.Tensor, tolerance: Tolerance, rule: MatchRule) -> _Tally:

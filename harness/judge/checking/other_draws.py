@@ -14,6 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from harness.core.debugging import DRAW_NAMES
 from harness.core.errors import ProblemError
 from harness.core.problem import DISTRIBUTIONS, Case
 from harness.formats.binding import Binding
@@ -21,8 +22,7 @@ from harness.judge.checking.tensor_stats import tensor_leaves
 from harness.runtime.tensor_trees import address_of, is_dense, tensors_in, whole_storage
 from harness.runtime.torch_internals import times_written, tree_leaves
 
-OTHER_WEIGHTS = "perturbed weights"
-BROADCAST_GRADIENT = "a gradient of stride 0"
+OTHER_WEIGHTS, BROADCAST_GRADIENT = DRAW_NAMES["weights"], DRAW_NAMES["broadcast-gradient"]
 # A float32 exponential overflows above 88, which uniform values of this rms exceed.
 _LARGE_RMS, _SMALL_FACTOR = 60.0, 1e-3
 # Along each of one or two axes, the scale grows by 2 to this power. More axes share the growth of two.

@@ -11,7 +11,9 @@ from harness.core.compilation import (
     CompiledCall,
     CompiledCase,
     CompileReport,
+    KeepCode,
     Kernel,
+    within_code_limit,
 )
 from harness.core.entry import Entry
 from harness.core.errors import UnsupportedError
@@ -64,6 +66,8 @@ class _Compilation:
         prebuild(context.spawner, self._task, context.task_setup.private_paths, architecture, link=False)
         try:
             self._worker.ask(target, Done, "on import")
+            if self._task.emit:
+                self._worker.ask(KeepCode(), Done, "on import")
             self._worker.load(setup)
         except Rejection as rejection:
             self._failures.append(rejection)
@@ -98,10 +102,15 @@ class _Compilation:
     def _call(self, request: CompileCall, case: Case, where: str, inputs: bytes) -> None:
         reply: CompiledCall = self._worker.ask(request, CompiledCall, where, inputs)
         self._warnings = reply.warnings[:_MOST_WARNINGS]
-        for kernel in reply.kernels:
-            labels = self._kernels.setdefault(
-                dataclasses.replace(kernel, name=printable(kernel.name, 300)), {}
-            )
+        sent = [
+            dataclasses.replace(it, name=printable(it.name, 300), code=it.code if self._task.emit else None)
+            for it in reply.kernels
+        ]
+        # The worker is not trusted to have kept to the limit, which is also for all shapes together.
+        known = list(dict.fromkeys([*self._kernels, *sent]))
+        bounded = dict(zip(known, within_code_limit(known), strict=True))
+        for kernel in sent:
+            labels = self._kernels.setdefault(bounded[kernel], {})
             if kernel.threads:
                 labels[case.label] = None
         if reply.failure:

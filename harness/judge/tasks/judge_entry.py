@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from harness.core.debugging import CallChoice
 from harness.core.errors import HarnessError, UnsupportedError
 from harness.core.languages import Language
 from harness.core.messages import WEIGHTS_COPIED, ModelSetup
@@ -100,6 +101,7 @@ class Evaluation:
         self._typical_calls: dict[str, CallRecord] = {}
         self._trivial_answers: tuple[str, ...] = ()
         self._failed_draws: tuple[str, ...] = ()
+        self._hidden: tuple[Case, ...] = ()
         self._started: list[Case] = []
         self._current: Case | None = None
         self._neighbours = Neighbours()
@@ -156,7 +158,8 @@ class Evaluation:
         cases = self._problem.cases_of("test")
         if self._mode == "leaderboard":
             with self._context.problem_code("drawing hidden cases"):
-                cases += self._oracle.binding.hidden_cases(derive_seed(self._secret, "hidden"))
+                self._hidden = self._oracle.binding.hidden_cases(derive_seed(self._secret, "hidden"))
+            cases += self._hidden
         timed = self._cases_to_time if self._context.on_gpu else ()
         ahead = compiling_ahead(self._context, self._task, self._oracle.binding, (*cases, *timed))
         try:
@@ -324,7 +327,15 @@ class Evaluation:
             trivial_answers=self._trivial_answers,
             passing_tolerance=self.loop.passing_tolerance if failed else None,
             build=self._evidence.build or self._worker.build_at_failure,
+            failed_call=self._failed_call() if failed else None,
         )
+
+    def _failed_call(self) -> CallChoice | None:
+        """None if the failure came between cases. One on import shows on any call."""
+        if not self.loop.latest_call:
+            return CallChoice()
+        cases = (*self._problem.cases, *self._hidden)
+        return CallChoice.of(cases, self._current, *self.loop.latest_call) if self._current else None
 
     def _each(self, cases: tuple[Case, ...], doing: str) -> Iterator[Case]:
         """Reports progress, and notes the current case so that a failure is attributed to it."""

@@ -29,6 +29,11 @@ def install() -> None:
     wrap(InterpretedFunction, run=_check_then_run)
 
 
+def leave_to_the_interpreter() -> None:
+    """For a debugger: the compiler would refuse `breakpoint()`, and most uses of `print`."""
+    replace(InterpretedFunction, run=InterpretedFunction.run.__wrapped__)
+
+
 def _check_then_run(run: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
     with _as_on_a_gpu():
         compile_only.compile_launch(JITFunction.run, _twin(kernel), *args, **kwargs)

@@ -95,7 +95,7 @@ class ServerBackend(Backend):
             options = dataclasses.replace(task.options, mode=result.mode, seed=result.seed)
             words = ["kh", "eval", name, task.entry.path, *flags(options, variant)]
             replay = shlex.join([*words, "--server", self.connection.address])
-        return dataclasses.replace(result, submission=task.entry.path, replay=replay)
+        return dataclasses.replace(result, submission=task.entry.path, replay=replay, debug=None)
 
     def _evaluate(self, task: Evaluate, on_progress: OnProgress) -> Result:
         try:
@@ -106,7 +106,7 @@ class ServerBackend(Backend):
             return unjudged(error, task.problem, task.entry, task.options)
 
     def _compile(self, task: Compile, on_progress: OnProgress) -> CompileReport:
-        status = self._job(self.request("compile", task, arch=task.arch), on_progress)
+        status = self._job(self.request("compile", task, arch=task.arch, emit=task.emit), on_progress)
         return dataclasses.replace(_outcome(status, status.report), submission=task.entry.path)
 
     def _job(self, request: JobRequest, on_progress: OnProgress) -> JobStatus:

@@ -76,7 +76,7 @@ def _task(request: JobRequest, problem: Problem, require_sandbox: bool) -> Entry
         options = contest().competition.rules.applied_to(options, keep_choices=request.kind != "submit")
     limit_s = contest().hosting.job_timeout_s
     if request.kind == "compile":
-        return Compile(problem, request.entry, options, request.arch, total_timeout_s=limit_s)
+        return Compile(problem, request.entry, options, request.arch, request.emit, total_timeout_s=limit_s)
     if request.rival:
         return Compare(problem, request.entry, options, request.rival, total_timeout_s=limit_s)
     return Evaluate(problem, request.entry, options, total_timeout_s=limit_s)

@@ -70,7 +70,8 @@ def _entry(sent: Entry) -> Entry:
         return Entry(path, {}, defect=printable(sent.defect or "The file is empty.", 300))
     if sum(len(text.encode(errors="replace")) for text in sent.files.values()) > limits.SOURCE_BYTES:
         raise source_too_large()
-    return Entry.from_files(sent.files, path)
+    beside = tuple(name[:100] for name in sent.modules_beside[: limits.ENTRY_FILES])
+    return dataclasses.replace(Entry.from_files(sent.files, path), modules_beside=beside)
 
 
 def _check_entrants_options(request: JobRequest, problem: Problem) -> None:

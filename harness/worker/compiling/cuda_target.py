@@ -41,14 +41,16 @@ class ExtensionCompiler:
         if asked in self._failures:
             raise self._failures[asked]
         try:
-            folder, symbols, log = built_product(extension, link=False)
+            folder, symbols, built = built_product(extension, link=False)
             library = folder / "stand_in.so"
             if not library.exists():
                 write_atomically(library, _stand_in_library(extension, symbols.decode()))
         except (BuildError, CannotBuildHere) as error:
             self._failures[asked] = error
             raise
-        self._ledger.kernels |= dict.fromkeys(ptxas_log.kernels_in(log, self._ledger))
+        self._ledger.kernels |= dict.fromkeys(
+            ptxas_log.kernels_in(built.log, self._ledger, built.device_code)
+        )
         if extension.is_python_module:
             return _Module(extension.name)
         self._ledger.loaded_stand_in = True

@@ -23,6 +23,7 @@ class Ledger(Observations):
     launched: bool = False
     """A launch was skipped during this call, so some tensors hold no real values."""
     loaded_stand_in: bool = False
+    keeps_code: bool = False
 
     def excess(self, kernel: Kernel) -> tuple[int, int, str] | None:
         """The first resource that a block needs too much of, as (amount, limit, name), or None if it fits."""

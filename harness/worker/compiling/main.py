@@ -10,7 +10,15 @@ from typing import Any
 import torch
 
 from harness.builds import cuda_build
-from harness.core.compilation import ARCHITECTURES, DEFAULT_ARCH, Architecture, CompileCall, CompiledCall
+from harness.core.compilation import (
+    ARCHITECTURES,
+    DEFAULT_ARCH,
+    Architecture,
+    CompileCall,
+    CompiledCall,
+    KeepCode,
+    within_code_limit,
+)
 from harness.core.messages import Done, Load, Raised
 from harness.patches import compile_only, pretend_gpu
 from harness.patches.patching import after_import, replace
@@ -33,7 +41,11 @@ class CompilingWorker(main.Worker):
         super().__init__()
         self.ledger = Ledger(target=ARCHITECTURES[DEFAULT_ARCH])
         self._entry: EntryFunction | None = None
-        self.handlers |= {Architecture: self._set_target, CompileCall: self._compile}
+        self.handlers |= {
+            Architecture: self._set_target,
+            KeepCode: self._keep_code,
+            CompileCall: self._compile,
+        }
 
     def patch_libraries(self, *, strict_configs: bool) -> None:
         ledger = self.ledger
@@ -70,6 +82,10 @@ class CompilingWorker(main.Worker):
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{target.capability[0]}.{target.capability[1]}{target.suffix}"
         return Done()
 
+    def _keep_code(self, parcel: Parcel[KeepCode]) -> Done:
+        self.ledger.keeps_code = True
+        return Done()
+
     def _load(self, parcel: Parcel[Load]) -> Done | Raised:
         self.patch_libraries(strict_configs=parcel.message.strict_configs)
         cuda_build.configure(plain_build=parcel.message.plain_build)
@@ -94,7 +110,7 @@ class CompilingWorker(main.Worker):
                     call_for_compiling(self._entry, data, parcel.message.gradient_inputs)
         except BaseException as error:
             failure = self._failure(error)
-        kernels, ledger.kernels = tuple(ledger.kernels), {}
+        kernels, ledger.kernels = tuple(within_code_limit(ledger.kernels)), {}
         return CompiledCall(kernels, tuple(ledger.warnings), failure)
 
     def _failure(self, error: BaseException) -> Raised | None:

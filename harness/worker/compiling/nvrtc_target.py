@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.builds.build_errors import build_failure
-from harness.builds.extension import PTXAS_VERBOSE, scratch_folder
+from harness.builds.extension import KEEP_FILES, PTXAS_VERBOSE, device_code, scratch_folder
 from harness.core.compilation import Kernel
 from harness.host.toolkit import CannotBuildHere, require_host_compiler, require_nvcc
 from harness.worker.compiling import ptxas_log
@@ -59,14 +59,15 @@ def compile_kernel(
     options = [option for option in nvcc_options or () if not _NVRTC_ONLY.match(option)]
     options += [f"-I{folder}" for folder in cuda_include_dirs or ()]
     options += [f"-arch=sm_{compute_capability or ledger.target.name}"]
-    kernels = ptxas_log.kernels_in(_compile(kernel_source, kernel_name, options), ledger)
+    log, files = _compile(kernel_source, kernel_name, options)
+    kernels = ptxas_log.kernels_in(log, ledger, files)
     wanted = kernel_name.replace(" ", "")
     named = [kernel for kernel in kernels if kernel.name.replace(" ", "") == wanted]
     named = named or [kernel for kernel in kernels if wanted.partition("<")[0] in kernel.name]
     return _Launcher((named or kernels)[0], ledger)
 
 
-def _compile(source: str, name: str, options: Sequence[str]) -> str:
+def _compile(source: str, name: str, options: Sequence[str]) -> tuple[str, dict[str, bytes]]:
     # torch's build module is slow to import, and most entries never need it.
     from harness.builds import torch_extensions
 
@@ -75,7 +76,13 @@ def _compile(source: str, name: str, options: Sequence[str]) -> str:
     path = scratch_folder() / "kernel.cu"
     # Taking the kernel's address instantiates it if it is a template, and fails if there is no such kernel.
     path.write_text(f"{source}\nvoid* named_kernel = (void*){name};\n", encoding="utf-8")
-    flags = [*options, *torch_extensions.nvrtc_flags(), PTXAS_VERBOSE]
+    flags = [
+        *options,
+        *torch_extensions.nvrtc_flags(),
+        PTXAS_VERBOSE,
+        KEEP_FILES,
+        f"--keep-dir={path.parent}",
+    ]
     command: list[Any] = [nvcc, "-cubin", *flags, path, "-o", path.with_suffix(".cubin")]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     log = done.stdout.decode(errors="replace")
@@ -83,4 +90,4 @@ def _compile(source: str, name: str, options: Sequence[str]) -> str:
         raise CannotBuildHere(f"the source defines {clash[1]}, which NVRTC allows and nvcc does not")
     if done.returncode:
         raise build_failure(log, {path.name: source})
-    return log
+    return log, device_code(path.parent)

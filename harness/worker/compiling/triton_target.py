@@ -1,6 +1,8 @@
 """The resources of each Triton kernel that `kh compile` has compiled."""
 
+import dataclasses
 import functools
+import linecache
 import re
 import subprocess
 import tempfile
@@ -9,7 +11,8 @@ from typing import Any
 import triton
 from triton.runtime.errors import OutOfResources
 
-from harness.core.compilation import Kernel
+from harness.core.compilation import Code, Kernel
+from harness.worker.compiling import listings
 from harness.worker.compiling.ledger import Ledger
 
 _TENSOR_MEMORY_COLUMNS = 512
@@ -22,7 +25,7 @@ def record(ledger: Ledger, compiled: Any, is_launch: bool) -> None:
         raise OutOfResources(*excess)
     if (columns := getattr(compiled.metadata, "tmem_size", None) or 0) > _TENSOR_MEMORY_COLUMNS:
         raise OutOfResources(columns, _TENSOR_MEMORY_COLUMNS, "tensor memory")
-    ledger.kernels[kernel] = None
+    ledger.kernels[dataclasses.replace(kernel, code=_code(compiled)) if ledger.keeps_code else kernel] = None
     ledger.launched |= is_launch
 
 
@@ -37,3 +40,11 @@ def _describe(compiled: Any) -> Kernel:
     registers, stack_bytes = (max(map(int, column)) for column in zip(*found, strict=True))
     metadata = compiled.metadata
     return Kernel(metadata.name, registers, stack_bytes, metadata.shared, metadata.num_warps * 32)
+
+
+@functools.cache
+def _code(compiled: Any) -> Code:
+    function = compiled.src.fn.fn
+    is_helions = "_default_launcher" in function.__globals__
+    generated = linecache.getlines(function.__code__.co_filename) if is_helions else []
+    return Code(compiled.asm["ptx"], listings.disassembled(compiled.asm["cubin"]), "".join(generated))
