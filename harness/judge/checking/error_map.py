@@ -9,6 +9,8 @@ RIGHT, SLIGHTLY_WRONG, WRONG, NOT_FINITE = range(4)
 SLIGHT_SHARE = 0.03
 """A slight error is within this fraction of |expected| + rms(expected)."""
 _ROWS, _CLOSE_UP_ROWS, _COLUMNS = 8, 4, 64
+# A few elements of a wrong block match by chance.
+_NEARLY_ALL = 0.8
 _KEY = {
     ".": "right",
     "#": "wrong",
@@ -36,7 +38,7 @@ def draw(
     heading += f", {width:,} to a character" * (width > 1) + f"; {names[down]} down" * bool(names[down])
     lines = [heading, *_labelled(rows, range(planes.shape[-2]), height)]
     # Blocks hide a stride, so the elements around the first error are also drawn one by one.
-    if width * height > 1 and any("+" in row for row in rows):
+    if any("+" in row for row in rows):
         top, left = first[down] // _CLOSE_UP_ROWS * _CLOSE_UP_ROWS, first[across] // _COLUMNS * _COLUMNS
         plane = planes[tuple(index for axis, index in enumerate(first) if axis not in (down, across))]
         window = plane[top : top + _CLOSE_UP_ROWS, left : left + _COLUMNS]
@@ -55,15 +57,14 @@ def _step(size: int, most: int) -> int:
 def _rows(planes: torch.Tensor, height: int, width: int) -> list[str]:
     rows, others = [], tuple(range(planes.dim() - 1))
     for band in planes.split(height, -2):
-        worst, best = band.amax(others).split(width), band.amin(others).split(width)
-        rows.append(
-            "".join(_mark(int(high.max()), int(low.min())) for high, low in zip(worst, best, strict=True))
-        )
+        worst = [int(it.max()) for it in band.amax(others).split(width)]
+        rows.append("".join(map(_mark, band.split(width, -1), worst)))
     return rows
 
 
-def _mark(worst: int, best: int) -> str:
-    return "+" if (worst, best) == (WRONG, RIGHT) else ".~#N"[worst]
+def _mark(block: torch.Tensor, worst: int) -> str:
+    is_partly = worst == WRONG and int(block.count_nonzero()) < _NEARLY_ALL * block.numel()
+    return "+" if is_partly else ".~#N"[worst]
 
 
 def _labelled(rows: list[str], indices: range, height: int) -> list[str]:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping
 
 from harness.core.compilation import Code
+from harness.core.feedback import without_paths
 
 _PTX_FUNCTION = re.compile(r"^(?=(?:\.\w+ +)?\.(?:entry|func)\b)", re.MULTILINE)
 _PTX_KERNEL = re.compile(r"(?:\.\w+ +)?\.entry +([^\s(]+)")
@@ -20,7 +21,7 @@ def code_of(symbol: str, arch: str, files: Mapping[str, bytes]) -> Code:
         if symbol.encode() not in contents:
             continue
         if name.endswith(".ptx"):
-            parts = _PTX_FUNCTION.split(contents.decode(errors="replace"))
+            parts = _PTX_FUNCTION.split(without_paths(contents.decode(errors="replace")))
             ptx.append(
                 "".join(it for it in parts if not (found := _PTX_KERNEL.match(it)) or found[1] == symbol)
             )
@@ -42,5 +43,5 @@ def disassembled(cubin: bytes) -> str:
         file.write(cubin)
         file.flush()
         command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", "--print-line-info", file.name]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    return done.stdout.decode(errors="replace")
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return without_paths(done.stderr if done.returncode else done.stdout)

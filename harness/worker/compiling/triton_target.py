@@ -12,6 +12,7 @@ import triton
 from triton.runtime.errors import OutOfResources
 
 from harness.core.compilation import Code, Kernel
+from harness.core.feedback import without_paths
 from harness.worker.compiling import listings
 from harness.worker.compiling.ledger import Ledger
 
@@ -47,4 +48,6 @@ def _code(compiled: Any) -> Code:
     function = compiled.src.fn.fn
     is_helions = "_default_launcher" in function.__globals__
     generated = linecache.getlines(function.__code__.co_filename) if is_helions else []
-    return Code(compiled.asm["ptx"], listings.disassembled(compiled.asm["cubin"]), "".join(generated))
+    return Code(
+        without_paths(compiled.asm["ptx"]), listings.disassembled(compiled.asm["cubin"]), "".join(generated)
+    )
