@@ -16,6 +16,7 @@ from harness.contest.board.render.tables import Column, Table
 from harness.contest.browse import BoardReport, BrokenProblem, ProblemList, ProblemRow
 from harness.core import limits
 from harness.core.codec import encode
+from harness.core.compilation import Code, CompileReport, Kernel
 from harness.core.errors import UsageError
 from harness.core.result import Result
 from harness.core.tasks import Progress
@@ -234,16 +235,31 @@ def test_a_servers_text_stays_text(kh_here, log_in, mock, problem):
 @pytest.mark.parametrize("name", ["../../outside", "/tmp/outside", "C:\\outside", "..", ".bashrc"])
 def test_a_server_cannot_name_a_file_or_a_command(kh_here, mock, problem, tmp_path, name):
     result = Result(
-        problem=name, submission=name, verdict=Verdict.ACCEPTED, message="", replay="rm x", seed=5
+        problem=name,
+        submission=name,
+        verdict=Verdict.ACCEPTED,
+        message="",
+        replay="rm x",
+        debug="rm x",
+        seed=5,
     )
     view = ProblemView(dataclasses.replace(problem, name=name, origin=name, statement="x\rimport outside"))
     url = mock({"/problems/double": view, "/jobs": job(result=result)}).url
     assert kh_here("new", "double", "--lang", "torch", "--server", url).returncode == 0
     shown = kh_here("eval", "double", "add.py", "--mode", "profile", "--server", url).stdout
-    assert f"Replay: kh eval double add.py --seed 5 --server {url}\n" in shown
+    assert f"Replay: kh eval double add.py --seed 5 --server {url}\n" in shown and "rm x" not in shown
     (starter,) = tmp_path.glob("*_torch.py")
     assert {it.name for it in tmp_path.iterdir()} == {"add.py", "add.trace.json", starter.name}
     assert "\nimport outside" not in starter.read_text()
+
+
+def test_a_kernels_name_cannot_choose_where_its_code_goes(kh_here, mock, problem, tmp_path):
+    kernel = Kernel("../../.outside/" + "x" * 999, 1, 0, 0, code=Code(NASTY, ""))
+    report = CompileReport(problem="double", submission="", arch="sm_90", message="", kernels=(kernel,))
+    url = mock({"/problems/double": ProblemView(problem), "/jobs": job(report=report)}).url
+    assert kh_here("compile", "double", "add.py", "--emit", "code", "--server", url).returncode == 0
+    (written,) = (tmp_path / "code").iterdir()
+    assert written.name == f"01-outside_{'x' * 71}.ptx" and "\x1b" not in written.read_text()
 
 
 def test_an_entrants_own_problem_is_not_sent(kh_here, mock, problem, tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ ENTRIES = {
     "add.py": DOUBLE_ENTRY,
     "wrong.py": "def custom_kernel(data):\n    return data[0] * 3\n",
     "empty.py": "",
+    "beside.py": "from add import custom_kernel\n",
     "hangs.py": "def custom_kernel(data):\n    while True:\n        pass\n",
     "parts/submission.py": "from twice import custom_kernel\n",
     "parts/twice.py": DOUBLE_ENTRY,
@@ -94,6 +95,7 @@ def both(server, team, kh_here, backends, monkeypatch):
         ("eval double parts --mode test", 0),
         ("eval double wrong.py empty.py --mode test --seed 3", 1),
         ("eval double wrong.py --mode test --seed 3 --feedback", 1),
+        ("eval double beside.py --mode test", 1),
         ("eval double missing.py", 2),
     ],
 )
@@ -101,7 +103,18 @@ def test_the_output_is_the_same(both, line, status):
     here, there = both(line)
     assert (here.returncode, there.returncode) == (status, status), there.stderr
     # A replay needs the seed, which a server keeps to itself.
-    assert re.sub(r"  Replay: .*\n", "", here.stdout) == there.stdout
+    assert re.sub(r"  (Replay|Debug): .*\n", "", here.stdout) == there.stdout
+
+
+def test_code_is_emitted_through_a_server(kh_here, server, team, tmp_path):
+    (tmp_path / "fill.py").write_text(
+        "import triton, triton.language as tl\n@triton.jit\ndef fill(x):\n    tl.store(x, 1.0)\n"
+        "def custom_kernel(data):\n    fill[(1,)](data[0])\n"
+    )
+    done = kh_here("compile", "double", "fill.py", "--emit", "code", "--server", server.url)
+    assert done.returncode == 0 and "01-fill" in done.stdout, done
+    assert sorted(it.name for it in (tmp_path / "code").iterdir()) == ["01-fill.ptx", "01-fill.sass"]
+    assert "STG" in (tmp_path / "code/01-fill.sass").read_text()
 
 
 def test_a_submission_reaches_the_same_boards(both, kh_here, server, team):

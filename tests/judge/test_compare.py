@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness.core.problem import Check, Tolerance
 from harness.judge.checking.elements import Expected, compare
-from harness.judge.checking.error_report import locate
+from harness.judge.checking.error_report import describe
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 FLOATS = st.floats(width=32)
@@ -82,9 +82,9 @@ def test_structure_and_shape_must_match():
             lambda batch, position: position % 64 < 2,
             "only where position mod 64 is 0, 1 (the same place in each tile)",
         ),
-        (lambda batch, position: (batch + position) % 3 == 0, "spread over every axis"),
+        (lambda batch, position: (batch + position) % 3 == 0, ""),
     ],
 )
 def test_clusters_are_named(where, words):
     wrong = where(*torch.meshgrid(torch.arange(4), torch.arange(300), indexing="ij"))
-    assert locate(wrong, ["batch", "position"]) == words
+    assert describe(wrong, ~wrong, [wrong.flatten()], ["batch", "position"]).place.removeprefix(", ") == words

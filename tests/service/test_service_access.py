@@ -170,6 +170,7 @@ def test_nothing_of_a_hidden_case_reaches_the_entrant(server, fails_at, fault, v
     whole = server.finished(server.tokens["organiser"], status["id"])["result"]
     assert status["result"]["verdict"] == whole["verdict"] == verdict
     assert HIDDEN_SIZE in whole["log"]
+    assert ("Map: " in whole["detail"]) == (verdict == "wrong_answer") and "Map: " not in json.dumps(told)
     assert not re.search(rf"(?<![\d.]){HIDDEN_SIZE}\b|{whole['seed']}", json.dumps(told))
 
 
@@ -185,7 +186,7 @@ def test_a_run_shows_its_log_and_its_error_but_no_seed(server):
     source = TELLTALE.format(fails_at=64, fault="raise ValueError('my own words')")
     result = server.judged(server.tokens["owner"], source, kind="evaluate")["result"]
     assert "size 7" in result["log"] and "my own words" in result["message"]
-    assert result["seed"] is result["replay"] is None
+    assert result["seed"] is result["replay"] is result["debug"] is None
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import torch
 from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, PROBLEMS, kh, write_problem
 from test_cuda_build import CUDA_ENTRY, LINE_OF_STORE, NVRTC_ENTRY, for_one_architecture
 
+from harness.core.compilation import CODE_CHARS
 from harness.core.entry import Entry
 from harness.core.options import Options
 from harness.core.tasks import Compile
@@ -69,9 +70,9 @@ def double(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compiled(backends, double):
-    def run(*parts, problem=double, arch="sm_90", **options):
+    def run(*parts, problem=double, arch="sm_90", emit=False, **options):
         submission = Entry.from_text("".join(map(textwrap.dedent, parts)))
-        return backends("cpu").run(Compile(describe(problem), submission, Options(**options), arch))
+        return backends("cpu").run(Compile(describe(problem), submission, Options(**options), arch, emit))
 
     return run
 
@@ -196,9 +197,10 @@ def test_inputs_keep_their_layout_and_integers_their_values():
 )
 def test_cuda_compiles_and_its_errors_carry_the_entrys_line(compiled, source, threads):
     staged = "__shared__ float s[256]; s[threadIdx.x] = x[0]; __syncthreads(); y[i] = s[n];"
-    report = compiled(source.replace("if (i < n) y[i] = 2 * x[i];", staged))
+    report = compiled(source.replace("if (i < n) y[i] = 2 * x[i];", staged), emit=True)
     assert not report.findings, report.message
     assert [(it.name, it.shared_bytes, it.threads) for it in report.kernels] == [("twice", 1024, threads)]
+    assert "bar.sync" in report.kernels[0].code.ptx and "BAR.SYNC" in report.kernels[0].code.sass
 
     broken = compiled(source.replace("2 * x[i]", "2 * z[i]"))
     assert broken.verdict == "compile_error" and broken.findings[0].line == LINE_OF_STORE
@@ -248,3 +250,33 @@ def test_an_entry_without_kernels_is_not_called_accepted(compiled):
 def test_a_lambda_among_the_inputs_reaches_the_compiling_worker():
     function, tensor = shapes_only.unpack(shapes_only.pack((lambda x: 2 * x, torch.ones(3))))
     assert function(tensor).tolist() == [2, 2, 2]
+
+
+@needs_nvcc
+def test_each_kernel_of_a_source_is_emitted_without_the_others(compiled):
+    other = "__global__ void twice_over(float* y) { atomicAdd(y, 1); }\nextern"
+    report = compiled(CUDA_ENTRY.replace("extern", other), emit=True)
+    has_atomic = {it.name: ("atom." in it.code.ptx, "RED" in it.code.sass) for it in report.kernels}
+    assert has_atomic == {"twice": (False, False), "twice_over": (True, True)}
+
+
+def test_helions_generated_triton_is_emitted_for_each_shape(compiled):
+    report = compiled(HELION, emit=True)
+    assert [it.cases for it in report.kernels] == [("N=7",), ("N=64",), ("N=4096",)]
+    code = report.kernels[0].code
+    assert "@triton.jit" in code.triton and ".entry _helion_twice" in code.ptx and "STG" in code.sass
+    assert str(cache_root()) not in code.ptx + code.sass
+
+
+def test_a_worker_that_sends_too_much_code_is_cut_short(compiled):
+    report = compiled(
+        f"""
+        import sys
+        from harness.core.compilation import Code, Kernel
+        flood = lambda _: [Kernel(str(it), 1, 0, 0, code=Code("x" * {CODE_CHARS // 2}, "")) for it in range(3)]
+        sys.modules["harness.worker.compiling.main"].within_code_limit = flood
+        custom_kernel = lambda data: data[0]
+        """,
+        emit=True,
+    )
+    assert [bool(it.code) for it in report.kernels] == [True, True, False]
