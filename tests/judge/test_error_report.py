@@ -67,7 +67,7 @@ def test_a_stride_that_blocks_would_hide_shows_in_the_close_up():
     assert map_of((4096,), lambda column: (column >= 2048) & (column % 3 == 0)) == [
         "Map: column 0 to 4095 across, 64 to a character",
         f"   {'.' * 32}{'+' * 32}",
-        "Close-up of the first error: column 2048 to 2111",
+        "Close-up: column 2048 to 2111",
         f"   {'.#.' * 21}.",
         "Key: . right   # wrong   + partly wrong",
     ]

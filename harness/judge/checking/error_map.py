@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy
 import torch
 
 RIGHT, SLIGHTLY_WRONG, WRONG, NOT_FINITE = range(4)
@@ -20,29 +21,30 @@ _KEY = {
 }
 
 
-def draw(
-    grades: torch.Tensor, hits: Sequence[torch.Tensor], names: Sequence[str], first: Sequence[int]
-) -> str:
-    """`hits` marks, for each axis, the indices that hold an error. `first` is the first wrong element."""
+def draw(grades: torch.Tensor, hits: Sequence[torch.Tensor], names: Sequence[str]) -> str:
+    """`grades` has one of the grades above for each element. `hits` marks each axis's indices with errors."""
     if not (axes := [axis for axis, size in enumerate(grades.shape) if size > 1]):
         return ""
     across = axes.pop()
     # Down the page goes the axis on which the errors are most confined, or else the next to last.
     down = min(axes[::-1], key=lambda axis: int(hits[axis].count_nonzero()) / len(hits[axis]), default=None)
     if down is None:
-        grades, names, first, across, down = grades[None], ["", *names], [0, *first], across + 1, 0
+        grades, names, across, down = grades[None], ["", *names], across + 1, 0
     planes = grades.movedim((down, across), (-2, -1))
     height, width = _step(planes.shape[-2], _ROWS), _step(planes.shape[-1], _COLUMNS)
     rows = _rows(planes, height, width)
     heading = f"Map: {names[across]} 0 to {planes.shape[-1] - 1} across"
     heading += f", {width:,} to a character" * (width > 1) + f"; {names[down]} down" * bool(names[down])
     lines = [heading, *_labelled(rows, range(planes.shape[-2]), height)]
-    # Blocks hide a stride, so the elements around the first error are also drawn one by one.
-    if any("+" in row for row in rows):
-        top, left = first[down] // _CLOSE_UP_ROWS * _CLOSE_UP_ROWS, first[across] // _COLUMNS * _COLUMNS
-        plane = planes[tuple(index for axis, index in enumerate(first) if axis not in (down, across))]
+    # A block hides a stride, so the first that is partly wrong is also drawn element by element.
+    if partly := [(at * height, row.index("+") * width) for at, row in enumerate(rows) if "+" in row]:
+        top, left = partly[0]
+        block = planes[..., top : top + height, left : left + width]
+        *others, row, column = map(int, numpy.unravel_index(int(block.argmax()), tuple(block.shape)))
+        top, left = (top + row) // _CLOSE_UP_ROWS * _CLOSE_UP_ROWS, (left + column) // _COLUMNS * _COLUMNS
+        plane = planes[tuple(others)]
         window = plane[top : top + _CLOSE_UP_ROWS, left : left + _COLUMNS]
-        lines.append(f"Close-up of the first error: {names[across]} {left} to {left + window.shape[1] - 1}")
+        lines.append(f"Close-up: {names[across]} {left} to {left + window.shape[1] - 1}")
         lines += _labelled(close_up := _rows(window, 1, 1), range(top, len(plane))[:_CLOSE_UP_ROWS], 1)
         rows += close_up
     key = "   ".join(f"{mark} {meaning}" for mark, meaning in _KEY.items() if mark in "".join(rows))

@@ -36,14 +36,12 @@ def describe(
         )
     axes = range(got.dim())
     hits = [(grades.amax([it for it in axes if it != axis]) if axes[1:] else grades) > 0 for axis in axes]
-    count, place = (
-        _count(grades),
-        ", and ".join(filter(None, map(_pattern, hits, names, (it == axes[-1] for it in axes)))),
-    )
+    phrases = (_pattern(hits[axis], names[axis], is_last_axis=axis == axes[-1]) for axis in axes)
+    count, place = _count(grades), ", and ".join(filter(None, phrases))
     place = "that is, all of them" if count == got.numel() else place
     flat = itertools.islice(_positions(grades), _EXAMPLES)
     first = [tuple(map(int, numpy.unravel_index(at, tuple(got.shape)))) for at in flat]
-    parts = error_map.draw(grades, hits, names, first[0]), _examples(got, expected, first)
+    parts = error_map.draw(grades, hits, names), _examples(got, expected, first)
     return ErrorReport(count, place and f", {place}", "\n".join(filter(None, parts)))
 
 
@@ -51,12 +49,15 @@ def _grades(got: torch.Tensor, expected: torch.Tensor, masks: Iterable[torch.Ten
     grades = torch.zeros(got.shape, dtype=torch.uint8, device=got.device)
     scale = rms(expected) if is_inexact(got) else None
     for part, wrong, pair in zip(chunks_of(grades), masks, paired_chunks(got, expected), strict=True):
-        part.masked_fill_(wrong, error_map.WRONG)
-        if scale is not None and wrong.any():
+        if not wrong.any():
+            continue
+        part.fill_(error_map.WRONG)
+        if scale is not None:
             ours, theirs = map(widened, pair)
-            is_slight = (ours - theirs).abs() < error_map.SLIGHT_SHARE * (theirs.abs() + scale)
-            part.masked_fill_(wrong & is_slight, error_map.SLIGHTLY_WRONG)
-            part.masked_fill_(wrong & ~ours.isfinite(), error_map.NOT_FINITE)
+            # The grades on either side of WRONG. Sums are much quicker than masked fills.
+            part += ~(ours.abs() < torch.inf)
+            part -= ((ours - theirs).abs() < error_map.SLIGHT_SHARE * (theirs.abs() + scale)).byte()
+        part *= wrong
     return grades
 
 
@@ -71,7 +72,7 @@ def _positions(marks: torch.Tensor) -> Iterator[int]:
         yield from (part.nonzero().flatten()[:_EXAMPLES] + number * len(parts[0])).tolist()
 
 
-def _pattern(hit: torch.Tensor, name: str, is_last_axis: bool) -> str | None:
+def _pattern(hit: torch.Tensor, name: str, *, is_last_axis: bool) -> str | None:
     """`hit` marks the indices along one axis that have a wrong element."""
     size, many, first = len(hit), _count(hit), next(_positions(hit))
     if many == size:
