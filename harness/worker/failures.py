@@ -98,15 +98,20 @@ def describe_failure(error: BaseException, *, on_gpu: bool) -> Raised:
     ]
     full = printable(f"{names[0]}: {text}".strip(": "), limits.TEXT_CHARS)
     summary = f"{names[0]}: {_headline(error, text)}".strip(": ")
-    if any(isinstance(it, bdb.BdbQuit) for it in _causes(error)) or _REFUSED_BREAKPOINT.search(summary):
-        return Raised(kind, names, AT_A_BREAKPOINT, "\n".join(lines[-_SHOWN_FRAMES:]))
-    if library := missing_library(error):
+    if any(isinstance(it, bdb.BdbQuit) for it in _causes(error)):
+        summary, full = AT_A_BREAKPOINT, ""
+    elif _REFUSED_BREAKPOINT.search(summary):
+        summary, full = (
+            "a kernel with a breakpoint cannot compile. Remove it, or use `kh debug --device cpu`",
+            "",
+        )
+    elif library := missing_library(error):
         remedy = f". Install it: pip install {_LIBRARIES[library]}" if _LIBRARIES[library] else ""
         summary = f"the entry needs the Python package {library}, which is not installed{remedy}"
         kind = "unsupported"
     elif kind == "unsupported":
         summary = text if isinstance(error, _OUR_LIMITS) else f"the entry needs a GPU ({summary})"
-    shown = "\n".join([*lines[-_SHOWN_FRAMES:], full])
+    shown = "\n".join([*lines[-_SHOWN_FRAMES:], full]).rstrip()
     # Python turns SIGINT into this exception.
     cause = Cause.KILLED if isinstance(error, KeyboardInterrupt) else cause_of(error)
     missing = str(error.name).removeprefix(f"{PACKAGE}.") if isinstance(error, ModuleNotFoundError) else None

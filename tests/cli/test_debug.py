@@ -90,7 +90,7 @@ def test_a_model_takes_new_sizes_and_what_derives_from_them_follows(judge, posed
     problem = posed("2 * x", header="rows, unused = 8, 1\nsize = (rows, WIDTH)\n", inputs="torch.rand(size)")
     result = judge(model("2 * x", before="assert x.shape == (3, 5)"), resized(problem, rows=3, WIDTH=5))
     assert result.accepted, result.message
-    with pytest.raises(UsageError, match="no size 'width'. It has: WIDTH, rows"):
+    with pytest.raises(UsageError, match=r"no size 'width'\. It has: WIDTH, rows"):
         resized(problem, width=5)
 
 
@@ -113,7 +113,7 @@ def test_a_workload_takes_new_axes(judge, tmp_path):
 )
 def test_a_breakpoint_under_the_judge_points_to_kh_debug(judge, tmp_path, source):
     result = judge(source, write_problem(tmp_path / "double"))
-    assert result.verdict.exit_status == 1 and "use `kh debug`" in result.message
+    assert result.verdict.exit_status == 1 and "use `kh debug" in result.message
     assert "BdbQuit" not in result.to_json()
 
 

@@ -273,7 +273,8 @@ def test_a_worker_that_sends_too_much_code_is_cut_short(compiled):
         f"""
         import sys
         from harness.core.compilation import Code, Kernel
-        flood = lambda _: [Kernel(str(it), 1, 0, 0, code=Code("x" * {CODE_CHARS // 2}, "")) for it in range(3)]
+        half = Code("x" * {CODE_CHARS // 2}, "")
+        flood = lambda _: [Kernel(str(it), 1, 0, 0, code=half) for it in range(3)]
         sys.modules["harness.worker.compiling.main"].within_code_limit = flood
         custom_kernel = lambda data: data[0]
         """,
