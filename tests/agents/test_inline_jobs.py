@@ -51,6 +51,7 @@ def test_jobs_carry_their_text_and_options_and_resume(tmp_path):
     replayed = json.loads(kh(*shlex.split(lines[2]["replay"])[1:], "--json", cwd=tmp_path).stdout)
     same = ("problem", "problem_sha256", "source_sha256", "verdict", "message", "detail")
     assert [replayed[key] for key in same] == [lines[2][key] for key in same]
+    assert shlex.split(lines[2]["debug"])[1:4] == ["debug", *shlex.split(lines[2]["replay"])[2:4]]
 
     again = kh(*words, "--eval-results", "run/eval_results.json", cwd=tmp_path)
     assert "4 of them from an earlier run" in again.stdout and "pass@2 50.0%" in again.stdout

@@ -1,6 +1,7 @@
-"""Making a result's replay command run, when its job carried text in place of a path."""
+"""Making a result's replay and debug commands run, when its job carried text in place of a path."""
 
 import dataclasses
+import hashlib
 import shlex
 from pathlib import Path
 
@@ -14,18 +15,27 @@ def with_working_replay(job: Job, result: Result, files: dict[str, str], out: Pa
     """Saves the text in a folder beside `out`. Names are hashes, since an id may be any text."""
     if not result.replay:
         return result
-    kh, command, problem, entry, *options = shlex.split(result.replay)
+    problem, entry = shlex.split(result.replay)[2:4]
     folder = Path(f"{out.resolve()}.replay")
     try:
         if job.problem_source is not None:
-            problem = str(folder / f"{result.problem_sha256[:12]}.py")
+            problem = str(folder / f"{_hash(job.problem_source)}.py")
             write_atomically(Path(problem), job.problem_source)
         if job.submission is None:
-            entry = str(folder / result.source_sha256[:16])
+            entry = str(folder / _hash(files))
             for name, text in files.items():
                 write_atomically(Path(entry, name), text)
     except HarnessError:
         # The verdict is worth more than its replay, and the result's line holds the code too.
-        return dataclasses.replace(result, replay=None)
-    options += ["--root", str(root)] if root != Path() else []
-    return dataclasses.replace(result, replay=shlex.join([kh, command, problem, entry, *options]))
+        return dataclasses.replace(result, replay=None, debug=None)
+
+    def on_the_copies(command: str) -> str:
+        words = shlex.split(command) + (["--root", str(root)] if root != Path() else [])
+        return shlex.join([*words[:2], problem, entry, *words[4:]])
+
+    debug = result.debug and on_the_copies(result.debug)
+    return dataclasses.replace(result, replay=on_the_copies(result.replay), debug=debug)
+
+
+def _hash(contents: object) -> str:
+    return hashlib.sha256(ascii(contents).encode()).hexdigest()[:16]
