@@ -22,7 +22,7 @@ def with_working_replay(job: Job, result: Result, files: dict[str, str], out: Pa
             problem = str(folder / f"{_hash(job.problem_source)}.py")
             write_atomically(Path(problem), job.problem_source)
         if job.submission is None:
-            entry = str(folder / _hash(files))
+            entry = str(folder / _hash(ascii(files)))
             for name, text in files.items():
                 write_atomically(Path(entry, name), text)
     except HarnessError:
@@ -37,5 +37,6 @@ def with_working_replay(job: Job, result: Result, files: dict[str, str], out: Pa
     return dataclasses.replace(result, replay=on_the_copies(result.replay), debug=debug)
 
 
-def _hash(contents: object) -> str:
-    return hashlib.sha256(ascii(contents).encode()).hexdigest()[:16]
+def _hash(text: str) -> str:
+    """A problem is named after its file, so this is the hash in the name of one that was given as text."""
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
