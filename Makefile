@@ -18,8 +18,9 @@ setup: $(READY)
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# Three processes keep two cores busy, since many tests wait for a time limit or for another process.
 test: setup
-	"$(PYTHON)" -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	"$(PYTHON)" -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: setup
 	"$(PYTHON)" -m ruff check .

@@ -1,6 +1,8 @@
 """The `kh` command: it finds the subcommand, and turns errors into one message and an exit status."""
 
+import atexit
 import contextlib
+import gc
 import pkgutil
 import signal
 import sys
@@ -107,6 +109,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     guard_streams()
+    # Python's last garbage collection would otherwise take a tenth of a short command's time.
+    atexit.register(gc.freeze)
     try:
         # A command returns its exit status.
         sys.exit(kh.main(arguments, prog_name="kh", standalone_mode=False) or 0)

@@ -44,6 +44,11 @@ from harness.sandbox.spawner import STARTUP_TIMEOUT_S
 
 WORKER_MODULE = "harness.worker.main"
 _WORTH_PRELOADING = ("torch._dynamo", "triton", "triton.language", "torch.utils.cpp_extension")
+# Triton imports the first two at its first launch.
+_FOR_TRITON_ON_CPU = (
+    *("triton.compiler.code_generator", "triton.experimental.gluon.nvidia.hopper"),
+    *("harness.patches.interpreter.compiler_check", "harness.patches.interpreter.launches"),
+)
 _VERDICTS = {
     "compile": Verdict.COMPILE_ERROR,
     "runtime": Verdict.RUNTIME_ERROR,
@@ -61,9 +66,10 @@ def preload_libraries(context: Context, module: str = WORKER_MODULE) -> None:
 def _libraries(context: Context) -> tuple[str, ...]:
     imports = context.task_setup.imports
     uses_helion = any(name.partition(".")[0] == "helion" for name in imports)
-    compiles_triton = context.on_gpu and (uses_helion or {"triton", "torch._dynamo"} & set(imports))
+    uses_triton = uses_helion or {"triton", "torch._dynamo"} & set(imports)
+    for_triton = ("harness.runtime.warm_triton",) if context.on_gpu else _FOR_TRITON_ON_CPU
     return (
-        *(["harness.runtime.warm_triton"] if compiles_triton else []),
+        *(for_triton if uses_triton else ()),
         *(name for name in _WORTH_PRELOADING if name in imports),
         *(["helion"] if uses_helion else []),
     )

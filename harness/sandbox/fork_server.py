@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Iterator
 
 from harness.core.codec import decode
-from harness.sandbox import compilers, namespaces, scratch, supervisor
+from harness.sandbox import compilers, namespaces, scratch, seccomp, supervisor
 from harness.sandbox.requests import SpawnRequest
 
 REQUEST_BYTES = 1 << 16
@@ -34,6 +34,7 @@ def serve(request_fd: int) -> None:
     scratch.sweep()
     # Every sandboxed child loads a seccomp filter.
     _preload(("seccompy",))
+    seccomp.prepare()
     while True:
         raw, fds, _, _ = socket.recv_fds(requests, REQUEST_BYTES, 3)
         if not raw:

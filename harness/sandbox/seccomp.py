@@ -39,6 +39,14 @@ _AT_CWD = -100
 _LONGEST_PATH = 4096
 
 
+def prepare() -> None:
+    """Call it before forking. On its first use seccompy runs ldconfig to find libc, and then remembers it."""
+    with contextlib.suppress(ImportError, OSError):
+        import seccompy
+
+        seccompy.supported()
+
+
 def restrict(to_supervisor: socket.socket) -> bool:
     """Loads the filter that takes the place of namespaces. Returns False if this machine cannot load it.
 

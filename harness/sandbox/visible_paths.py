@@ -43,17 +43,17 @@ def readable(private: Iterable[str], extra: Iterable[str] = (), temporary: str |
 
     The other children's folders in `temporary` are private too, even those that are yet to be made.
     """
-    hidden = {Path(path).resolve() for path in private}
+    # Every worker waits for this, and with Path objects it takes several times as long.
+    hidden = set(map(os.path.realpath, private))
     if temporary:
-        hidden.add(Path(temporary, _ANY_SCRATCH))
+        hidden.add(str(Path(temporary, _ANY_SCRATCH)))
     if (_PACKAGE.parent / "pyproject.toml").exists():
-        hidden.add(_PACKAGE.parent)
-    wanted = {
-        Path(os.path.abspath(path)) for path in (*_candidates(), *extra) if path and os.path.exists(path)
-    }
-    wanted |= {path.resolve() for path in wanted}
-    allowed = {part for path in wanted - {Path("/")} for part in _without(path, hidden)}
-    return sorted(str(path) for path in allowed if not allowed.intersection(path.parents))
+        hidden.add(str(_PACKAGE.parent))
+    wanted = {os.path.abspath(path) for path in {*_candidates(), *extra} if path and os.path.exists(path)}
+    wanted |= set(map(os.path.realpath, wanted))
+    allowed = {part for path in wanted - {"/"} for part in _without(path, hidden)}
+    folders = tuple(os.path.join(path, "") for path in allowed)
+    return sorted(path for path in allowed if not path.startswith(folders))
 
 
 def _candidates() -> Iterator[str]:
@@ -67,16 +67,18 @@ def _candidates() -> Iterator[str]:
     yield from compilers.needed_paths()
 
 
-def _without(path: Path, hidden: set[Path]) -> Iterator[Path]:
+def _without(path: str, hidden: set[str]) -> Iterator[str]:
     """`path` itself, or its other children if it holds a private folder, such as a workspace in /usr/src."""
-    real = path.resolve()
+    real = os.path.realpath(path)
     if real in hidden:
         return
-    if not any(real in folder.parents for folder in hidden):
+    inside = os.path.join(real, "")
+    if not any(folder.startswith(inside) for folder in hidden):
         yield path
         return
-    holds_scratch = real / _ANY_SCRATCH in hidden
+    holds_scratch = inside + _ANY_SCRATCH in hidden
     with contextlib.suppress(FileNotFoundError, PermissionError):
-        for child in path.iterdir():
-            if os.path.exists(child) and not (holds_scratch and child.name.startswith(scratch.PREFIX)):
+        for name in os.listdir(path):
+            child = os.path.join(path, name)
+            if os.path.exists(child) and not (holds_scratch and name.startswith(scratch.PREFIX)):
                 yield from _without(child, hidden)

@@ -15,7 +15,7 @@ from board_support import Contest, Html
 from service_support import running_service, set_rules
 from support import DOUBLE_ENTRY, DOUBLE_INPUTS
 
-from harness.core.result import CaseResult
+from harness.core.result import TIMING_METHODS, CaseResult, Environment
 from harness.core.timestamps import timestamp
 from harness.core.verdict import Finding
 
@@ -145,13 +145,13 @@ def test_a_submission_tells_how_it_stands_now(server):
 
     set_rules(server.root, PROBLEMS)
     status = server.judged(server.tokens["rival"], source := f"# First.\n{DOUBLE_ENTRY}", name="same")
-    first, device = status["id"], status["result"]["environment"]["device"]
+    first, cpu = status["id"], Environment(status["result"]["environment"]["device"], "cpu")
     assert "See the entry" in note(first)
     assert (
         status["notes"][0].startswith("Stored")
         and "Stored" not in get(server, "rival", f"/jobs/{first}").text
     )
-    server.contest.add("rival", None, "same", source=source, device=device)
+    server.contest.add("rival", None, "same", source=source, environment=cpu, timing_method=TIMING_METHODS["cpu"])
     server._until(lambda: "Not ranked: wrong answer" in note(first))
     server.contest.store.source_path("double", "rival", "same").unlink()
     server._until(lambda: "its source is gone" in note(first))

@@ -325,7 +325,9 @@ def kill_children(server):
 
 
 def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypatch):
-    (scratch := tmp_path / "scratch").mkdir()
+    # A link, because a worker that is just starting would make a real folder again after it was removed.
+    (folder := tmp_path / "folder").mkdir()
+    (scratch := tmp_path / "scratch").symlink_to(folder)
     monkeypatch.setenv("TMPDIR", str(scratch))
     with running_service(contest_root(tmp_path), warm=False) as server:
         token = server.token("ann")
@@ -338,7 +340,7 @@ def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypat
         for check in checks:
             await_step(server, *check, "loading")
         job = server.send(token, f"{DOUBLE_ENTRY}# second\n")
-        scratch.rename(tmp_path / "gone")
+        scratch.unlink()
         kill_children(server)
         # Two jobs met the one fault, and the rest did not double for that.
         wait_until(lambda: server.log.count("takes no jobs") >= 2)
@@ -347,7 +349,7 @@ def test_a_killed_judge_or_a_broken_machine_costs_no_verdict(tmp_path, monkeypat
             server.call("POST", f"/api/v1/jobs/{check.json['id']}/cancel", checker)
         assert server.call("GET", "/healthz").status == 503
         wait_until(lambda: status_of(server, token, job)["state"] == "waiting")
-        scratch.mkdir()
+        scratch.symlink_to(folder)
         assert server.finished(token, job)["result"]["verdict"] == "accepted"
         assert len(records_in(server.root)) == 2
 
