@@ -24,6 +24,7 @@ COMMANDS = {
     "lint": "lint:command",
     "compile": "compile:command",
     "eval": "evaluate:command",
+    "debug": "debug:command",
     "tune": "tune:command",
     "submit": "submit:command",
     "leaderboard": "leaderboard:command",
@@ -31,6 +32,7 @@ COMMANDS = {
     "verify": "verify:command",
     "gate": "gate:command",
     "batch": "batch:command",
+    "report": "report:command",
     "init": "init:command",
     "serve": "serve:command",
     "token": "serve:token_command",
@@ -41,7 +43,7 @@ COMMANDS = {
     "completion": "main:completion",
 }
 # These commands import Linux-only modules. The rest work on any system, using a server to judge.
-_NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
+_NEED_LINUX = {"debug", "tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
 _EXTRAS = {"mcp": "mcp", "serve": "serve", "token": "serve", "backup": "serve", "restore": "serve"}
 
 

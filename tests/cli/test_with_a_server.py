@@ -3,11 +3,13 @@
 import collections
 import json
 import re
+import shlex
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from batch_support import verdicts_in
 from flaky_proxy import FAULTS, flaky_proxy
 from laptop import Laptop
 from service_support import running_service
@@ -23,6 +25,7 @@ ENTRIES = {
     "add.py": DOUBLE_ENTRY,
     "wrong.py": "def custom_kernel(data):\n    return data[0] * 3\n",
     "empty.py": "",
+    "beside.py": "from add import custom_kernel\n",
     "hangs.py": "def custom_kernel(data):\n    while True:\n        pass\n",
     "parts/submission.py": "from twice import custom_kernel\n",
     "parts/twice.py": DOUBLE_ENTRY,
@@ -94,6 +97,7 @@ def both(server, team, kh_here, backends, monkeypatch):
         ("eval double parts --mode test", 0),
         ("eval double wrong.py empty.py --mode test --seed 3", 1),
         ("eval double wrong.py --mode test --seed 3 --feedback", 1),
+        ("eval double beside.py --mode test", 1),
         ("eval double missing.py", 2),
     ],
 )
@@ -101,7 +105,18 @@ def test_the_output_is_the_same(both, line, status):
     here, there = both(line)
     assert (here.returncode, there.returncode) == (status, status), there.stderr
     # A replay needs the seed, which a server keeps to itself.
-    assert re.sub(r"  Replay: .*\n", "", here.stdout) == there.stdout
+    assert re.sub(r"  (Replay|Debug): .*\n", "", here.stdout) == there.stdout
+
+
+def test_code_is_emitted_through_a_server(kh_here, server, team, tmp_path):
+    (tmp_path / "fill.py").write_text(
+        "import triton, triton.language as tl\n@triton.jit\ndef fill(x):\n    tl.store(x, 1.0)\n"
+        "def custom_kernel(data):\n    fill[(1,)](data[0])\n"
+    )
+    done = kh_here("compile", "double", "fill.py", "--emit", "code", "--server", server.url)
+    assert done.returncode == 0 and "01-fill" in done.stdout, done
+    assert sorted(it.name for it in (tmp_path / "code").iterdir()) == ["01-fill.ptx", "01-fill.sass"]
+    assert "STG" in (tmp_path / "code/01-fill.sass").read_text()
 
 
 def test_a_submission_reaches_the_same_boards(both, kh_here, server, team):
@@ -121,6 +136,43 @@ def test_two_entries_are_compared(kh_here, server, team):
     finished = kh_here("eval", "double", "add.py", "parts", "--json", "--server", server.url)
     comparison = json.loads(finished.stdout.splitlines()[1])["comparison"]
     assert (comparison["first"], comparison["second"]) == ("add.py", "parts")
+
+
+def test_a_batch_is_judged_by_the_server_and_resumes(kh_here, server, team, tmp_path, monkeypatch):
+    jobs = [
+        {"id": "a", "problem": "double", "submission": "parts", "model": "m"},
+        {"id": "b", "problem": "double", "reply": ENTRIES["wrong.py"]},
+        {"id": "c", "problem": "double", "submission": "add.py", "static_checks": False},
+        {"id": "d", "problem": "nothing", "submission": "add.py"},
+    ]
+    (tmp_path / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
+    line = ("batch", "jobs.jsonl", "--out", "out.jsonl", "--mode", "test", "--json", "--server", server.url)
+    first, again = kh_here(*line), kh_here(*line)
+    verdicts = ["accepted", "wrong_answer", "harness_error", "harness_error"]
+    assert verdicts_in(tmp_path / "out.jsonl") == list(zip("abcd", verdicts, strict=True))
+    assert "static" in first.stderr and json.loads(again.stdout)["resumed"] == 2
+    assert team.jobs() == ["done", "done"]
+
+    monkeypatch.setenv("KH_TOKEN", server.token("batch boss", organiser=True))
+    (tmp_path / "out.jsonl").unlink()
+    (tmp_path / "jobs.jsonl").write_text(json.dumps(jobs[1]))
+    kh_here(*line)
+    failed = json.loads((tmp_path / "out.jsonl").read_text())
+    replayed = json.loads(kh_here(*shlex.split(failed["replay"])[1:], "--json").stdout)
+    assert replayed["detail"] == failed["detail"] and len(team.jobs()) == 2
+
+    monkeypatch.setenv("KH_TOKEN", "wrong")
+    refused = kh_here(*line)
+    assert refused.returncode == 2 and "kh login" in refused.stderr
+
+
+def test_a_batch_ignores_the_server_in_the_environment(kh_here, server, team, tmp_path, monkeypatch):
+    monkeypatch.setenv("KH_SERVER", server.url)
+    (tmp_path / "jobs.jsonl").write_text('{"id": 1, "problem": "double", "submission": "add.py"}')
+    finished = kh_here(
+        "batch", "jobs.jsonl", "--out", "out.jsonl", "--device", "cpu", "--allow-partial-sandbox"
+    )
+    assert "There is no problem 'double'" in finished.stderr and team.jobs() == []
 
 
 def test_an_organiser_may_bring_a_problem(kh_here, server, team, monkeypatch, tmp_path):
