@@ -1,11 +1,13 @@
 """Run by test_disk_faults.py. Judges entries on small disks in a mount namespace, and prints the results."""
 
 import contextlib
+import errno
 import json
 import os
 import sys
 from pathlib import Path
 
+from batch_support import wait_until
 from support import DOUBLE_ENTRY
 
 from harness.core.entry import Entry
@@ -41,6 +43,17 @@ def mount(folder, flags=0, size=b"size=32m"):
     linux.call("mount", b"tmpfs", bytes(folder), b"tmpfs", flags, size)
 
 
+def made_read_only(folder):
+    """Linux refuses while any process, even one that is ending, holds a deleted or writable file there."""
+    try:
+        mount(folder, REMOUNT | READ_ONLY)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
+
+
 def main(problem, cache, temporary):
     namespaces.enter_outer(namespaces.Support.NETWORK)
     linux.call("unshare", NEW_MOUNTS)
@@ -66,7 +79,7 @@ def main(problem, cache, temporary):
         with filled(temporary):
             judge("full temporary folder", "")
         judge("honest again", HONEST)
-        mount(cache, REMOUNT | READ_ONLY)
+        wait_until(lambda: made_read_only(cache), timeout_s=60)
         judge("read-only cache", HONEST)
         for folder in (cache, temporary):
             mount(folder, REMOUNT, b"size=1g")
