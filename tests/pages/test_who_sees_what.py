@@ -151,7 +151,9 @@ def test_a_submission_tells_how_it_stands_now(server):
         status["notes"][0].startswith("Stored")
         and "Stored" not in get(server, "rival", f"/jobs/{first}").text
     )
-    server.contest.add("rival", None, "same", source=source, environment=cpu, timing_method=TIMING_METHODS["cpu"])
+    server.contest.add(
+        "rival", None, "same", source=source, environment=cpu, timing_method=TIMING_METHODS["cpu"]
+    )
     server._until(lambda: "Not ranked: wrong answer" in note(first))
     server.contest.store.source_path("double", "rival", "same").unlink()
     server._until(lambda: "its source is gone" in note(first))
