@@ -17,6 +17,7 @@ from harness.core.messages import Load, ModelSetup
 from harness.patches import pretend_gpu
 from harness.runtime import models, places
 from harness.runtime.filled_empties import NAN_BYTE, filled_heap
+from harness.runtime.gradients import floating_outputs, gradients_of
 from harness.worker import c_entry, destinations, model_entry
 
 _PACKAGE = "submission_folder"
@@ -43,12 +44,12 @@ def call_entry(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int], 
     inputs = [data[index].requires_grad_() for index in gradient_inputs]
     with torch.enable_grad():
         output = entry(data)
-    if not isinstance(output, torch.Tensor) or not output.requires_grad:
+    if not any(it.requires_grad for it in floating_outputs(output)):
         raise NoGradient(
             "the output is not connected to the inputs by autograd, and this problem grades gradients. "
             "Wrap the kernels in a torch.autograd.Function."
         )
-    return output, *torch.autograd.grad(output, inputs, cotangent, materialize_grads=True)
+    return output, *gradients_of(output, inputs, cotangent)
 
 
 def load_entry(

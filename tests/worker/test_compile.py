@@ -148,7 +148,7 @@ def test_the_backward_pass_is_compiled_and_cases_that_must_raise_are_fine(compil
         def custom_kernel(data):
             if not len(data[0]):
                 raise ValueError
-            return Twice.apply(data[0])
+            return data[0].argmax(), data[0].detach(), Twice.apply(data[0])
         """,
         problem=write_problem(tmp_path / "graded", settings),
     )

@@ -25,7 +25,7 @@ from harness.formats.binding import (
 )
 from harness.formats.native import takes_distribution
 from harness.formats.native.problem_toml import CaseReader
-from harness.runtime.gradients import with_gradients
+from harness.runtime.gradients import random_cotangent, with_gradients
 from harness.runtime.tensor_trees import converted, tensors_in
 
 _REFUSED = "the problem's check() refused it"
@@ -67,10 +67,8 @@ class NativeBinding(Binding):
             return *data, None if case.raises else self._gradient_of_output(data, rng)
         return data
 
-    def _gradient_of_output(self, data: Any, rng: torch.Generator) -> torch.Tensor:
-        if not is_floating(output := self._reference.reference(*converted(data, private=True))):
-            raise ProblemError("check.gradients needs a reference that returns one tensor.")
-        return torch.randn(output.shape, generator=rng, device=rng.device, dtype=output.dtype)
+    def _gradient_of_output(self, data: Any, rng: torch.Generator) -> Any:
+        return random_cotangent(self._reference.reference(*converted(data, private=True)), rng)
 
     def reference(self, data: Any) -> Any:
         output = self._answer(data)

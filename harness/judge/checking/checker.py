@@ -51,8 +51,8 @@ class SampleInput:
     seed: int
     spec: AnswerSpec
     data: Any
-    cotangent: torch.Tensor | None = None
-    """In a backward case, the gradient of the output."""
+    cotangent: Any = None
+    """In a backward case, the gradient of the output: a tensor, or a tuple if there are several outputs."""
 
 
 class Checker(abc.ABC):

@@ -30,6 +30,7 @@ from harness.judge.checking.rough_reference import RoughChecker
 from harness.judge.checking.spec_inference import infer_spec, input_shapes
 from harness.judge.context import Context
 from harness.runtime.filled_empties import NAN_BYTE, ORDINARY_BYTE, FilledEmpties
+from harness.runtime.gradients import random_cotangent
 from harness.runtime.models import seed_everything
 from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import checksum, converted
@@ -108,13 +109,11 @@ class Oracle:
             data = self._generate(case, seed) if spec.writes_inputs else data
         if case.direction == "forward":
             return SampleInput(case, seed, spec, data)
-        if not isinstance(template := output_of(spec.template), torch.Tensor):
-            raise ProblemError("check.gradients needs a reference that returns one tensor.")
         generator = torch.Generator(self.context.device).manual_seed(derive_seed(seed, "cotangent"))
         # After a sum or a mean, autograd passes one value that is broadcast to the output's shape.
-        shape = () if case.distribution == other_draws.BROADCAST_GRADIENT else template.shape
-        cotangent = torch.randn(shape, generator=generator, device=generator.device, dtype=template.dtype)
-        return SampleInput(case, seed, spec, data, cotangent.expand(template.shape))
+        is_broadcast = case.distribution == other_draws.BROADCAST_GRADIENT
+        cotangent = random_cotangent(output_of(spec.template), generator, is_broadcast=is_broadcast)
+        return SampleInput(case, seed, spec, data, cotangent)
 
     def answer(self, sample: SampleInput, run: Callable[[Any], Any] | None = None) -> Any:
         """The reference's answer, or that of `run` in its place."""

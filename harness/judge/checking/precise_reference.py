@@ -26,12 +26,12 @@ class PreciseChecker(Checker):
         wide = in_dtype(sample, torch.float64) if check.widen else sample
         precise = run_reference(self.binding, wide, self.criterion.run)
         if sample.case.direction == "forward":
-            return self._compare(sample, answer, self._expected(sample, wide, precise, check), check, explain)
+            expected = self._expected(sample, wide, precise, template, check)
+            return self._compare(sample, answer, expected, check, explain)
         if not isinstance(answer, tuple) or len(answer) != 1 + len(problem.gradient_inputs):
             return Mismatch("the gradients are missing")
-        mismatch = self._compare(
-            sample, answer[0], Expected(precise[0], output_of(template).dtype), check, explain
-        )
+        expected = self._expected(sample, wide, precise[0], output_of(template), check)
+        mismatch = self._compare(sample, answer[0], expected, check, explain)
         for got, gradient, index in zip(answer[1:], precise[1:], problem.gradient_inputs, strict=True):
             expected, name = Expected(gradient, sample.data[index].dtype), problem.inputs[index]
             mismatch = mismatch or compare(got, expected, check, (), f"gradient of {name}")
@@ -42,7 +42,9 @@ class PreciseChecker(Checker):
     ) -> Mismatch | None:
         return compare(got, expected, check, self.binding.problem.output_axes, explain=explain)
 
-    def _expected(self, sample: SampleInput, wide: SampleInput, precise: Any, check: Check) -> Any:
+    def _expected(
+        self, sample: SampleInput, wide: SampleInput, precise: Any, templates: Any, check: Check
+    ) -> Any:
         nudged = nudged_runs(sample.spec, lambda: run_reference(self.binding, wide, self.criterion.run))
         unwidened = OtherRun(lambda: run_reference(self.binding, sample))
         indices = itertools.count()
@@ -56,7 +58,7 @@ class PreciseChecker(Checker):
             tolerance = tolerance_of(template.dtype, check)
             return Expected(values, template.dtype, excuses=[run.excuse(index, tolerance) for run in runs])
 
-        return tree_map(expect, precise, sample.spec.template)
+        return tree_map(expect, precise, templates)
 
 
 class FunctionChecker(PreciseChecker):

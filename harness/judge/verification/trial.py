@@ -66,7 +66,8 @@ class Trial:
         """A name for each tensor of the answer that the proofs look at, by its index among the tensors."""
         if self.case.direction == "backward":
             names = self.oracle.problem.check.gradients
-            return {index: f"gradient of {name}" for index, name in enumerate(names, start=1)}
+            first = len(tensor_leaves(self.right_answer()[0]))
+            return {index: f"gradient of {name}" for index, name in enumerate(names, start=first)}
         count = len(tensor_leaves(self.right_answer()))
         return {index: "output" if count == 1 else f"output's tensor {index}" for index in range(count)}
 

@@ -15,6 +15,7 @@ from harness.core.messages import Done, Load, Raised
 from harness.patches import compile_only, pretend_gpu
 from harness.patches.patching import after_import, replace
 from harness.runtime import shapes_only
+from harness.runtime.gradients import floating_outputs
 from harness.sandbox.channel import Parcel
 from harness.sandbox.requests import Startup
 from harness.worker import destinations, kernel_languages, kernelbench_stand_in, main
@@ -114,11 +115,12 @@ class CompilingWorker(main.Worker):
 
 def call_for_compiling(entry: EntryFunction, data: Any, gradient_inputs: Sequence[int]) -> None:
     """The judge has no reference output here to shape a cotangent by, so the entry's own output is used."""
-    cotangents = []
+    cotangents: list[torch.Tensor] = []
 
     def forward(inputs: Any) -> Any:
-        if isinstance(output := entry(inputs), torch.Tensor) and gradient_inputs:
-            cotangents.append(torch.zeros(output.shape, dtype=output.dtype, device=output.device))
+        output = entry(inputs)
+        for it in floating_outputs(output) if gradient_inputs else ():
+            cotangents.append(torch.zeros(it.shape, dtype=it.dtype, device=it.device))
         return output
 
     call_entry(forward, data, gradient_inputs, cotangents)
