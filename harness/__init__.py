@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
     from harness.core.result import Result
     from harness.core.verdict import Verdict
+    from harness.models.capturing import capture
 else:
 
     def __getattr__(name: str) -> object:
@@ -29,11 +30,13 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Verdict",
+    "capture",
     "evaluate",
 ]
 _HOMES = {
     "Evaluator": "harness.api",
     "evaluate": "harness.api",
+    "capture": "harness.models.capturing",
     "Reward": "harness.api",
     "Result": "harness.core.result",
     "Verdict": "harness.core.verdict",

@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from harness.core.errors import ProblemError
-from harness.models.source import Unwritable, literal, source_of
+from harness.models.source import Unwritable, literal, original, source_of
 
 FILE = "origin.json"
 VERSION = 1
@@ -65,12 +65,13 @@ def read_origin(folder: Path) -> Origin | None:
 
 
 def origin_of(target: Target, source: str, call: str, inputs: tuple[Input, ...]) -> Origin:
-    is_module = isinstance(target, torch.nn.Module)
+    is_module = isinstance(original(target), torch.nn.Module)
     return Origin("module" if is_module else "function", *name_of(target), _hash(source), call, inputs)
 
 
 def name_of(target: Target) -> tuple[str, str]:
     """The Python module and the qualified name of a module's class, or of a function."""
+    target = original(target)
     named = target if hasattr(target, "__qualname__") else type(target)
     return named.__module__, named.__qualname__
 
@@ -102,6 +103,7 @@ def flatten(
 
     A tuple, list or dict that holds tensors gives one input for each of its items.
     """
+    target = original(target)
     found: dict[str, tuple[Input, Any]] = {}
 
     def add(name: str, value: Any, state: str | None = None) -> str:
@@ -111,7 +113,7 @@ def flatten(
         if type(value) is dict and any(isinstance(it, torch.Tensor) for it in value.values()):
             return "{" + ", ".join(f"{key!r}: {add(f'{name}_{key}', it)}" for key, it in value.items()) + "}"
         name = re.sub(r"\W|^(?=\d)", "_", name)
-        while name in found or name in ("torch", "rng", "TARGET"):
+        while name in found or name in ("torch", "TARGET"):
             name += "_"
         if not isinstance(value, torch.Tensor):
             found[name] = Input(name, value=literal(value, f"its argument {name}")), value
@@ -125,8 +127,9 @@ def flatten(
     call = [add(name, value) for name, value in positional]
     call += [f"{name}={add(name, value)}" for name, value in sorted(keywords.items())]
     if isinstance(target, torch.nn.Module):
-        for path, tensor in (*target.named_parameters(), *target.named_buffers()):
-            add(path, tensor, path)
+        for named in (target.named_parameters, target.named_buffers):
+            for path, tensor in named(remove_duplicate=False):
+                add(path, tensor, path)
     return ", ".join(call), tuple(it for it, _ in found.values()), tuple(it for _, it in found.values())
 
 

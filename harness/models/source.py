@@ -19,6 +19,23 @@ ORIGINAL = "__harness_original__"
 # Their functions and classes are imported. Those of any other package are copied.
 _LIBRARIES = {"torch", "numpy", "triton", "helion", "tilelang", "cutlass", *sys.stdlib_module_names}
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+# The names that a problem or an entry defines after this source.
+_RESERVED = (
+    "TARGET",
+    "WORK",
+    "_module",
+    "_work",
+    "_compiled",
+    "reference",
+    "baseline",
+    "check",
+    "flops",
+    "bytes_read",
+    "bytes_written",
+    "bytes_moved",
+    "custom_kernel",
+)
+_BOOKKEEPING = vars(torch.nn.Module()).keys() - {"training"}
 _BUILD = '''def _module(kind, attributes, state, children):
     """A module as its __init__ left it. Each call supplies the parameters and buffers."""
     module = kind.__new__(kind)
@@ -33,9 +50,16 @@ class Unwritable(Exception):
     """Why a module or function cannot become a problem, as a clause that starts with "it" or "its"."""
 
 
+def original(value: Any) -> Any:
+    """Sees through our own wrappers, and the module in which Hugging Face's `kernels` wraps a function."""
+    if isinstance(value, torch.nn.Module) and type(value).forward.__module__.startswith("kernels."):
+        return inspect.getclosurevars(type(value).forward).nonlocals.get("func", value)
+    return original(vars(value)[ORIGINAL]) if inspect.isfunction(value) and ORIGINAL in vars(value) else value
+
+
 def literal(value: Any, where: str, other: Callable[[Any, str], str] | None = None) -> str:
     """The value as an expression. `other` writes whatever is not plain data."""
-    kind = type(value)
+    kind = type(value := original(value))
     if value is None or kind in (bool, int, str, bytes, torch.dtype, torch.Size):
         return repr(value)
     if kind is float:
@@ -55,6 +79,7 @@ def literal(value: Any, where: str, other: Callable[[Any, str], str] | None = No
 
 def source_of(target: Any) -> str:
     """Source that defines `TARGET`, with only the methods and attributes that its code mentions."""
+    target = original(target)
     mentioned = {"forward", "__call__", "__iter__", "__len__", "__getitem__"}
     while True:
         count, writer = len(mentioned), _Writer(mentioned)
@@ -69,32 +94,32 @@ class _Writer:
     def __init__(self, mentioned: set[str]) -> None:
         self.imports, self._mentioned = {"import torch"}, mentioned
         self.definitions: list[str] = []
-        self._names: dict[str, Any] = {"torch": torch} | dict.fromkeys(
-            ("TARGET", "_module", "reference", "baseline", "check", "flops", "custom_kernel"), object()
-        )
+        self._names: dict[str, Any] = {"torch": torch} | dict.fromkeys(_RESERVED, object())
 
     def module(self, module: torch.nn.Module, path: str, indent: str = "    ") -> str:
         kind, attributes = self._class(type(module)), self._attributes(module, f"its attribute {path}")
-        children = "".join(
-            f"\n{indent}{name!r}: {child if child is None else self.module(child, f'{path}{name}.', indent + '    ')},"
-            for name, child in module._modules.items()
-        )
+        children = ""
+        for name, child in module._modules.items():
+            made = None if child is None else self.module(child, f"{path}{name}.", f"{indent}    ")
+            children += f"\n{indent}{name!r}: {made},"
         return f"_module({kind}, {attributes}, {[*module._parameters, *module._buffers]}, {{{children}}})"
 
     def _attributes(self, owner: Any, where: str) -> str:
-        """A configuration may keep a value behind a property, so a module's own are the only ones to skip."""
         is_module = isinstance(owner, torch.nn.Module)
-        names = vars(owner).keys() - _BOOKKEEPING if is_module else dir(owner)
+        # A module's properties are copied as code. A configuration's are read as values.
+        names = (
+            vars(owner).keys() - _BOOKKEEPING if is_module else (it for it in dir(owner) if it[:2] != "__")
+        )
         values = {it: getattr(owner, it) for it in sorted(self._mentioned.intersection(names))}
-        if is_module and (forward := values.pop("forward", None)):
-            if getattr(getattr(forward, ORIGINAL, forward), "__func__", None) is not type(owner).forward:
-                raise Unwritable(f"{where}forward has been replaced on the instance")
+        forward = original(values.pop("forward", None))
+        if is_module and forward and getattr(forward, "__func__", None) is not type(owner).forward:
+            raise Unwritable(f"{where}forward has been replaced on the instance")
         pairs = (f"{name!r}: {literal(it, where + name, self.expression)}" for name, it in values.items())
         return "{" + ", ".join(pairs) + "}"
 
     def expression(self, value: Any, where: str) -> str:
         """For a function, a class, a Python module, or an object that only holds settings."""
-        value = getattr(value, ORIGINAL, value)
+        value = original(value)
         name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
         if isinstance(value, types.ModuleType) and _is_installed(value):
             self.imports.add(f"import {name}")
@@ -108,7 +133,7 @@ class _Writer:
         if (defined := _defined(value)) and not _is_library(defined):
             return self._copy(value, defined)
         for place in ("torch.nn.functional", home):
-            if getattr(it := getattr(sys.modules.get(place), name, None), ORIGINAL, it) is value:
+            if original(getattr(sys.modules.get(place), name, None)) is value:
                 self.imports.add(f"import {place}")
                 return f"{place}.{name}"
         if callable(value) or not hasattr(value, "__dict__"):
@@ -184,8 +209,7 @@ class _Writer:
         return node
 
     def _global(self, name: str, scope: dict[str, Any]) -> str:
-        value = scope[name]
-        value = getattr(value, ORIGINAL, value) if inspect.isfunction(value) else value
+        value = original(scope[name])
         if (defined := _defined(value)) and not _is_library(defined):
             return self.expression(value, f"its global {name}")
         ours, is_new = self._named(name, value)
@@ -212,9 +236,6 @@ class _Writer:
                 self._mentioned.add(it.attr)
             elif isinstance(it, ast.Call) and getattr(it.func, "id", "") in ("getattr", "hasattr"):
                 self._mentioned.update(str(it.value) for it in it.args[1:2] if isinstance(it, ast.Constant))
-
-
-_BOOKKEEPING = vars(torch.nn.Module()).keys() - {"training"}
 
 
 def _defined(value: Any) -> Any:

@@ -22,7 +22,7 @@ from harness.judge.checking.precise_reference import PreciseChecker
 from harness.judge.checking.tensor_stats import map_tensors, paired_chunks, rms, tensor_leaves
 from harness.judge.verification.trial import Trial, with_tensor
 
-_RELATIVE = Tolerance(rtol=1.0, rms=1.0)
+RELATIVE = Tolerance(rtol=1.0, rms=1.0)
 _FACTORS_TRIED = [2.0**power for power in range(1, 32)]
 _THIN_FACTOR = 2.0
 _BITS_TF32_DROPS = 13
@@ -60,7 +60,7 @@ class HeadroomMeter:
             # Cases may have tolerances of their own, and the row shows the one with the least headroom.
             _, tolerance, factor = min(results, key=lambda it: it.factor or math.inf)
             name, error = dtype_name(dtype), max(it.error for it in results)
-            suggested = Tolerance() if tolerance == Tolerance() and not error else _suggestion(error, dtype)
+            suggested = Tolerance() if tolerance == Tolerance() and not error else suggestion(error, dtype)
             yield Headroom(name, tolerance, error, factor, suggested)
             if factor is not None and factor < _THIN_FACTOR:
                 yield (
@@ -76,14 +76,14 @@ def _measure(trial: Trial, index: int, precise: torch.Tensor) -> _Rounded:
     if tolerance == Tolerance():
         # Every entry must round the true result once, so that rounding is not an error here.
         precise = precise.to(ours.dtype).double()
-    if not (error := _share_used(ours, precise, _RELATIVE)):
+    if not (error := share_used(ours, precise, RELATIVE)):
         return _Rounded(error, tolerance, None)
     if tolerance and isinstance(trial.oracle.checker, PreciseChecker):
-        return _Rounded(error, tolerance, 1 / _share_used(ours, precise, tolerance))
+        return _Rounded(error, tolerance, 1 / share_used(ours, precise, tolerance))
     return _Rounded(error, tolerance, _largest_factor_accepted(trial, index, precise))
 
 
-def _share_used(ours: torch.Tensor, precise: torch.Tensor, tolerance: Tolerance) -> float:
+def share_used(ours: torch.Tensor, precise: torch.Tensor, tolerance: Tolerance) -> float:
     """The largest ratio of an element's error to its tolerance. ReferenceProof covers NaN and infinity."""
     atol, worst = tolerance.atol + tolerance.rms * rms(precise), 0.0
     for our_part, precise_part in paired_chunks(ours, precise):
@@ -104,7 +104,7 @@ def _largest_factor_accepted(trial: Trial, index: int, precise: torch.Tensor) ->
     return 2.0 ** bisect.bisect_left(_FACTORS_TRIED, True, key=is_refused)
 
 
-def _suggestion(error: float, dtype: torch.dtype) -> Tolerance:
+def suggestion(error: float, dtype: torch.dtype) -> Tolerance:
     # Half-precision kernels accumulate in float32, so the order of their sums matters less.
     margin = 32 if dtype.itemsize >= 4 else 3
     tol = rounded_up(margin * max(error, torch.finfo(dtype).eps / 2))

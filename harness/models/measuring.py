@@ -1,0 +1,156 @@
+"""Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.benchmark import Timer
+from torch.utils.flop_counter import flop_registry
+
+from harness.core.problem import Tolerance
+from harness.judge.checking.elements import dtype_name
+from harness.judge.checking.tensor_stats import tensor_leaves
+from harness.judge.verification.precision import RELATIVE, share_used, suggestion
+from harness.models.candidate import Candidate
+from harness.models.cases import Cases, Shape
+from harness.runtime.gradients import random_cotangent, with_gradients
+from harness.runtime.output_forms import plain
+from harness.runtime.tensor_trees import converted
+
+# By the bytes of an element. With `rtol` and `rms` both this large, the planted error is still refused.
+_HALF_SCALE_ERROR = {2: 0.025, 4: 0.005}
+_LEAST_TIMED_S = 0.02
+# Large enough for a matrix product to reach the device's rate.
+_MATRIX_SIZE = {"cpu": 512, "cuda": 4096}
+
+
+class Work(NamedTuple):
+    bytes_read: int
+    bytes_written: int
+    flops: int
+
+
+class _FlopCounter(TorchDispatchMode):
+    """torch's own FlopCounterMode also follows modules, which fails under autograd.grad."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=output)
+        return output
+
+
+def tolerances(cases: Cases, shapes: Sequence[Shape]) -> tuple[dict[str, Tolerance], bool]:
+    """The tolerance for each dtype, and whether the reference can run in float64."""
+    errors: dict[torch.dtype, float] = {}
+    widens = True
+    with _without_tf32():
+        for shape in shapes:
+            data = cases.generate(shape, cases.trial_device)
+            cotangent = _cotangent(cases.candidate, data)
+            # The inputs are compared too, since a reference may write to them.
+            wide, wide_cotangent = converted((data, cotangent), torch.float64, private=True)
+            ours = tensor_leaves((_answer(cases.candidate, data, cotangent), data))
+            try:
+                precise = tensor_leaves((_answer(cases.candidate, wide, wide_cotangent), wide))
+            except RuntimeError as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                precise, widens = ours, False
+            for mine, true in zip(ours, precise, strict=True):
+                if mine.is_floating_point():
+                    is_measured = mine.numel() and mine.shape == true.shape
+                    found = share_used(mine, true.double(), RELATIVE) if is_measured else 0.0
+                    least = 0.0 if widens else torch.finfo(mine.dtype).eps
+                    errors[mine.dtype] = max(errors.get(mine.dtype, 0.0), found, least)
+    return {dtype_name(dtype): _tolerance(error, dtype) for dtype, error in errors.items()}, widens
+
+
+def _tolerance(error: float, dtype: torch.dtype) -> Tolerance:
+    """What `kh verify` would suggest, unless that would let its planted scale error pass."""
+    most = max(_HALF_SCALE_ERROR.get(dtype.itemsize, _HALF_SCALE_ERROR[4]), float(f"{2 * error:.2g}"))
+    share = min(suggestion(error, dtype).rtol, most)
+    return Tolerance(rtol=share, rms=share)
+
+
+def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:
+    """A backward pass reads the inputs again, and the output's gradient. Only products count as FLOPs."""
+    cotangent = _cotangent(candidate, data)
+    with _FlopCounter() as counter:
+        answer = _answer(candidate, data, cotangent)
+    read = _bytes_in(data) * (2 if candidate.graded else 1) + _bytes_in(cotangent)
+    return Work(read, _bytes_in(answer), counter.flops)
+
+
+def time_and_floor_us(cases: Cases) -> tuple[float, float]:
+    """The totals over all the calls of the benchmarks' shapes, on the model's device."""
+    candidate, device = cases.candidate, cases.candidate.device
+    time_us = floor_us = 0.0
+    for shape, count in cases.benchmarks():
+        data = cases.generate(shape, cases.trial_device)
+        # If there are indices, this runs on the CPU, and so finds one that is out of range before a GPU does.
+        work, data = work_of(candidate, data), converted(data, device=device)
+        own_us = _time_us(functools.partial(_answer, candidate, data, _cotangent(candidate, data)))
+        least_us = _copy_us((work.bytes_read + work.bytes_written) // 2, device)
+        if work.flops:
+            dtypes = (it.dtype for it in tensor_leaves(data) if it.is_floating_point())
+            narrowest = min(dtypes, key=lambda it: it.itemsize, default=torch.float32)
+            least_us = max(least_us, work.flops / _flops_per_us(narrowest, device))
+        time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
+    return time_us, floor_us
+
+
+def _cotangent(candidate: Candidate, data: tuple[Any, ...]) -> Any:
+    if not candidate.graded:
+        return None
+    rng = torch.Generator(tensor_leaves(data)[0].device).manual_seed(1)
+    return random_cotangent(_answer(candidate, converted(data, private=True), None), rng)
+
+
+def _answer(candidate: Candidate, data: tuple[Any, ...], cotangent: Any) -> Any:
+    with torch.no_grad():
+        if cotangent is None:
+            return plain(candidate.reference(*data))
+        graded = [place for place, it in enumerate(candidate.origin.inputs) if it.name in candidate.graded]
+        return with_gradients(lambda it: candidate.reference(*it), data, graded, cotangent)
+
+
+def _bytes_in(value: Any) -> int:
+    return sum(min(it.nbytes, it.untyped_storage().nbytes()) for it in tensor_leaves(value))
+
+
+def _time_us(call: Callable[[], Any]) -> float:
+    timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
+    return float(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).median) * 1e6
+
+
+@functools.cache
+def _copy_us(size_bytes: int, device: torch.device) -> float:
+    source, target = torch.zeros(2, size_bytes // 4, dtype=torch.float32, device=device)
+    return _time_us(lambda: target.copy_(source))
+
+
+@functools.cache
+def _flops_per_us(dtype: torch.dtype, device: torch.device) -> float:
+    size = _MATRIX_SIZE.get(device.type, _MATRIX_SIZE["cpu"])
+    matrix = torch.randn(size, size, generator=torch.Generator()).to(device, dtype)
+    return 2 * size**3 / _time_us(lambda: matrix @ matrix)
+
+
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    """The judge's reference does not use TF32, whatever the user's program does."""
+    backends: Any = torch.backends
+    before = [(it, it.fp32_precision) for it in (backends.cuda.matmul, backends.cudnn.conv)]
+    try:
+        for backend, _ in before:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in before:
+            backend.fp32_precision = precision
