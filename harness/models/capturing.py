@@ -43,6 +43,7 @@ class Found:
         """Why each of these names cannot become a problem."""
         return {name: it for name, it in self._recorder.named().items() if isinstance(it, str)}
 
+    @torch.inference_mode(False)
     def ranking(self) -> list[Ranked]:
         """By the time above the floor. It times the copied code on drawn inputs, and never the model."""
         rows = []
@@ -62,8 +63,13 @@ class Found:
             f"{it.name:{width}} {it.calls:6} {it.time_us:10.0f} {it.floor_us:10.0f} {it.time_us - it.floor_us:14.0f}"
             for it in rows
         ]
-        return "\n".join(lines + [_refusal(name, reason) for name, reason in self.refused.items()])
+        for reason in dict.fromkeys(self.refused.values()):
+            lines.append(
+                _refusal(", ".join(name for name, it in self.refused.items() if it == reason), reason)
+            )
+        return "\n".join(lines)
 
+    @torch.inference_mode(False)
     def write(self, name: str, folder: str | os.PathLike[str]) -> Path:
         """Write that candidate as a native problem, in a folder that is new or empty."""
         named, path = self._recorder.named(), Path(folder)
@@ -124,4 +130,4 @@ def capture(
 
 
 def _refusal(name: str, reason: str) -> str:
-    return f"{name} cannot become a problem: {reason}."
+    return f"{name} cannot be captured: {reason}."

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from harness.models import drawing
 from harness.models.candidate import Candidate, Geometry, run_source
 from harness.models.drawing import Layout, strides_of
 from harness.models.source import Unwritable
+from harness.runtime.output_forms import plain
+from harness.runtime.tensor_trees import checksum
 
 Shape = dict[str, int]
 _Dimension = tuple[int, int]
@@ -55,6 +57,7 @@ class Cases:
         has_indices = any("int" in str(it.dtype) for it in candidate.tensors) and not given
         self.trial_device = torch.device("cpu") if has_indices else candidate.device
         self._hidden_source = ""
+        self._unread: set[str] = set()
 
     def benchmarks(self) -> list[tuple[Shape, int]]:
         """The shapes that moved the most data, each with its number of calls."""
@@ -81,7 +84,7 @@ class Cases:
                 raise Unwritable(f"its input {it.name} holds values that are not finite, or nearly so")
             layouts = [layout[index] for layout in self._layouts]
             layout = f", {layouts}[layout]" if len(set(layouts)) > 1 else f", {layouts[0]}" * bool(layouts[0])
-            method, numbers = distribution
+            method, numbers = ("uniform_", (0, 0)) if it.name in self._unread else distribution
             items[it.name] = (
                 f"draw(rng, torch.{it.dtype}, {self.dimensions(index)}, {method!r}, {numbers}{layout})"
             )
@@ -94,6 +97,7 @@ class Cases:
         """The tests, and one draw of the hidden shapes, which `inputs_source` has from now on."""
         self._separate_axes(self._shrunk(*_TEST_SIZES[0]))
         tests = [self._shrunk(*sizes) for sizes in _TEST_SIZES]
+        self._blank_unread_inputs(tests[0])
         tests += filter(self._runs, (tests[0] | {"layout": it} for it in range(len(self._layouts))[1:]))
         seen = {name: [self._shape_of(it)[name] for it in self._seen] for name in self._axes}
         free = [
@@ -148,6 +152,22 @@ class Cases:
                     break
                 self._axes[name] = whole
                 del self._axes[new]
+
+    def _blank_unread_inputs(self, small: Shape) -> None:
+        """Some give only a dtype or a shape. They become zeros, or `kh verify` would find them ignored."""
+        data, other = (self.generate(small, self.trial_device, seed) for seed in (0, 1))
+
+        def answer(inputs: Sequence[Any]) -> list[int]:
+            return [checksum(it) for it in tensor_leaves(plain(self.candidate.reference(*inputs)))]
+
+        for place, it in enumerate(self.candidate.origin.inputs):
+            is_drawn = torch.is_tensor(data[place]) and data[place].is_floating_point()
+            changes = (other[place], -10 * other[place], other[place] * math.nan) if is_drawn else ()
+            if changes and all(
+                answer([*data[:place], new, *data[place + 1 :]]) == answer(data) for new in changes
+            ):
+                self._unread.add(it.name)
+        self.candidate.graded -= self._unread
 
     def _runs(self, shape: Shape) -> bool:
         try:

@@ -126,7 +126,7 @@ def _bytes_in(value: Any) -> int:
 
 def _time_us(call: Callable[[], Any]) -> float:
     timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return float(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).median) * 1e6
+    return min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6
 
 
 @functools.cache

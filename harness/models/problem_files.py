@@ -11,10 +11,14 @@ from harness.models.measuring import tolerances, work_of
 
 _BASELINE_AND_WORK = """
 
-def baseline(*data, _compiled=[]):
+_compiled = None
+
+
+def baseline(*data):
     # Importing the compiler takes seconds, so it waits until something is timed.
-    _compiled[:] = _compiled or [torch.compile(reference, dynamic=False)]
-    return _compiled[0](*data)
+    global _compiled
+    _compiled = _compiled or torch.compile(reference, dynamic=False)
+    return _compiled(*data)
 
 
 # The bytes read, the bytes written and the FLOPs of each benchmark, by its tensors' shapes.

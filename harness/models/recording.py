@@ -147,4 +147,6 @@ def _require_same(copied: Any, real: Any) -> None:
         most = min(0.05, 1000 * torch.finfo(theirs.dtype).eps) if theirs.is_floating_point() else 0
         is_alike = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if not is_alike or (ours.numel() and share_used(ours, theirs.double(), RELATIVE) > most):
-            raise Unwritable("its code gives another answer apart from the model. Does a hook change it?")
+            raise Unwritable(
+                "its code gives another answer apart from the model, as it would if a hook changed it"
+            )

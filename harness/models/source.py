@@ -35,6 +35,8 @@ _RESERVED = (
     "bytes_moved",
     "custom_kernel",
 )
+# Mentioned once code is imported instead of copied, since that code may read any of a module's settings.
+_ANY_SETTING = "*"
 _BOOKKEEPING = vars(torch.nn.Module()).keys() - {"training"}
 _BUILD = '''def _module(kind, attributes, state, children):
     """A module as its __init__ left it. Each call supplies the parameters and buffers."""
@@ -110,7 +112,10 @@ class _Writer:
         names = (
             vars(owner).keys() - _BOOKKEEPING if is_module else (it for it in dir(owner) if it[:2] != "__")
         )
-        values = {it: getattr(owner, it) for it in sorted(self._mentioned.intersection(names))}
+        read = self._mentioned.intersection(names)
+        if is_module and _ANY_SETTING in self._mentioned:
+            read |= {it for it in names if isinstance(vars(owner)[it], int | float | str) and it[0] != "_"}
+        values = {it: getattr(owner, it) for it in sorted(read)}
         forward = original(values.pop("forward", None))
         if is_module and forward and getattr(forward, "__func__", None) is not type(owner).forward:
             raise Unwritable(f"{where}forward has been replaced on the instance")
@@ -226,6 +231,7 @@ class _Writer:
             self.definitions.append(f"{ours} = {ast.unparse(self._with_globals(assigned, scope))}")
         elif not (is_data or defined) and home and _is_installed(home) and vars(home).get(name) is value:
             self.imports.add(f"from {home.__name__} import {name} as {ours}")
+            self._mentioned.add(_ANY_SETTING)
         else:
             self.definitions.append(f"{ours} = {literal(value, f'its global {name}', self.expression)}")
         return ours
