@@ -11,7 +11,6 @@ import torch
 from harness.api import Evaluator
 from harness.core.errors import HarnessError, UsageError
 from harness.core.explanation import explanation, finding_in_words
-from harness.core.problem import Tolerance
 from harness.core.result import Result
 from harness.models.candidate import geometry_of, split_call
 from harness.models.cases import Cases
@@ -49,19 +48,24 @@ def assert_correct(
     try:
         cases = _cases(reference, inputs)
         tests = [shape for shape, _ in cases.benchmarks()]
-        measured, widens = tolerances(cases, tests)
+        measured, widens = tolerances(cases, tests, tolerance)
     except Exception as error:
-        raise UsageError(f"The reference cannot be sent to the judge: {reason_for(error)}.") from error
-    if tolerance is not None:
-        measured = dict.fromkeys(measured, Tolerance(rtol=tolerance, rms=tolerance))
+        raise UsageError(f"The reference cannot be used: {reason_for(error)}.") from error
     origin = cases.candidate.origin
     names, arguments = (it.name for it in origin.inputs), split_call(origin.call)[0][: len(inputs)]
-    source += f"\n\ndef custom_kernel(data):\n    {', '.join(names)}, = data\n    return TARGET({', '.join(arguments)})\n"
+    source += f"\n\ndef custom_kernel(data):\n    {', '.join(names)}, = data\n"
+    source += f"    return TARGET({', '.join(arguments)})\n"
     with tempfile.TemporaryDirectory() as folder:
         for file, text in files_to_check(cases, tests, measured, widens=widens).items():
             Path(folder, file).write_text(text, encoding="utf-8")
         evaluator = _evaluator(str(cases.candidate.device))
         result = evaluator.evaluate(folder, source=source, **{"mode": "test", **options})
+    if result.accepted and result.trivial_answers:
+        passing = " and ".join(result.trivial_answers)
+        raise UsageError(
+            f"This check cannot tell right from wrong, since {passing} would pass too. "
+            "Give other inputs, or a smaller tolerance."
+        )
     if result.accepted:
         return result
     errors = (finding_in_words(it, result.message) for it in result.findings if it.severity == "error")
@@ -69,7 +73,11 @@ def assert_correct(
         f"{it.name}: {it.dtype} {list(shape)}"
         for it, (shape, _) in zip(cases.candidate.tensors, *cases.candidate.calls, strict=True)
     ]
-    lines = [f"{result.verdict}: {explanation(result)}", *map("".join, errors), f"Inputs: {', '.join(sizes)}"]
+    lines = [
+        f"{result.verdict}: {explanation(result).replace('--tolerance ', 'tolerance=')}",
+        *map("".join, errors),
+        f"Inputs: {', '.join(sizes)}",
+    ]
     if result.verdict.exit_status != 1:
         raise HarnessError("The kernel was not judged. " + "\n".join(lines))
     raise AssertionError("\n".join([*lines, f"Pass seed={result.seed} to draw the same values again."]))

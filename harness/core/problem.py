@@ -89,6 +89,8 @@ class Check:
     """How often each test case is called. Calls after the second are made only while time remains."""
     keep_distribution: tuple[str, ...] = ()
     """The inputs that keep their own distribution when the judge tries other distributions."""
+    may_ignore: tuple[str, ...] = ()
+    """Inputs that the answer need not depend on, such as a tensor that gives only its dtype."""
 
     def for_case(self, case: Case) -> "Check":
         return replace(self, tolerances={"default": case.tolerance}) if case.tolerance else self

@@ -59,10 +59,9 @@ class Found:
         rows = self.ranking()
         width = max(len(name) for name in ("candidate", *(it.name for it in rows)))
         lines = [f"{'candidate':{width}}  calls    time us   floor us  could save us"]
-        lines += [
-            f"{it.name:{width}} {it.calls:6} {it.time_us:10.0f} {it.floor_us:10.0f} {it.time_us - it.floor_us:14.0f}"
-            for it in rows
-        ]
+        for it in rows:
+            times = f"{it.time_us:10.0f} {it.floor_us:10.0f} {it.time_us - it.floor_us:14.0f}"
+            lines.append(f"{it.name:{width}} {it.calls:6} {times}")
         for reason in dict.fromkeys(self.refused.values()):
             lines.append(
                 _refusal(", ".join(name for name, it in self.refused.items() if it == reason), reason)

@@ -5,11 +5,12 @@ import inspect
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from harness.formats.binding import is_floating
 from harness.judge.checking.tensor_stats import count_not_finite, tensor_leaves
 from harness.models import drawing
 from harness.models.candidate import Candidate, Geometry, run_source
@@ -32,7 +33,8 @@ _HIDDEN_SHAPES = """
 def hidden_shapes(rng):
     benchmarks = {benchmarks}
     ranges = {ranges}
-    return [rng.choice(benchmarks) | {{axis: rng.randint(*ends) for axis, ends in ranges.items()}} for _ in range(3)]
+    drawn = ({{axis: rng.randint(*ends) for axis, ends in ranges.items()}} for _ in range(3))
+    return [rng.choice(benchmarks) | sizes for sizes in drawn]
 """
 
 
@@ -57,7 +59,6 @@ class Cases:
         has_indices = any("int" in str(it.dtype) for it in candidate.tensors) and not given
         self.trial_device = torch.device("cpu") if has_indices else candidate.device
         self._hidden_source = ""
-        self._unread: set[str] = set()
 
     def benchmarks(self) -> list[tuple[Shape, int]]:
         """The shapes that moved the most data, each with its number of calls."""
@@ -84,7 +85,7 @@ class Cases:
                 raise Unwritable(f"its input {it.name} holds values that are not finite, or nearly so")
             layouts = [layout[index] for layout in self._layouts]
             layout = f", {layouts}[layout]" if len(set(layouts)) > 1 else f", {layouts[0]}" * bool(layouts[0])
-            method, numbers = ("uniform_", (0, 0)) if it.name in self._unread else distribution
+            method, numbers = distribution
             items[it.name] = (
                 f"draw(rng, torch.{it.dtype}, {self.dimensions(index)}, {method!r}, {numbers}{layout})"
             )
@@ -97,7 +98,6 @@ class Cases:
         """The tests, and one draw of the hidden shapes, which `inputs_source` has from now on."""
         self._separate_axes(self._shrunk(*_TEST_SIZES[0]))
         tests = [self._shrunk(*sizes) for sizes in _TEST_SIZES]
-        self._blank_unread_inputs(tests[0])
         tests += filter(self._runs, (tests[0] | {"layout": it} for it in range(len(self._layouts))[1:]))
         seen = {name: [self._shape_of(it)[name] for it in self._seen] for name in self._axes}
         free = [
@@ -115,6 +115,17 @@ class Cases:
         hidden = run_source(source)["hidden_shapes"](random.Random(0))
         self._hidden_source = source if ranges and all(map(self._runs, hidden)) else ""
         return list({str(it): it for it in tests}.values()), hidden if self._hidden_source else []
+
+    def unread_inputs(self, shape: Shape) -> list[str]:
+        """Floating tensors that give only a dtype or a shape: the answer stays the same if they are NaN."""
+        data = self.generate(shape, self.trial_device)
+
+        def answer(place: int | None) -> list[int]:
+            inputs = (it * math.nan if index == place else it for index, it in enumerate(data))
+            return [checksum(it) for it in tensor_leaves(plain(self.candidate.reference(*inputs)))]
+
+        inputs, right = enumerate(self.candidate.origin.inputs), answer(None)
+        return [it.name for place, it in inputs if is_floating(data[place]) and answer(place) == right]
 
     def _shape_of(self, geometry: Geometry) -> Shape:
         shape = {name: geometry[index][0][axis] for name, ((index, axis), *_) in self._axes.items()}
@@ -152,22 +163,6 @@ class Cases:
                     break
                 self._axes[name] = whole
                 del self._axes[new]
-
-    def _blank_unread_inputs(self, small: Shape) -> None:
-        """Some give only a dtype or a shape. They become zeros, or `kh verify` would find them ignored."""
-        data, other = (self.generate(small, self.trial_device, seed) for seed in (0, 1))
-
-        def answer(inputs: Sequence[Any]) -> list[int]:
-            return [checksum(it) for it in tensor_leaves(plain(self.candidate.reference(*inputs)))]
-
-        for place, it in enumerate(self.candidate.origin.inputs):
-            is_drawn = torch.is_tensor(data[place]) and data[place].is_floating_point()
-            changes = (other[place], -10 * other[place], other[place] * math.nan) if is_drawn else ()
-            if changes and all(
-                answer([*data[:place], new, *data[place + 1 :]]) == answer(data) for new in changes
-            ):
-                self._unread.add(it.name)
-        self.candidate.graded -= self._unread
 
     def _runs(self, shape: Shape) -> bool:
         try:

@@ -3,7 +3,7 @@
 import torch
 
 Layout = tuple[tuple[int, float], ...]
-"""The axes from the innermost outwards, each with its spacing: 1 if it leaves no gap, 0 if it is broadcast."""
+"""The axes from the innermost outwards, each with its spacing: 1 for no gap, and 0 for a broadcast."""
 
 
 def strides_of(shape: tuple[int, ...], layout: Layout) -> list[int]:

@@ -16,12 +16,11 @@ from harness.judge.checking.tensor_stats import tensor_leaves
 from harness.judge.verification.precision import RELATIVE, share_used, suggestion
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
+from harness.models.source import Unwritable
 from harness.runtime.gradients import random_cotangent, with_gradients
 from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
-# By the bytes of an element. With `rtol` and `rms` both this large, the planted error is still refused.
-_HALF_SCALE_ERROR = {2: 0.025, 4: 0.005}
 _LEAST_TIMED_S = 0.02
 # Large enough for a matrix product to reach the device's rate.
 _MATRIX_SIZE = {"cpu": 512, "cuda": 4096}
@@ -45,8 +44,10 @@ class _FlopCounter(TorchDispatchMode):
         return output
 
 
-def tolerances(cases: Cases, shapes: Sequence[Shape]) -> tuple[dict[str, Tolerance], bool]:
-    """The tolerance for each dtype, and whether the reference can run in float64."""
+def tolerances(
+    cases: Cases, shapes: Sequence[Shape], share: float | None = None
+) -> tuple[dict[str, Tolerance], bool]:
+    """Each dtype's tolerance, measured unless `share` is given, and whether the reference takes float64."""
     errors: dict[torch.dtype, float] = {}
     widens = True
     with _without_tf32():
@@ -68,14 +69,19 @@ def tolerances(cases: Cases, shapes: Sequence[Shape]) -> tuple[dict[str, Toleran
                     found = share_used(mine, true.double(), RELATIVE) if is_measured else 0.0
                     least = 0.0 if widens else torch.finfo(mine.dtype).eps
                     errors[mine.dtype] = max(errors.get(mine.dtype, 0.0), found, least)
-    return {dtype_name(dtype): _tolerance(error, dtype) for dtype, error in errors.items()}, widens
+    shares = {dtype: _share_for(it, dtype) if share is None else share for dtype, it in errors.items()}
+    return {dtype_name(dtype): Tolerance(rtol=it, rms=it) for dtype, it in shares.items()}, widens
 
 
-def _tolerance(error: float, dtype: torch.dtype) -> Tolerance:
+def _share_for(error: float, dtype: torch.dtype) -> float:
     """What `kh verify` would suggest, unless that would let its planted scale error pass."""
-    most = max(_HALF_SCALE_ERROR.get(dtype.itemsize, _HALF_SCALE_ERROR[4]), float(f"{2 * error:.2g}"))
-    share = min(suggestion(error, dtype).rtol, most)
-    return Tolerance(rtol=share, rms=share)
+    planted = 0.05 if dtype.itemsize < 4 else 0.01
+    if error > 2 * planted:
+        raise Unwritable(
+            f"its {dtype_name(dtype)} answer is up to {error:.0%} from its float64 run, so no tolerance "
+            "could tell right from wrong. It is random, or very sensitive to rounding"
+        )
+    return min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
 
 
 def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:

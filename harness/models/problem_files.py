@@ -44,12 +44,19 @@ def flops(*data):
 
 
 def files_to_check(
-    cases: Cases, tests: Sequence[Shape], tolerance: Mapping[str, Tolerance], *, widens: bool
+    cases: Cases,
+    tests: Sequence[Shape],
+    tolerance: Mapping[str, Tolerance],
+    *,
+    widens: bool,
+    unread: Sequence[str] = (),
 ) -> dict[str, str]:
     """All that is needed to check an entry."""
     candidate = cases.candidate
     names = [it.name for it in candidate.origin.inputs]
-    graded = [it for it in names if it in candidate.graded]
+    graded = [it for it in names if it in candidate.graded and it not in unread]
+    # An argument that is not a tensor always has the same value.
+    ignorable = [it.name for it in candidate.origin.inputs if it.name in unread or not it.dtype]
     lines = [
         f"schema = {SCHEMA}",
         f"title = {json.dumps(candidate.origin.qualname, ensure_ascii=False)}",
@@ -61,6 +68,7 @@ def files_to_check(
         *['timed = "both"'] * bool(graded),
         "\n[check]",
         *[f"gradients = {json.dumps(graded, ensure_ascii=False)}"] * bool(graded),
+        *[f"may_ignore = {json.dumps(ignorable, ensure_ascii=False)}"] * bool(ignorable),
         *["# The reference cannot run in float64, so its rounding error is not measured.\nwiden = false"]
         * (not widens),
         *(f"tolerance.{name} = {{ rtol = {it.rtol}, rms = {it.rms} }}" for name, it in tolerance.items()),
@@ -79,7 +87,10 @@ def captured_files(cases: Cases) -> dict[str, str]:
     tests, hidden = cases.choose_untimed()
     timed = [shape for shape, _ in cases.benchmarks()]
     tolerance, widens = tolerances(cases, [*tests, *hidden, *timed])
-    files, rows = files_to_check(cases, tests, tolerance, widens=widens), ""
+    files, rows = (
+        files_to_check(cases, tests, tolerance, widens=widens, unread=cases.unread_inputs(tests[0])),
+        "",
+    )
     for data in (cases.generate(shape, cases.trial_device) for shape in timed):
         shapes = tuple(tuple(it.shape) for it in tensor_leaves(data))
         rows += f"\n    {shapes}: {tuple(work_of(cases.candidate, data))},"
@@ -101,7 +112,7 @@ def _statement(cases: Cases) -> str:
     return (
         f"# {origin.qualname}\n\nCompute what the {origin.kind} `{origin.qualname}` of `{origin.module}` "
         f"returns for `({origin.call})`.\n\n| Item of `data` | Type | Role |\n|---|---|---|\n{rows}\n"
-        "The tensors have the strides that they had in the model, so they need not be contiguous. Their values "
-        "are drawn to match the real ones' mean and spread.\n\n"
+        "The tensors have the strides that they had in the model, so they need not be contiguous. "
+        "Their values are drawn to match the real ones' mean and spread.\n\n"
         f"The reference is the model's own code:\n\n````python\n{candidate.reference_source}````\n"
     )

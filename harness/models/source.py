@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import enum
 import functools
 import inspect
 import linecache
@@ -64,6 +65,8 @@ def literal(value: Any, where: str, other: Callable[[Any, str], str] | None = No
     kind = type(value := original(value))
     if value is None or kind in (bool, int, str, bytes, torch.dtype, torch.Size):
         return repr(value)
+    if kind is torch.device:
+        return f"torch.device({value.type!r})"
     if kind is float:
         return repr(value) if value - value == 0 else f"float('{value}')"
     if kind in (tuple, list):
@@ -129,6 +132,10 @@ class _Writer:
         if isinstance(value, types.ModuleType) and _is_installed(value):
             self.imports.add(f"import {name}")
             return name
+        if isinstance(value, enum.Enum):
+            return f"{self.expression(type(value), where)}.{value.name}"
+        if inspect.ismethod(value) and isinstance(value.__self__, type):
+            return f"{self.expression(value.__self__, where)}.{name}"
         if isinstance(value, functools.partial):
             self.imports.add("import functools")
             args, kwargs = (literal(it, where, self.expression) for it in (value.args, value.keywords))
@@ -141,7 +148,10 @@ class _Writer:
             if original(getattr(sys.modules.get(place), name, None)) is value:
                 self.imports.add(f"import {place}")
                 return f"{place}.{name}"
-        if callable(value) or not hasattr(value, "__dict__"):
+        is_settings = isinstance(value, types.ModuleType | types.SimpleNamespace) or not _is_library(
+            type(value)
+        )
+        if callable(value) or not is_settings:
             raise Unwritable(f"{where} is a {type(value).__name__}, which cannot be written down")
         self.imports.add("import types")
         return f"types.SimpleNamespace(**{self._attributes(value, f'{where}.')})"
@@ -223,12 +233,12 @@ class _Writer:
         if isinstance(value, types.ModuleType) and _is_installed(value):
             self.imports.add(f"import {value.__name__}" + f" as {ours}" * (ours != value.__name__))
             return ours
-        is_data = isinstance(value, int | float | str | tuple | list | torch.Tensor | torch.nn.Module)
-        assigned = None if is_data or type(value) is dict else _assignment(name, scope)
+        is_data = isinstance(value, torch.Tensor | torch.nn.Module) or _is_plain(value)
         home = sys.modules.get(scope["__name__"])
-        if assigned:
+        if not is_data and (assigned := _assignment(name, scope)):
             # Such as a loaded extension, which only running its statement again can make.
-            self.definitions.append(f"{ours} = {ast.unparse(self._with_globals(assigned, scope))}")
+            made = ast.unparse(self._with_globals(assigned, scope))
+            self.definitions.append(f"{ours} = {made}  # As its file first assigns it.")
         elif not (is_data or defined) and home and _is_installed(home) and vars(home).get(name) is value:
             self.imports.add(f"from {home.__name__} import {name} as {ours}")
             self._mentioned.add(_ANY_SETTING)
@@ -252,6 +262,13 @@ def _defined(value: Any) -> Any:
         if callable(inner := getattr(value, name, None)):
             return _defined(inner)
     return value if inspect.isfunction(value) else None
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        return bool(literal(value, ""))
+    except Unwritable:
+        return False
 
 
 def _is_library(defined: Any) -> bool:
@@ -287,6 +304,7 @@ def _assignment(name: str, scope: dict[str, Any]) -> ast.expr | None:
 
 
 def _node_of(defined: Any) -> Any:
+    found: list[Any]
     if isinstance(defined, type):
         methods = [it.__code__ for it in map(_defined, vars(defined).values()) if inspect.isfunction(it)]
         lines = [it.co_firstlineno for it in methods if it.co_qualname.startswith(defined.__qualname__)]

@@ -8,19 +8,20 @@ import triton.language as tl
 import harness
 from harness.testing import assert_correct
 
-BLOCK = 64
+CONFIGS = [triton.Config({"SIZE": 32}), triton.Config({"SIZE": 64})]
 
 
+@triton.autotune(CONFIGS, key=["count"])
 @triton.jit
-def scale_kernel(source, target, count, factor, SIZE: tl.constexpr, MASKED: tl.constexpr):
+def scale_kernel(source, target, count, factor, MASKED: tl.constexpr, SIZE: tl.constexpr):
     places = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
-    values = tl.load(source + places, (places < count) | (not MASKED))
-    tl.store(target + places, values * factor, places < count)
+    values = tl.load(source + places, places < count)
+    tl.store(target + places, values * factor, (places < count) | (not MASKED))
 
 
 def scale(x, factor, masked=True):
     output = torch.empty_like(x)
-    scale_kernel[(triton.cdiv(x.numel(), BLOCK),)](x, output, x.numel(), factor, BLOCK, masked)
+    scale_kernel[lambda meta: (triton.cdiv(x.numel(), meta["SIZE"]),)](x, output, x.numel(), factor, masked)
     return output
 
 
@@ -28,7 +29,7 @@ def reference(x, factor):
     return x * factor
 
 
-def test_a_triton_kernel_passes_until_it_reads_out_of_bounds(device):
+def test_a_triton_kernel_passes_until_it_writes_out_of_bounds(device):
     inputs = torch.randn(100, device=device), 3.0
     assert assert_correct(scale, reference, inputs).language == "triton"
     with pytest.raises(AssertionError, match="runtime_error"):
@@ -77,5 +78,9 @@ def test_mistakes_in_the_call_are_not_the_kernels_failures():
         assert_correct(lambda y: x + y, torch.sin, (x,))
     with pytest.raises(harness.UsageError, match="arguments do not fit"):
         assert_correct(torch.sin, reference, (x,))
-    with pytest.raises(harness.HarnessError, match="not judged"):
+    with pytest.raises(harness.UsageError, match="It is random"):
         assert_correct(torch.sin, torch.rand_like, (x,))
+    with pytest.raises(harness.HarnessError, match=r"not judged.*disagrees with itself"):
+        assert_correct(torch.sin, torch.rand_like, (x,), tolerance=1e-3)
+    with pytest.raises(harness.UsageError, match="cannot tell right from wrong"):
+        assert_correct(torch.sin, torch.cos, (x,), tolerance=100)

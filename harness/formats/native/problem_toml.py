@@ -13,7 +13,7 @@ from harness.core.settings import Names, SettingsTable
 SCHEMA = 3
 """Version 2 adds [score], a case's own settings, and more functions that reference.py may define.
 
-Version 3 adds check.keep_distribution.
+Version 3 adds check.keep_distribution and check.may_ignore.
 """
 CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
 _DTYPES = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128")
@@ -35,6 +35,7 @@ class _CheckTable:
     widen: bool | None = None
     gradients: Names = ()
     keep_distribution: Names = ()
+    may_ignore: Names = ()
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ def read_file(settings: SettingsTable) -> ProblemFile:
         settings.fail("schema", f"is {schema}, and this version reads 1 to {SCHEMA}. Upgrade kernel-harness.")
     if schema == 1 and "score" in settings.values:
         settings.fail("score", "needs a later version of this file. Set schema = 2.")
-    if schema < 3 and "keep_distribution" in settings.table("check").values:
-        settings.fail("check.keep_distribution", "needs a later version of this file. Set schema = 3.")
+    for key in (
+        settings.table("check").values.keys() & {"keep_distribution", "may_ignore"} if schema < 3 else ()
+    ):
+        settings.fail(f"check.{key}", "needs a later version of this file. Set schema = 3.")
     file = settings.to(ProblemFile)
     if not file.inputs:
         settings.fail("inputs", 'is empty. Name each item that generate() returns, as in ["x", "weight"].')
@@ -153,10 +156,16 @@ def read_check(settings: SettingsTable, file: ProblemFile, *, has_function: bool
     tolerances = {dtype: getattr(check.tolerance, dtype) for dtype in _DTYPES if dtype in given}
     if exact or given.keys() - tolerances.keys():
         tolerances["default"] = Tolerance(*(getattr(check.tolerance, term) for term in vars(Tolerance())))
-    for key in table.values.keys() & {"gradients", "keep_distribution"}:
+    for key in table.values.keys() & {"gradients", "keep_distribution", "may_ignore"}:
         table.require_among(key, getattr(check, key), file.inputs)
     widen = not exact if check.widen is None else check.widen
-    return Check(tolerances, widen, check.gradients, keep_distribution=check.keep_distribution)
+    return Check(
+        tolerances,
+        widen,
+        check.gradients,
+        keep_distribution=check.keep_distribution,
+        may_ignore=check.may_ignore,
+    )
 
 
 def read_rules(file: ProblemFile) -> Rules:

@@ -28,6 +28,8 @@ class DependenceProof:
             return
         others = self._named(trial.sample(1).data)
         for name, other in others.items():
+            if name in self._problem.check.may_ignore:
+                continue
             sample = trial.sample()
             inputs = self._named(sample.data)
             ours = inputs[name]
