@@ -61,9 +61,9 @@ def assert_correct(
         evaluator = _evaluator(str(cases.candidate.device))
         result = evaluator.evaluate(folder, source=source, **{"mode": "test", **options})
     if result.accepted and result.trivial_answers:
-        passing = " and ".join(result.trivial_answers)
+        passing = ", ".join(result.trivial_answers)
         raise UsageError(
-            f"This check cannot tell right from wrong, since {passing} would pass too. "
+            f"This check cannot tell right from wrong, since trivial answers pass too ({passing}). "
             "Give other inputs, or a smaller tolerance."
         )
     if result.accepted:

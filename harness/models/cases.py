@@ -5,19 +5,16 @@ import inspect
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from harness.formats.binding import is_floating
 from harness.judge.checking.tensor_stats import count_not_finite, tensor_leaves
 from harness.models import drawing
 from harness.models.candidate import Candidate, Geometry, run_source
 from harness.models.drawing import Layout, strides_of
 from harness.models.source import Unwritable
-from harness.runtime.output_forms import plain
-from harness.runtime.tensor_trees import checksum
 
 Shape = dict[str, int]
 _Dimension = tuple[int, int]
@@ -116,17 +113,6 @@ class Cases:
         self._hidden_source = source if ranges and all(map(self._runs, hidden)) else ""
         return list({str(it): it for it in tests}.values()), hidden if self._hidden_source else []
 
-    def unread_inputs(self, shape: Shape) -> list[str]:
-        """Floating tensors that give only a dtype or a shape: the answer stays the same if they are NaN."""
-        data = self.generate(shape, self.trial_device)
-
-        def answer(place: int | None) -> list[int]:
-            inputs = (it * math.nan if index == place else it for index, it in enumerate(data))
-            return [checksum(it) for it in tensor_leaves(plain(self.candidate.reference(*inputs)))]
-
-        inputs, right = enumerate(self.candidate.origin.inputs), answer(None)
-        return [it.name for place, it in inputs if is_floating(data[place]) and answer(place) == right]
-
     def _shape_of(self, geometry: Geometry) -> Shape:
         shape = {name: geometry[index][0][axis] for name, ((index, axis), *_) in self._axes.items()}
         layout = next(place for place, it in enumerate(self._layouts) if _fits(geometry, it))
@@ -142,10 +128,12 @@ class Cases:
     def _shrunk(self, lengths: tuple[int, ...], widths: tuple[int, ...]) -> Shape:
         """The largest call, with each axis made small and ragged if the reference can take that."""
         shape = self._shape_of(max(self._seen, key=_elements))
-        sizes: dict[bool, Iterator[int]] = {False: itertools.cycle(lengths), True: itertools.cycle(widths)}
+        sizes = {False: collections.deque(lengths), True: collections.deque(widths)}
         for name in self._axes:
-            size = next(sizes[self._is_of_features(name)])
-            tried = (shape | {name: it} for it in (size, 14, 10) if it < shape[name])
+            choices = sizes[self._is_of_features(name)]
+            tried = [shape | {name: it} for it in (*choices, 14, 10) if it < shape[name]]
+            # The next axis starts from another size, so that an entry cannot mix the two up.
+            choices.rotate(-1)
             shape = next(filter(self._runs, tried), shape)
         return shape
 

@@ -28,4 +28,5 @@ def draw(
     stored = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
     length = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(stored, strides, strict=True))
     values = torch.zeros(length, dtype=dtype, device=rng.device).as_strided(stored, strides)
-    return getattr(values, method)(*numbers, generator=rng).expand(shape)  # type: ignore[no-any-return]
+    getattr(values, method)(*numbers, generator=rng)
+    return values.expand(shape)

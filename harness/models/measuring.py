@@ -11,8 +11,9 @@ from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import flop_registry
 
 from harness.core.problem import Tolerance
+from harness.formats.binding import is_floating
 from harness.judge.checking.elements import dtype_name
-from harness.judge.checking.tensor_stats import tensor_leaves
+from harness.judge.checking.tensor_stats import rms, tensor_leaves
 from harness.judge.verification.precision import RELATIVE, share_used, suggestion
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
@@ -82,6 +83,27 @@ def _share_for(error: float, dtype: torch.dtype) -> float:
             "could tell right from wrong. It is random, or very sensitive to rounding"
         )
     return min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
+
+
+def ignored_inputs(cases: Cases, shape: Shape, *, widens: bool) -> list[str]:
+    """The floating tensors that the answer does not depend on, such as one that gives only its dtype."""
+    dtype = torch.float64 if widens else None
+    data, other = (converted(cases.generate(shape, cases.trial_device, seed), dtype) for seed in (0, 1))
+    right = tensor_leaves(_answer(cases.candidate, data, None))
+
+    def matters(place: int) -> bool:
+        changed = tensor_leaves(
+            _answer(cases.candidate, (*data[:place], 1 - 3 * other[place], *data[place + 1 :]), None)
+        )
+        return not all(is_near(*pair, 1e-10) for pair in zip(changed, right, strict=True))
+
+    inputs = enumerate(cases.candidate.origin.inputs)
+    return [it.name for place, it in inputs if is_floating(data[place]) and not matters(place)]
+
+
+def is_near(got: torch.Tensor, right: torch.Tensor, share: float) -> bool:
+    is_alike = (got.shape, got.dtype) == (right.shape, right.dtype)
+    return is_alike and torch.allclose(got, right, share, share * rms(right.float()), equal_nan=True)
 
 
 def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:

@@ -7,7 +7,7 @@ from harness.core.problem import Tolerance
 from harness.formats.native.problem_toml import SCHEMA
 from harness.judge.checking.tensor_stats import tensor_leaves
 from harness.models.cases import Cases, Shape
-from harness.models.measuring import tolerances, work_of
+from harness.models.measuring import ignored_inputs, tolerances, work_of
 
 _BASELINE_AND_WORK = """
 
@@ -88,7 +88,9 @@ def captured_files(cases: Cases) -> dict[str, str]:
     timed = [shape for shape, _ in cases.benchmarks()]
     tolerance, widens = tolerances(cases, [*tests, *hidden, *timed])
     files, rows = (
-        files_to_check(cases, tests, tolerance, widens=widens, unread=cases.unread_inputs(tests[0])),
+        files_to_check(
+            cases, tests, tolerance, widens=widens, unread=ignored_inputs(cases, tests[0], widens=widens)
+        ),
         "",
     )
     for data in (cases.generate(shape, cases.trial_device) for shape in timed):

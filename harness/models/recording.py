@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from harness.judge.checking.tensor_stats import tensor_leaves
-from harness.judge.verification.precision import RELATIVE, share_used
 from harness.models.candidate import Candidate, geometry_of
+from harness.models.measuring import is_near
 from harness.models.origin import Target, flatten, matches, name_of, origin_of
 from harness.models.source import Unwritable, source_of
 from harness.runtime.gradients import floating_outputs
@@ -100,7 +100,10 @@ class Recorder:
             self._kind_of[use] = None
             candidate, before = candidate_for(target, args, kwargs), converted(data, private=True)
             random_state = _random_state(candidate.device)
+            # If the call raises, this never resumes, and the next call is checked instead.
+            del self._kind_of[use]
             output = yield
+            self._kind_of[use] = None
             if random_state != _random_state(candidate.device):
                 raise Unwritable("it draws random numbers, as dropout does until you call model.eval()")
             _require_no_side_effect(target, candidate, before, flatten(target, args, kwargs)[2])
@@ -145,8 +148,7 @@ def _require_same(copied: Any, real: Any) -> None:
     for ours, theirs in zip(tensor_leaves(copied), tensors, strict=True):
         # On a GPU, two runs may add in different orders.
         most = min(0.05, 1000 * torch.finfo(theirs.dtype).eps) if theirs.is_floating_point() else 0
-        is_alike = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if not is_alike or (ours.numel() and share_used(ours, theirs.double(), RELATIVE) > most):
+        if not is_near(ours, theirs, most):
             raise Unwritable(
                 "its code gives another answer apart from the model, as it would if a hook changed it"
             )
