@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import os
+import shlex
 
 import pytest
 from support import write_problem
 
 from harness.cli import batch as batch_command
 from harness.cli.main import kh
+from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
 from harness.core.result import CaseResult, Environment, Timing
 from harness.core.verdict import Verdict
@@ -422,6 +424,38 @@ def test_speeds_that_were_not_measured_are_not_reported_as_zero(space):
         None,
     )
     assert space.status == 0
+
+
+def test_a_result_keeps_its_jobs_own_keys_and_the_code_of_its_reply(space):
+    code = "def custom_kernel(data):\n    return data[0]\n"
+    notes = {"model": "é", "turn": 2, "verdict": "mine", "cost": float("nan"), "tags": [{"a": 1}]}
+    reply = {"id": 1, "problem": "double", "reply": f"Here:\n```python\n{code}```", "seed": 3, **notes}
+    space.write_jobs(json.dumps(reply), space.job(2, source="run 3"))
+    space.pool.run = lambda task: unjudged(HarnessError("No."), task.problem, task.entry, task.options)
+    space.run()
+    first, second = map(json.loads, space.out.read_text().splitlines())
+    assert (first["notes"], first["verdict"]) == (notes | {"cost": None}, "harness_error")
+    assert first["files"]["submission.py"].strip() == code.strip()
+    assert (second["notes"], second["files"]) == ({"source": "run 3"}, {"submission.py": "accepted"})
+
+
+def test_a_replay_names_the_workspace_and_a_copy_of_each_file(space, monkeypatch):
+    files = {"submission.py": "wrong_answer", "parts/a.py": "x = 1"}
+    space.write_jobs(json.dumps({"id": "../a", "problem": "double", "source": files}))
+    space.pool.fields["submission.py"] = {"replay": "kh eval double submission.py --seed 1"}
+    monkeypatch.chdir(space.folder / "problems" / "other")
+    space.run("--root", space.folder)
+    _, _, problem, entry, *options = shlex.split(json.loads(space.out.read_text())["replay"])
+    assert (problem, options) == ("double", ["--seed", "1", "--root", str(space.folder)])
+    assert Entry.read(entry).files == files
+
+
+def test_a_verdict_is_kept_when_its_replay_cannot_be_saved(space):
+    space.write_jobs(json.dumps({"id": 1, "problem": "double", "source": "wrong_answer"}))
+    space.pool.fields["submission.py"] = {"replay": "kh eval double submission.py --seed 1"}
+    (space.folder / "out.jsonl.replay").write_text("in the way")
+    space.run()
+    assert space.results() == [(1, "wrong_answer")] and json.loads(space.out.read_text())["replay"] is None
 
 
 def test_a_kernelbench_run_directory(space):
