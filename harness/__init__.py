@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
     from harness.core.result import Result
     from harness.core.verdict import Verdict
+    from harness.models.apply import apply
 else:
 
     def __getattr__(name: str) -> object:
@@ -29,12 +30,14 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Verdict",
+    "apply",
     "evaluate",
 ]
 _HOMES = {
     "Evaluator": "harness.api",
     "evaluate": "harness.api",
     "Reward": "harness.api",
+    "apply": "harness.models.apply",
     "Result": "harness.core.result",
     "Verdict": "harness.core.verdict",
 }

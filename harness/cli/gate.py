@@ -13,14 +13,17 @@ import click
 from harness.cli import terminal
 from harness.cli.options import device_option, gate_options, json_option, root_option
 from harness.cli.result_view import show_findings
+from harness.contest.board.index import read_leaderboard
 from harness.contest.ci.changes import changes_since
 from harness.contest.ci.checks import GateCheck
 from harness.contest.ci.gate import Gate
 from harness.contest.ci.reports import annotations, junit_xml
+from harness.contest.ci.slowdown import Records
 from harness.contest.store.contest import read_contest
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options
 from harness.host.atomic_file import write_output
+from harness.host.devices import resolve_device
 from harness.run.opening import open_backend
 
 _MARKS = {
@@ -38,6 +41,7 @@ _REACHES = {"run": "run", "compiled": "only compiled", "neither": "neither run n
 @click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file."
 )
+@click.option("--fail-slower", is_flag=True, help="Fail an entry that is measurably slower than its record.")
 @device_option
 @gate_options
 @root_option
@@ -46,6 +50,7 @@ def command(
     base: str | None,
     entrant: str | None,
     junit: Path | None,
+    fail_slower: bool,
     device: str,
     options: Options,
     root: Path,
@@ -60,11 +65,12 @@ def command(
         )
     options = read_contest(root).competition.rules.applied_to(options, keep_choices=True)
     changes = None if base is None else changes_since(root, base)
+    records = Records(read_leaderboard(root).boards, resolve_device(device).name) if fail_slower else None
     checks: list[GateCheck] = []
     with (
         _annotating(checks, as_json),
         open_backend(device, root) as backend,
-        contextlib.closing(Gate(root, backend, options).run(changes, entrant)) as found,
+        contextlib.closing(Gate(root, backend, options, records).run(changes, entrant)) as found,
     ):
         for check in found:
             checks.append(check)

@@ -28,6 +28,7 @@ COMMANDS = {
     "rejudge": "rejudge:command",
     "verify": "verify:command",
     "gate": "gate:command",
+    "export": "export:command",
     "batch": "batch:command",
     "init": "init:command",
     "serve": "serve:command",
@@ -39,7 +40,7 @@ COMMANDS = {
     "completion": "main:completion",
 }
 # These commands import Linux-only modules. The rest work on any system, using a server to judge.
-_NEED_LINUX = {"tune", "rejudge", "verify", "gate", "batch", "serve", "token", "backup", "restore"}
+_NEED_LINUX = {"tune", "rejudge", "verify", "gate", "export", "batch", "serve", "token", "backup", "restore"}
 _EXTRAS = {"mcp": "mcp", "serve": "serve", "token": "serve", "backup": "serve", "restore": "serve"}
 
 

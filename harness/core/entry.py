@@ -37,6 +37,8 @@ class EntryPoint:
     """Called as `name(data)`, `name(*data)` or `name(*data, *outputs)`, or built once as a model that is then
     called with `*data`. A C function always takes its outputs."""
     file: str = MAIN_FILE
+    pretends_gpu: bool = True
+    """Whether, on the CPU, the entry is told that it has a GPU. A package is judged as it will be run."""
 
     @property
     def settings(self) -> str:

@@ -55,7 +55,7 @@ def load_entry(
     request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn
 ) -> EntryFunction:
     # Pretending slows every torch call, so it is left off for an entry that never names CUDA.
-    if device.type != "cpu" or not _may_name_cuda(request, setup):
+    if device.type != "cpu" or not request.entry_points[0].pretends_gpu or not _may_name_cuda(request, setup):
         return import_entry(request, setup, device, warn)
     with pretend_gpu.pretending():
         entry = import_entry(request, setup, device, warn)

@@ -9,6 +9,7 @@ from harness.contest.ci.changes import Change
 from harness.contest.ci.checks import GateCheck, Status, entry_check, problem_check, refused_file
 from harness.contest.ci.entrant import trespasses
 from harness.contest.ci.plan import make_plan
+from harness.contest.ci.slowdown import Records, against_record
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UnsupportedError, UsageError
 from harness.core.options import Options
@@ -25,6 +26,8 @@ class Gate:
     root: Path
     backend: Backend
     options: Options
+    records: Records | None = None
+    """If given, an entry fails if it is measurably slower than its record."""
 
     def run(
         self, changes: Sequence[Change] | None = None, entrant: str | None = None
@@ -58,11 +61,17 @@ class Gate:
         except UsageError as error:
             return refused_file(path, str(error).replace(str(self.root / path), path))
         on_gpu = any(device.gpu_uuid for device in self.backend.describe())
-        options = dataclasses.replace(self.options, mode="leaderboard" if on_gpu else "test")
+        recorded = self.records.row_of(self.root / path, problem) if self.records else None
+        options = dataclasses.replace(self.options, mode="leaderboard" if on_gpu or recorded else "test")
         result, build = self.backend.run(Evaluate(problem, entry, options)), None
         if not on_gpu and not lint(problem, entry).refusal(on_gpu=True):
             build = self.backend.run(Compile(problem, entry, options))
-        return entry_check(path, result, build)
+        check = entry_check(path, result, build)
+        if self.records is None or check.status != "passed":
+            return check
+        return against_record(
+            check, recorded, result, lambda: self.backend.run(Evaluate(problem, entry, options))
+        )
 
 
 def _timed(check: Callable[[str, Problem], GateCheck], path: str, problem: Problem) -> GateCheck:

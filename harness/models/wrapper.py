@@ -1,0 +1,266 @@
+"""An entry as a PyTorch operator, with the problem's reference for every call unlike those that were judged.
+
+This file is copied into each exported package, so it imports only torch and the standard library.
+"""
+
+import builtins
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+_VECTOR_BYTES = 16
+Layout = tuple[str, list[int], list[int]]
+"""What must match a judged call exactly, then the sizes and integers, then each tensor's element count."""
+
+
+class Operator:
+    def __init__(self, folder: Path, namespace: str) -> None:
+        """`folder` holds judged.json, entry/ and problem/. The operator is `torch.ops.NAMESPACE.kernel`."""
+        self._folder, self._namespace = folder, namespace
+        self._judged = judged = json.loads((folder / "judged.json").read_text(encoding="utf-8"))
+        self.hits = self.fallbacks = 0
+        self.reference = load_reference(f"{namespace}_problem", folder / "problem", judged["backward_of"])
+        self._outputs = pytree.treespec_loads(judged["outputs"])
+        self._device_type = "cuda" if judged["capability"] else "cpu"
+        self._was_judged = functools.lru_cache(1024)(self._was_judged_uncached)
+
+        inputs, returned = judged["schema"], ", ".join(["Tensor"] * self._outputs.num_leaves)
+        define = functools.partial(torch.library.custom_op, mutates_args=())
+        self.op = define(f"{namespace}::kernel", self._forward, schema=f"({inputs}) -> ({returned})")
+        self.op.register_fake(lambda *data: _as_returned(self.reference(*data), data))
+        schema = f"(Tensor?[] cotangents_, int[] wanted_, {inputs}) -> Tensor[]"
+        self._backward_op = define(f"{namespace}::kernel_backward", self._backward, schema=schema)
+        self._backward_op.register_fake(
+            lambda _, wanted, *data: [data[i].new_empty(data[i].shape) for i in wanted]
+        )
+        self.op.register_autograd(self._differentiate, setup_context=_save_inputs)
+
+    def __call__(self, *data: Any, fallback: Callable[[], Any] | None = None) -> Any:
+        """`fallback` stands in for the reference, except inside a compiled operator."""
+        # Eager calls bypass the operator, whose backward pass has to repeat the forward pass.
+        if not torch.compiler.is_compiling():
+            return self._counted(data, fallback)
+        if not data or torch.is_autocast_enabled(self._device_type):
+            return fallback() if fallback else self.reference(*data)
+        return self.structured(self.op(*data))
+
+    def structured(self, returned: Any) -> Any:
+        """Arranges the operator's flat outputs as the reference's are."""
+        return pytree.tree_unflatten(pytree.tree_leaves(returned), self._outputs)
+
+    @functools.cached_property
+    def entry(self) -> Callable[..., Any]:
+        """Imported on first use, so that a machine which only falls back needs no compiler."""
+        points, folders = self._judged["entry_points"], [self._folder / "entry", self._folder / "problem"]
+        name = points[0]["file"].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        # A constant that is made in inference mode could never be used in training.
+        with torch.inference_mode(False):
+            module = import_privately(f"{self._namespace}_entry", folders, name)
+            point = next(it for it in points if callable(getattr(module, it["name"], None)))
+            function = getattr(module, point["name"])
+            if point["convention"] == "model":
+                function = function()
+                function = (
+                    function.to(self._device_type) if isinstance(function, torch.nn.Module) else function
+                )
+        return (lambda *data: function(data)) if point["convention"] == "data" else function
+
+    def covers(self, *data: Any) -> bool:
+        """Whether this call would go to the entry."""
+        wanted = [place for place, it in enumerate(data) if isinstance(it, torch.Tensor) and it.requires_grad]
+        if torch.is_grad_enabled() and any(place not in self._judged["gradients"] for place in wanted):
+            return False
+        return not torch.is_autocast_enabled(self._device_type) and self._was_judged(summary(data))
+
+    def _was_judged_uncached(self, call: tuple[Any, ...]) -> bool:
+        devices = {it[1] for it in call if it[0] is torch.Tensor}
+        capabilities = [torch.cuda.get_device_capability(it) if it.type == "cuda" else () for it in devices]
+        if [it.type for it in devices] != [self._device_type] or list(capabilities[0]) != self._judged[
+            "capability"
+        ]:
+            return False
+        return _lies_among(layout(call), self._judged["public"], self._judged["hidden"])
+
+    def _counted(self, data: Sequence[Any], fallback: Callable[[], Any] | None = None) -> Any:
+        is_covered = self.covers(*data)
+        self.hits += is_covered
+        self.fallbacks += not is_covered
+        return fallback() if fallback and not is_covered else self._run(data, is_covered)
+
+    def _run(self, data: Sequence[Any], is_covered: bool) -> Any:
+        if not is_covered:
+            return self.reference(*data)
+        with torch.cuda.device_of(next(it for it in data if isinstance(it, torch.Tensor))):
+            return self.entry(*data)
+
+    def _forward(self, *data: Any) -> Any:
+        with torch.no_grad():
+            return _as_returned(self._counted(data), data)
+
+    def _differentiate(self, context: Any, *cotangents: Any) -> tuple[Any, ...]:
+        data = [
+            other if it is None else it
+            for it, other in zip(context.saved_tensors, context.others, strict=True)
+        ]
+        wanted = [place for place, needs in enumerate(context.needs_input_grad) if needs is True]
+        gradients = dict(zip(wanted, self._backward_op(list(cotangents), wanted, *data), strict=True))
+        return tuple(gradients.get(place) for place in range(len(data)))
+
+    def _backward(self, cotangents: list[Any], wanted: list[int], *data: Any) -> list[torch.Tensor]:
+        gradients = _gradients(lambda *it: self._run(it, self.covers(*it)), data, wanted, cotangents)
+        return _unshared(gradients, (*data, *cotangents))
+
+
+def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.save_for_backward(*(it if isinstance(it, torch.Tensor) else None for it in inputs))
+    ctx.others = [None if isinstance(it, torch.Tensor) else it for it in inputs]
+
+
+def _gradients(
+    function: Callable[..., Any], data: Sequence[Any], wanted: Sequence[int], cotangents: Sequence[Any]
+) -> tuple[torch.Tensor, ...]:
+    # torch switches autograd off inside an operator, and enable_grad alone does not undo that.
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False),
+        torch.enable_grad(),
+    ):
+        data = [
+            it.detach().requires_grad_(i in wanted) if torch.is_tensor(it) else it
+            for i, it in enumerate(data)
+        ]
+        pairs = zip(pytree.tree_leaves(function(*data)), cotangents, strict=True)
+        used = [
+            (output, cotangent)
+            for output, cotangent in pairs
+            if output.requires_grad and cotangent is not None
+        ]
+        inputs = [data[place] for place in wanted]
+        return torch.autograd.grad(
+            [it for it, _ in used], inputs, [it for _, it in used], materialize_grads=True
+        )
+
+
+def _as_returned(outputs: Any, data: Sequence[Any]) -> Any:
+    tensors = _unshared(pytree.tree_leaves(outputs), data)
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+def _unshared(tensors: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[torch.Tensor]:
+    """An operator's outputs must have the strides that its fake gives, and memory of their own."""
+    taken = [it for it in inputs if isinstance(it, torch.Tensor)]
+    for tensor in tensors:
+        copies = tensor.storage_offset() or any(torch._C._is_alias_of(tensor, it) for it in taken)
+        taken.append(tensor.clone(memory_format=torch.contiguous_format) if copies else tensor.contiguous())
+    return taken[len(taken) - len(tensors) :]
+
+
+def summary(value: Any) -> tuple[Any, ...]:
+    """All of a call's inputs but the tensors' values. It is made on every call, so it must be quick."""
+    if isinstance(value, list | tuple):
+        return (list, len(value)), *(part for it in value for part in summary(it))
+    if type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided:
+        is_aligned = value.storage_offset() * value.itemsize % _VECTOR_BYTES == 0
+        return ((torch.Tensor, value.device, value.dtype, is_aligned, value.shape, value.stride()),)
+    is_plain = isinstance(value, int | float | str | torch.dtype)
+    return ((type(value), value) if is_plain else (type(None), type(value).__name__),)
+
+
+def layout(call: tuple[Any, ...]) -> Layout:
+    kinds, sizes, counts = [], [], []
+    for kind, *facts in call:
+        if kind is torch.Tensor:
+            _, dtype, is_aligned, shape, strides = facts
+            kinds.append(
+                f"{dtype} {len(shape)}-d {_order(shape, strides)}{'' if is_aligned else ' unaligned'}"
+            )
+            sizes += shape
+            counts.append(math.prod(shape))
+        else:
+            kinds.append("int" if kind is int else f"{kind.__name__} {facts[0]}")
+            sizes += facts if kind is int else []
+    return ", ".join(kinds), sizes, counts
+
+
+def _order(shape: Sequence[int], strides: Sequence[int]) -> str:
+    """The axes from the innermost out, and whether each is dense, broadcast, overlapping or spaced."""
+    axes, span, words = [axis for axis, size in enumerate(shape) if size > 1], 1, []
+    inner_first = sorted(axes, key=lambda axis: strides[axis])
+    for axis in inner_first:
+        stride = strides[axis]
+        gap = "overlapping" if stride < span else f"spaced by {math.gcd(stride, _VECTOR_BYTES)}s"
+        words.append("dense" if stride == span else gap if stride else "broadcast")
+        span = stride * shape[axis] or span
+    is_contiguous = 0 in shape or (inner_first == axes[::-1] and set(words) <= {"dense"})
+    return "contiguous" if is_contiguous else str(list(zip(inner_first, words, strict=True)))
+
+
+def _lies_among(call: Layout, public: list[Layout], hidden: list[Layout]) -> bool:
+    """Only a size that hidden cases varied may be new, since the entry could be written for any other."""
+    kind, sizes, counts = call
+    public, judged = (
+        [it for it in public if it[0] == kind],
+        [it for it in (*public, *hidden) if it[0] == kind],
+    )
+    columns = list(zip(*(it[1] for it in judged), strict=True))
+    free = {i for i, seen in enumerate(columns) if set(seen) - {it[1][i] for it in public}}
+
+    def fits(size: int, seen: tuple[int, ...]) -> bool:
+        return (
+            min(seen) <= size <= max(seen)
+            and size % (math.gcd(*seen) or 1) == 0
+            and (size.bit_count() == 1 or any(it.bit_count() != 1 for it in seen))
+            and all(size == sizes[i] for i, other in enumerate(columns) if other == seen)
+        )
+
+    return (
+        any(all(i in free or size == it[1][i] for i, size in enumerate(sizes)) for it in judged)
+        and all(fits(sizes[i], columns[i]) for i in free)
+        and all(count <= max(it[2][i] for it in judged) for i, count in enumerate(counts))
+    )
+
+
+def load_reference(package: str, folder: Path, backward_of: Sequence[int]) -> Callable[..., Any]:
+    reference: Callable[..., Any] = import_privately(package, [folder], "reference").reference
+    return (
+        (lambda *data: _gradients(reference, data[:-1], backward_of, data[-1:])) if backward_of else reference
+    )
+
+
+def import_privately(package: str, folders: list[Path], name: str) -> ModuleType:
+    """Imports a file as part of `package`. Every problem has a `task.py`, so none may take that name itself."""
+    own = {
+        path.stem for folder in folders for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()
+    }
+    # A folder of C++ named `cuda` or `triton` must not hide the library.
+    own -= {path.name for folder in folders for path in folder.glob("*/") if not any(path.rglob("*.py"))}
+
+    def import_own(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if level or (first := name.partition(".")[0]) not in own:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{package}.{first}"]
+
+    class Loader(importlib.machinery.SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_own}
+            super().exec_module(module)
+
+    for path in (it for folder in folders for it in (folder, *folder.rglob("*")) if it.is_dir()):
+        sys.path_importer_cache[str(path)] = importlib.machinery.FileFinder(str(path), (Loader, [".py"]))
+    spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+    spec.submodule_search_locations = list(map(str, folders))
+    sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
+    return importlib.import_module(f"{package}.{name}")
