@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from harness.core.result import Result
     from harness.core.verdict import Verdict
     from harness.models.apply import apply
+    from harness.models.capturing import capture
 else:
 
     def __getattr__(name: str) -> object:
@@ -31,11 +32,13 @@ __all__ = [
     "UsageError",
     "Verdict",
     "apply",
+    "capture",
     "evaluate",
 ]
 _HOMES = {
     "Evaluator": "harness.api",
     "evaluate": "harness.api",
+    "capture": "harness.models.capturing",
     "Reward": "harness.api",
     "apply": "harness.models.apply",
     "Result": "harness.core.result",
