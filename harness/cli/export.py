@@ -50,7 +50,8 @@ def command(
         terminal.say(terminal.text(f"{way}: ", "bold"), result.message if result.accepted else "refused")
     if last.accepted:
         terminal.say(
-            f"Wrote {out} from {entry.path}. Install it with pip, then: from {package_name(problem)} import kernel"
+            f"Wrote {out} from {entry.path}.\n"
+            f"Install it with pip, then: from {package_name(problem)} import kernel"
         )
     else:
         show_result(last)

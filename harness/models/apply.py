@@ -25,7 +25,7 @@ from harness.formats import catalog
 from harness.host.devices import resolve_device
 from harness.models.origin import Origin, data_of, matches, name_of, read_origin
 from harness.models.package import leader, package_files, write_files
-from harness.models.source import ORIGINAL
+from harness.models.source import ORIGINAL, original
 from harness.models.streams import default_stream_failure
 from harness.models.wrapper import Operator
 
@@ -116,8 +116,8 @@ class _Swap:
             yield
 
     def _replacement(self, previous: Any) -> Any:
-        original, is_method = getattr(previous, ORIGINAL, previous), self.origin.kind == "module"
-        function = previous.__func__ if is_method else previous
+        first, is_method = getattr(previous, ORIGINAL, previous), self.origin.kind == "module"
+        function, plain = previous.__func__ if is_method else previous, original(previous)
         # Code that reads `training` was captured, and judged, in one of the two modes.
         mode = (
             previous.__self__.training
@@ -125,12 +125,12 @@ class _Swap:
             else None
         )
 
-        @functools.wraps(function)
+        @functools.wraps(function, updated=())
         def replacement(*args: Any, **kwargs: Any) -> Any:
             if getattr(self._thread, "is_inside", False):
                 # The entry itself has called the function that it replaces.
                 return function(*args, **kwargs)
-            target = args[0] if is_method else original
+            target = args[0] if is_method else plain
             data = (
                 data_of(self.origin, target, args[is_method:], kwargs)
                 if mode is None or mode == target.training
@@ -142,7 +142,7 @@ class _Swap:
             finally:
                 self._thread.is_inside = False
 
-        setattr(replacement, ORIGINAL, original)
+        setattr(replacement, ORIGINAL, first)
         # As a method, it follows a copy of the model, and uses that copy's weights.
         return types.MethodType(replacement, previous.__self__) if is_method else replacement
 
@@ -199,9 +199,9 @@ def _namesakes(model: torch.nn.Module, origin: Origin) -> dict[tuple[Any, str], 
     # The files that define the model may have imported the function under a name of their own.
     homes = {origin.module, *(kind.__module__ for it in model.modules() for kind in type(it).__mro__)}
     return {
-        (home, name): getattr(it, ORIGINAL, it)
+        (home, name): it
         for home in filter(None, map(sys.modules.get, homes))
-        for name, it in vars(home).items()
+        for name, it in zip(vars(home), map(original, vars(home).values()), strict=True)
         if isinstance(it, types.FunctionType | types.BuiltinFunctionType) and name_of(it) == wanted
     }
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from harness.core.entry import Entry, EntryPoint, hash_of
 from harness.core.errors import UnsupportedError, UsageError
 from harness.core.languages import COMPILERS
-from harness.core.options import Options
 from harness.core.problem import Problem, Rules
 from harness.core.result import Result
 from harness.core.tasks import Evaluate, OnProgress, about
@@ -56,7 +55,7 @@ def package_name(problem: Problem) -> str:
 def export(
     backend: Backend, device: Device, task: Evaluate, out: Path, on_progress: OnProgress
 ) -> Iterator[tuple[str, Result]]:
-    """Yields each way in which the entry was judged, with the result. `out` is written if all are accepted."""
+    """Yields each way of calling the entry, with its result. `out` is written if all are accepted."""
     problem, entry = task.problem, task.entry
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise UsageError(f"{out} exists already. Name a new or empty folder.")

@@ -27,6 +27,8 @@ def compiled(*data: Any) -> Any:
 
 
 def _call(*data: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        raise RuntimeError("torch.compile is switched off, so the entry was not tried under it")
     return kernel(*data)
 
 

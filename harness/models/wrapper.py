@@ -38,7 +38,7 @@ class Operator:
         inputs, returned = judged["schema"], ", ".join(["Tensor"] * self._outputs.num_leaves)
         define = functools.partial(torch.library.custom_op, mutates_args=())
         self.op = define(f"{namespace}::kernel", self._forward, schema=f"({inputs}) -> ({returned})")
-        self.op.register_fake(lambda *data: _as_returned(self.reference(*data), data))
+        self.op.register_fake(self._fake)
         schema = f"(Tensor?[] cotangents_, int[] wanted_, {inputs}) -> Tensor[]"
         self._backward_op = define(f"{namespace}::kernel_backward", self._backward, schema=schema)
         self._backward_op.register_fake(
@@ -107,6 +107,16 @@ class Operator:
     def _forward(self, *data: Any) -> Any:
         with torch.no_grad():
             return _as_returned(self._counted(data), data)
+
+    def _fake(self, *data: Any) -> Any:
+        # A reference may cache tensors, and fake ones must never meet real ones, so this is a new copy of it.
+        package = f"{self._namespace}_fake"
+        try:
+            reference = load_reference(package, self._folder / "problem", self._judged["backward_of"])
+            return _as_returned(reference(*data), data)
+        finally:
+            for name in [it for it in sys.modules if it.partition(".")[0] == package]:
+                del sys.modules[name]
 
     def _differentiate(self, context: Any, *cotangents: Any) -> tuple[Any, ...]:
         data = [
@@ -238,7 +248,7 @@ def load_reference(package: str, folder: Path, backward_of: Sequence[int]) -> Ca
 
 
 def import_privately(package: str, folders: list[Path], name: str) -> ModuleType:
-    """Imports a file as part of `package`. Every problem has a `task.py`, so none may take that name itself."""
+    """Imports a file as part of `package`. Every problem has a `task.py`, so none may take that name."""
     own = {
         path.stem for folder in folders for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()
     }
