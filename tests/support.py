@@ -14,7 +14,7 @@ ENTRIES = REPO / "tests" / "entries"
 _FROM_REPO = f"import sys; sys.path.insert(0, {str(REPO)!r})"
 KH = [sys.executable, "-P", "-c", f"{_FROM_REPO}; import harness.__main__"]
 _BORROWING = f"{_FROM_REPO}; import runpy; runpy.run_path({warm_servers.__file__!r}, run_name='__main__')"
-_COMMANDS_THAT_JUDGE = {"batch", "compile", "eval", "gate", "rejudge", "submit", "verify"}
+_COMMANDS_THAT_JUDGE = {"batch", "compile", "eval", "export", "gate", "rejudge", "submit", "verify"}
 # For a short script that imports torch, where collecting garbage takes a third of the time.
 PYTHON_WITHOUT_GC = [
     sys.executable,

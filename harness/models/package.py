@@ -12,6 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
 from torch.utils import _pytree as pytree
 
 from harness.contest.board.boards import Board
@@ -65,7 +70,7 @@ def package_files(
         )
     with _problem_code(problem) as (inputs, reference), torch.random.fork_rng(devices=[]):
         reader = CaseReader(problem.format_version, takes_distribution(problem.files["inputs.py"]))
-        if hidden is None:
+        if is_export := hidden is None:
             hidden = list(
                 map(reader.read_hidden, getattr(inputs, "hidden_shapes", lambda _: [])(random.Random()))
             )
@@ -85,6 +90,8 @@ def package_files(
                 seen.add(_schema_type(name, value))
             if case.label == smallest.label:
                 outputs = tuple(data[it] for it in backward_of) or _outputs(problem, reference, data)
+                if is_export:
+                    _require_traceable(problem, reference, data[:-1] if backward_of else data)
     judged = {
         "schema": ", ".join(
             f"{it} input{i}" for i, it in enumerate(map(_common_type, problem.inputs, types))
@@ -133,6 +140,18 @@ def _outputs(problem: Problem, reference: Any, data: Sequence[Any]) -> Any:
             f"{problem.name} must return only tensors, alone or in tuples, lists or dicts."
         )
     return outputs
+
+
+def _require_traceable(problem: Problem, reference: Any, data: Sequence[Any]) -> None:
+    """The reference is the operator's fake implementation. If it cannot be, that is not the entry's fault."""
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+            reference(*pytree.tree_map_only(torch.Tensor, mode.from_tensor, data))
+    except (DataDependentOutputException, DynamicOutputShapeException) as error:
+        raise UnsupportedError(
+            f"The reference of {problem.name} reads a tensor's values in Python or for a shape ({error}), "
+            "so torch.compile cannot learn the output's shape from it."
+        ) from None
 
 
 def _schema_type(name: str, value: Any) -> str:

@@ -56,7 +56,11 @@ def original(value: Any) -> Any:
     """Sees through our own wrappers, and the module in which Hugging Face's `kernels` wraps a function."""
     if isinstance(value, torch.nn.Module) and type(value).forward.__module__.startswith("kernels."):
         return inspect.getclosurevars(type(value).forward).nonlocals.get("func", value)
-    return original(vars(value)[ORIGINAL]) if inspect.isfunction(value) and ORIGINAL in vars(value) else value
+    return (
+        original(vars(value)[ORIGINAL])
+        if isinstance(value, types.FunctionType | types.MethodType) and ORIGINAL in vars(value)
+        else value
+    )
 
 
 def literal(value: Any, where: str, other: Callable[[Any, str], str] | None = None) -> str:

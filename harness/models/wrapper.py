@@ -36,7 +36,7 @@ class Operator:
         self._was_judged = functools.lru_cache(1024)(self._was_judged_uncached)
 
         inputs, returned = judged["schema"], ", ".join(["Tensor"] * self._outputs.num_leaves)
-        define = functools.partial(torch.library.custom_op, mutates_args=())
+        define: Any = functools.partial(torch.library.custom_op, mutates_args=())
         self.op = define(f"{namespace}::kernel", self._forward, schema=f"({inputs}) -> ({returned})")
         self.op.register_fake(self._fake)
         schema = f"(Tensor?[] cotangents_, int[] wanted_, {inputs}) -> Tensor[]"
@@ -170,7 +170,9 @@ def _unshared(tensors: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[to
     """An operator's outputs must have the strides that its fake gives, and memory of their own."""
     taken = [it for it in inputs if isinstance(it, torch.Tensor)]
     for tensor in tensors:
-        copies = tensor.storage_offset() or any(torch._C._is_alias_of(tensor, it) for it in taken)
+        copies = tensor.storage_offset() or any(
+            tensor.untyped_storage() is it.untyped_storage() for it in taken
+        )
         taken.append(tensor.clone(memory_format=torch.contiguous_format) if copies else tensor.contiguous())
     return taken[len(taken) - len(tensors) :]
 

@@ -14,7 +14,7 @@ from harness.core.problem import Problem
 from harness.core.result import Result
 from harness.core.statistics import pooled_score
 
-# One run may meet a busy machine, so an entry fails only if this many, pooled, are slower.
+# One run may meet a busy machine, so an entry fails only if this many in a row are slower.
 _RUNS = 3
 
 
@@ -37,17 +37,16 @@ def against_record(
     check: GateCheck, row: Row | None, result: Result, rerun: Callable[[], Result]
 ) -> GateCheck:
     """As on a board, two times differ only if their 95% intervals do not overlap."""
-    runs = []
+    runs = 0
     while row and row.interval_us and result.score_us and result.interval_us:
-        runs.append((result.score_us, *result.interval_us))
-        score_us, low_us, high_us = pooled_score(runs, row.pool[0].spread)
+        score_us, low_us, high_us = pooled_score([(result.score_us, *result.interval_us)], row.pool[0].spread)
         times = (
             f"{microseconds(score_us)} us ({interval((low_us, high_us))}), and its record is "
             f"{microseconds(row.score_us)} us ({interval(row.interval_us)})."
         )
         if low_us <= row.interval_us[1]:
             return dataclasses.replace(check, message=f"{check.message} It takes {times}")
-        if len(runs) == _RUNS:
+        if (runs := runs + 1) == _RUNS:
             remedy = "To accept the new time, record it with `kh submit`."
             return dataclasses.replace(
                 check, status="failed", verdict="slower", message=f"It takes {times}", detail=remedy

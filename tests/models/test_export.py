@@ -1,0 +1,266 @@
+import importlib.util
+import json
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import DOUBLE_ENTRY, DOUBLE_INPUTS, REPO, kh, write_problem
+
+from harness.cli.export import command
+from harness.core.entry import Entry
+from harness.core.errors import UnsupportedError, UsageError
+from harness.core.options import Options
+from harness.core.problem import Case
+from harness.core.tasks import Evaluate, ignore_progress
+from harness.formats.catalog import describe
+from harness.host.devices import Device, resolve_device
+from harness.models.export import export
+from harness.models.package import package_files, write_files
+from harness.models.streams import default_stream_failure
+from harness.models.wrapper import Operator
+
+SETTINGS = """
+schema = 3
+inputs = ["x", "weight", "shift"]
+tests = [{ N = 6, H = 5 }]
+benchmarks = [{ N = 64, H = 16 }]
+check = { tolerance = { rtol = 1e-5, rms = 1e-5 }, gradients = ["x"] }
+"""
+INPUTS = """
+import torch
+
+def generate(rng, N, H):
+    return torch.randn(N, H, generator=rng), torch.randn(H, generator=rng), 3
+"""
+# A cached tensor would outlive the fake mode that made it.
+REFERENCE = """
+import functools, torch
+from task import FACTOR
+
+factor = functools.cache(lambda dtype: torch.tensor(FACTOR, dtype=dtype))
+
+def reference(x, weight, shift):
+    return factor(x.dtype) * x * weight + shift, x
+"""
+# Its gradient is ten times too large, which shows whose backward pass ran.
+ENTRY = {
+    "submission.py": "def custom_kernel(data):\n    import ops.scale\n    return ops.scale.run(*data)\n",
+    "ops/scale.py": """
+from task import FACTOR
+
+def run(x, weight, shift):
+    return FACTOR * (10 * x - 9 * x.detach()) * weight + shift, x
+""",
+}
+WITHOUT_HARNESS = """
+import sys
+sys.modules["harness"] = None
+import torch
+from kh_llama_norm import kernel
+x, weight = torch.randn(2, 64, 128), torch.randn(128)
+torch.testing.assert_close(kernel(x, weight), torch.rms_norm(x, [128], weight, 1e-6))
+print(kernel.hits)
+"""
+
+
+def operator_of(folder, problem, entry, hidden=()):
+    write_files(folder, package_files(problem, entry, Device(), hidden)[0])
+    return Operator(folder, f"kh_{secrets.token_hex(6)}")
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scale")
+    problem = describe(write_problem(folder / "scale", SETTINGS, INPUTS, REFERENCE))
+    return operator_of(folder, problem, Entry.from_files(ENTRY), [Case("hidden", {"N": 22, "H": 16})])
+
+
+@pytest.fixture
+def exported(backends, tmp_path):
+    def run(source, device="cpu", **problem):
+        task = Evaluate(
+            describe(write_problem(tmp_path / "double", **problem)), Entry.from_text(source), Options()
+        )
+        return dict(export(backends(device), resolve_device(device), task, tmp_path / "out", ignore_progress))
+
+    return run
+
+
+def test_a_llama_goes_round_the_loop_into_a_package_that_needs_no_harness(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    spec = importlib.util.spec_from_file_location("llama_loop", REPO / "examples" / "llama_loop.py")
+    spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
+
+    def warm_kh(command):
+        if command.startswith("submit"):
+            # Compiling the baseline would take as long as all the rest.
+            with open("problems/llama_norm/reference.py", "a") as file:
+                file.write("\nbaseline = reference\n")
+        done = kh(*command.split(), "--device", "cpu", cwd=".")
+        assert done.returncode == 0, done.stdout + done.stderr
+        print(done.stdout)
+
+    monkeypatch.setattr(example, "kh", warm_kh)
+    example.main(tmp_path / "work")
+    printed = capsys.readouterr().out
+    assert "5 hits, 5 fallbacks" in printed and "under torch.compile: Right" in printed
+
+    package, target = tmp_path / "work" / "package", tmp_path / "installed"
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *offline, "--target", target, package], check=True
+    )
+    assert subprocess.check_output([sys.executable, "-c", WITHOUT_HARNESS], cwd=target, text=True) == "1\n"
+    assert not list(package.rglob("inputs.py"))
+
+    from kernels import get_local_kernel
+
+    loaded = get_local_kernel(package, backend="cpu").kernel
+    loaded(torch.randn(2, 64, 128), torch.randn(128))
+    assert loaded.hits == 1
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "shift", "is_covered"),
+    [
+        (torch.ones(6, 5), torch.ones(5), 3, True),
+        (torch.ones(40, 16), torch.ones(16), 3, True),
+        (torch.ones(41, 16), torch.ones(16), 3, False),  # Every judged N was even.
+        (torch.ones(66, 16), torch.ones(16), 3, False),
+        (torch.ones(4, 16), torch.ones(16), 3, False),
+        (torch.ones(40, 8), torch.ones(8), 3, False),  # No hidden case varied H.
+        (torch.ones(40, 16), torch.ones(1), 3, False),
+        (torch.ones(40, 16), torch.ones(16), 4, False),
+        (torch.ones(40, 16), torch.ones(16), 3.0, False),
+        (torch.ones(40, 16).double(), torch.ones(16), 3, False),
+        (torch.ones(16, 40).t(), torch.ones(16), 3, False),
+        (torch.ones(40, 32)[:, :16], torch.ones(16), 3, False),
+        (torch.ones(16).expand(40, 16), torch.ones(16), 3, False),
+        (torch.ones(40, 16), torch.ones(17)[1:], 3, False),
+        (torch.ones(40, 16), torch.ones(16, requires_grad=True), 3, False),
+        (torch.ones(40, 16, device="meta"), torch.ones(16, device="meta"), 3, False),
+    ],
+)
+def test_only_a_call_like_those_judged_reaches_the_entry(kernel, x, weight, shift, is_covered):
+    hits, fallbacks = kernel.hits, kernel.fallbacks
+    torch.testing.assert_close(kernel(x, weight, shift), (2 * x * weight + shift, x))
+    assert (kernel.hits - hits, kernel.fallbacks - fallbacks) == (is_covered, not is_covered)
+
+
+def test_autocast_was_not_judged(kernel):
+    with torch.autocast("cpu"):
+        assert not kernel.covers(torch.ones(6, 5), torch.ones(5), 3)
+
+
+def test_the_operator_passes_opcheck_and_compiles_with_the_right_backward_pass(kernel):
+    x, weight = torch.randn(6, 5, requires_grad=True), torch.ones(5)
+    assert set(torch.library.opcheck(kernel.op, (x, weight, 3)).values()) == {"SUCCESS"}
+    for call in (kernel, torch.compile(lambda *data: kernel(*data), fullgraph=True, backend="aot_eager")):
+        for is_ungraded_wanted, slope in ((False, 20), (True, 2)):
+            output = call(x, weight.requires_grad_(is_ungraded_wanted), 3)[0]
+            torch.testing.assert_close(torch.autograd.grad(output.sum(), x)[0], torch.full_like(x, slope))
+    assert "task" not in sys.modules and "ops" not in sys.modules
+
+
+def test_a_problem_that_times_the_backward_pass_falls_back_to_gradients(tmp_path):
+    settings = SETTINGS + 'score = { timed = "backward" }\n'
+    problem = describe(
+        write_problem(tmp_path / "p", settings, INPUTS, REFERENCE.replace("shift, x", "shift"))
+    )
+    kernel = operator_of(tmp_path, problem, Entry.from_text("def custom_kernel(data): return (-data[3],)"))
+    for rows, slope in ((6, -1.0), (7, 2.0)):
+        ones = torch.ones(rows, 5)
+        torch.testing.assert_close(kernel.structured(kernel.op(ones, ones[0], 3, ones)), (slope * ones,))
+
+
+def test_an_entry_that_works_only_in_the_judge_is_not_written(exported, judge, tmp_path):
+    source = "def custom_kernel(data):\n    return data[0] * (2 if data[0].is_cuda else 3)\n"
+    assert [it.verdict for it in exported(source).values()] == ["wrong_answer"]
+    assert not (tmp_path / "out").exists()
+    assert judge(source, tmp_path / "double").accepted
+
+
+@pytest.mark.parametrize(
+    ("source", "problem", "words"),
+    [
+        (
+            DOUBLE_ENTRY,
+            {"reference": "def reference(x): return x * float(x.max())"},
+            "reads a tensor's values",
+        ),
+        (DOUBLE_ENTRY, {"reference": "def reference(x): return x.mul_(2)"}, "write to its inputs"),
+        (DOUBLE_ENTRY, {"reference": "def reference(x): return x, 2"}, "only tensors"),
+        (
+            DOUBLE_ENTRY,
+            {"inputs": DOUBLE_INPUTS.replace(",)", ".numpy(),)"), "reference": "reference = abs"},
+            "ndarray",
+        ),
+        ("import triton\n@triton.jit\ndef k(x): pass\ndef custom_kernel(d): k[1,](d[0])", {}, "needs a GPU"),
+    ],
+)
+def test_what_cannot_be_an_operator_here_says_why(exported, source, problem, words):
+    with pytest.raises(UnsupportedError, match=words):
+        exported(source, **problem)
+
+
+def test_a_folder_with_files_is_never_replaced(exported, tmp_path):
+    write_files(tmp_path / "out", {"mine.txt": "kept"})
+    with pytest.raises(UsageError, match="exists already"):
+        exported(DOUBLE_ENTRY)
+
+
+def cuda_entry(line):
+    return f'"""k<<<1, 1>>>"""\nSOURCE = f"""\n// k<<<1, 1>>>();\n{line}\n"""\n{DOUBLE_ENTRY}'
+
+
+@pytest.mark.parametrize(
+    ("line", "is_refused"),
+    [
+        ("k<<<blocks, {256}>>>(x);", True),
+        ("k<float><<<dim3(a, b, c), min(n, 256), n * sizeof(float)>>>(x);", True),
+        ("k<<<cdiv<int, 2>(n, 4), n >> 2, 0, nullptr>>>(x);", True),
+        ("k<<<a, b, 0, (cudaStream_t)0>>>(x);", True),
+        ("cudaMemset(x, 0, n);", True),
+        ("cudaStream_t stream = 0;", True),
+        ("cublasCreate(&handle);", True),
+        ("k<<<dim3(a, b), 256, 0, at::cuda::getCurrentCUDAStream()>>>(x);", False),
+        ("k<<<a < b ? a : b, n > 0 ? 32 : 64, 0, stream>>>(x);", False),
+        ("cudaMemsetAsync(x, 0, n, stream);", False),
+        ("cublasCreate(&handle); cublasSetStream(handle, stream);", False),
+    ],
+)
+def test_the_default_stream_is_found_at_its_line(line, is_refused):
+    failure = default_stream_failure(Entry.from_text(cuda_entry(line)))
+    assert (failure.detail.splitlines()[::2] if failure else []) == [f"Line 4: {line}"] * is_refused
+
+
+def test_the_command_refuses_the_default_stream_with_the_line_to_change(tmp_path, monkeypatch, capsys):
+    write_problem(tmp_path / "problems" / "double")
+    Path(tmp_path, "racy.py").write_text(cuda_entry("k<<<1, 1>>>();"))
+    monkeypatch.chdir(tmp_path)
+    status = command.main(["double", "racy.py", "--out", "out", "--json"], standalone_mode=False)
+    answer = json.loads(capsys.readouterr().out)
+    assert (status, answer["package"], (tmp_path / "out").exists()) == (1, None, False)
+    assert "getCurrentCUDAStream" in answer["trials"]["read"]["detail"]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_an_entry_is_judged_in_four_ways(exported):
+    assert [it.verdict for it in exported(DOUBLE_ENTRY, "cuda").values()] == ["accepted"] * 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("body", "way"),
+    [
+        ("with torch.cuda.stream(torch.cuda.default_stream()): return 2 * data[0]", "on a side stream"),
+        ("data[0][0].item(); return 2 * data[0]", "in a CUDA graph"),
+    ],
+)
+def test_on_a_gpu_what_the_source_does_not_show_is_refused(exported, body, way):
+    trials = exported(f"import torch\ndef custom_kernel(data):\n    {body}\n", "cuda")
+    assert [name for name, it in trials.items() if not it.accepted] == [way]
