@@ -96,7 +96,7 @@ def test_a_llama_goes_round_the_loop_into_a_package_that_needs_no_harness(tmp_pa
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
 
     def warm_kh(command):
-        if command.startswith("submit"):
+        if command.startswith("verify"):
             # Compiling the baseline would take as long as all the rest.
             with open("problems/llama_norm/reference.py", "a") as file:
                 file.write("\nbaseline = reference\n")
