@@ -31,6 +31,7 @@ COMMANDS = {
     "gate": "gate:command",
     "export": "export:command",
     "batch": "batch:command",
+    "report": "report:command",
     "init": "init:command",
     "serve": "serve:command",
     "token": "serve:token_command",
