@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
     from harness.core.result import Result
     from harness.core.verdict import Verdict
+    from harness.models.apply import apply
     from harness.models.capturing import capture
 else:
 
@@ -30,6 +31,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Verdict",
+    "apply",
     "capture",
     "evaluate",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "evaluate": "harness.api",
     "capture": "harness.models.capturing",
     "Reward": "harness.api",
+    "apply": "harness.models.apply",
     "Result": "harness.core.result",
     "Verdict": "harness.core.verdict",
 }
