@@ -25,7 +25,7 @@ from harness.formats import catalog
 from harness.host.devices import resolve_device
 from harness.models.origin import Origin, data_of, matches, name_of, read_origin
 from harness.models.package import leader, package_files, write_files
-from harness.models.source import ORIGINAL, original
+from harness.models.source import ORIGINAL, original, replaced_in
 from harness.models.streams import default_stream_failure
 from harness.models.wrapper import Operator
 
@@ -108,11 +108,7 @@ class _Swap:
     def installed(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for owner, name in self.places:
-                own = vars(owner)
-                stack.callback(own.update, {name: own[name]}) if name in own else stack.callback(
-                    own.pop, name
-                )
-                own[name] = self._replacement(getattr(owner, name))
+                stack.enter_context(replaced_in(vars(owner), name, self._replacement(getattr(owner, name))))
             yield
 
     def _replacement(self, previous: Any) -> Any:

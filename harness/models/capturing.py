@@ -19,7 +19,7 @@ from harness.models.measuring import time_and_floor_us
 from harness.models.origin import Target, name_of
 from harness.models.problem_files import captured_files
 from harness.models.recording import Recorder, reason_for
-from harness.models.source import ORIGINAL, original
+from harness.models.source import ORIGINAL, original, replaced_in
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,7 @@ def capture(
                 return recorder.call(target, call, args, kwargs)
 
             vars(watched)[ORIGINAL] = call
-            undo.callback(scope.__setitem__, key, call) if key in scope else undo.callback(scope.pop, key)
-            scope[key] = watched
+            undo.enter_context(replaced_in(scope, key, watched))
 
         for function in functions:
             scopes = (getattr(it, "__dict__", {}) for it in list(sys.modules.values()))

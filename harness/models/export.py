@@ -85,8 +85,8 @@ def export(
             tried = dataclasses.replace(tried, check=dataclasses.replace(problem.check, gradients=()))
         trial = Entry(entry.path, trial_files, EntryPoint(way, "arguments", "trial.py", pretends_gpu=False))
         result = backend.run(Evaluate(tried, trial, options), about(words, on_progress))
-        # The replay command would judge the bare entry, which may well pass.
-        yield words, dataclasses.replace(result, replay=None, source_sha256=entry.sha256)
+        # These commands would judge the bare entry, which may well pass.
+        yield words, dataclasses.replace(result, replay=None, debug=None, source_sha256=entry.sha256)
         if not result.accepted:
             return
     libraries = {

@@ -1,6 +1,7 @@
 """Writing a live module or function down as Python source that stands alone, and that holds no tensor."""
 
 import ast
+import contextlib
 import copy
 import enum
 import functools
@@ -10,7 +11,7 @@ import site
 import symtable
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -62,6 +63,19 @@ def original(value: Any) -> Any:
         if isinstance(value, types.FunctionType | types.MethodType) and ORIGINAL in vars(value)
         else value
     )
+
+
+@contextlib.contextmanager
+def replaced_in(scope: dict[str, Any], name: str, wrapper: Any) -> Iterator[None]:
+    """`scope` is a Python module's, or a torch module's, which usually has its `forward` from its class."""
+    before = {name: scope[name]} if name in scope else {}
+    scope[name] = wrapper
+    try:
+        yield
+    finally:
+        if not before:
+            del scope[name]
+        scope |= before
 
 
 def literal(value: Any, where: str, other: Callable[[Any, str], str] | None = None) -> str:
