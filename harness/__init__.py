@@ -1,4 +1,4 @@
-"""A judge and leaderboard for GPU kernels. Only the names in `__all__` are a stable API."""
+"""A judge and leaderboard for GPU kernels. The stable API is `__all__`, `capture` and `apply`."""
 
 import importlib
 
@@ -9,19 +9,20 @@ if TYPE_CHECKING:
     from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
     from harness.core.result import Result
     from harness.core.verdict import Verdict
-    from harness.models.apply import apply
-    from harness.models.capturing import capture
+    from harness.models.apply import apply as apply
+    from harness.models.capturing import capture as capture
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in (*__all__, *_HOMES):
             raise AttributeError(f"module 'harness' has no attribute '{name}'")
         return getattr(importlib.import_module(_HOMES.get(name, "harness.core.errors")), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, *_HOMES})
 
 
+# `capture` and `apply` are left out, or `from harness import *` would need torch.
 __all__ = [
     "Evaluator",
     "HarnessError",
@@ -31,8 +32,6 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "Verdict",
-    "apply",
-    "capture",
     "evaluate",
 ]
 _HOMES = {

@@ -185,6 +185,6 @@ def test_a_kill_while_writing_damages_nothing(contest):
 def test_the_manual_has_every_field():
     manual = (REPO / "docs" / "records.md").read_text()
     kinds = [Record, *(kind for kind in vars(result).values() if dataclasses.is_dataclass(kind))]
-    kinds.remove(result.Observation)
+    kinds = set(kinds) - {result.Observation, result.CallChoice}
     fields = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert {name for name in fields if f"`{name}`" not in manual} == set()

@@ -95,7 +95,8 @@ def test_where_ties_are_many_their_rule_is_part_of_the_problem():
 
 def test_a_quantiser_may_differ_at_ties_and_nowhere_else(judge, posed, tmp_path, device):
     # One value in each draw lies just above a tie, and the second entry moves one that is well clear of it.
-    before = "y = x.flatten() * 9; y[0] = 2.500001; y[1] = 2.501"
+    # A tensor's least value is never nudged down, so the third keeps the tie from being that by chance.
+    before = "y = x.flatten() * 9; y[0] = 2.500001; y[1] = 2.501; y[2] = -1"
     right, honest, wrong = (
         "y.round().char()",
         "(y * (1 - 1e-6)).round().char()",
