@@ -246,6 +246,17 @@ def test_an_edited_entry_keeps_its_result_with_a_warning(space):
     assert "changed since these jobs were judged: 'b'." in space.stderr
 
 
+def test_times_by_an_earlier_method_are_summed_up_but_never_mixed_with_new_ones(space):
+    space.pool.fields["a.py"] = {"timing_method": 0}
+    space.write_jobs(first := space.job("a", "accepted 2"))
+    space.run()
+    assert space.run()["resumed"] == 1
+    space.write_jobs(first, space.job("b", "accepted 2"))
+    with pytest.raises(UsageError, match="earlier timing method"):
+        space.run()
+    assert space.results() == [("a", "accepted")]
+
+
 def test_it_does_not_resume_another_experiment(space):
     space.write_jobs(space.job("a"))
     space.run()

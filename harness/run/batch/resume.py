@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import OPTIONS, Options
-from harness.core.result import Result
+from harness.core.result import TIMING_METHODS, Result
 from harness.core.verdict import Verdict
 from harness.host.entry_caches import quota_bytes
 from harness.run.backend import DeviceDescription
@@ -40,7 +40,7 @@ def resume(
     """Adds the finished jobs' results to the tally, and readies the file for the remaining jobs."""
     pending = {job.id: job.place.level for job in jobs}
     judged: dict[JobId, _Judged] = {}
-    dropped_lines = set()
+    dropped_lines, has_old_times = set(), False
     # Share equal settings to save memory: most jobs have the same, and a batch may have millions.
     shared = functools.cache(lambda settings: settings)
     for line in results.read():
@@ -50,11 +50,18 @@ def resume(
             dropped_lines.add(line.number)
             continue
         result = line.result
+        is_current = result.timing_method == TIMING_METHODS[result.environment.device_type]
+        has_old_times |= result.score_us is not None and not is_current
         settings = line.settings or _evident_settings(result, line.rules, devices)
         judged[line.id] = _Judged(
             shared(tuple(settings.items())), result.problem_sha256, result.source_sha256
         )
         tally.add(result, pending.pop(line.id))
+    if has_old_times and pending:
+        raise UsageError(
+            f"'{results.path}' holds times by an earlier timing method, which new ones cannot be compared "
+            "with. Give another --out. `kh report` still reads this file."
+        )
     outdated = []
     for job in jobs:
         if then := judged.get(job.id):
