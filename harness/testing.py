@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness.api import Evaluator
+from harness.core.entry_files import write_files
 from harness.core.errors import HarnessError, UsageError
 from harness.core.explanation import explanation, finding_in_words
 from harness.core.result import Result
@@ -56,8 +57,7 @@ def assert_correct(
     source += f"\n\ndef custom_kernel(data):\n    {', '.join(names)}, = data\n"
     source += f"    return TARGET({', '.join(arguments)})\n"
     with tempfile.TemporaryDirectory() as folder:
-        for file, text in files_to_check(cases, tests, measured, widens=widens).items():
-            Path(folder, file).write_text(text, encoding="utf-8")
+        write_files(Path(folder), files_to_check(cases, tests, measured, widens=widens))
         evaluator = _evaluator(str(cases.candidate.device))
         result = evaluator.evaluate(folder, source=source, **{"mode": "test", **options})
     if result.accepted and result.trivial_answers:

@@ -11,6 +11,7 @@ from harness.builds import building, cuda_build
 from harness.builds.extension import Extension, scratch_folder
 from harness.builds.quick import kit
 from harness.core.building import Built, PlanBuild, Planned, PrepareKit, RunBuild
+from harness.core.entry_files import write_files
 from harness.core.messages import Done, Ready
 from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
 from harness.sandbox.requests import Startup
@@ -36,9 +37,7 @@ def serve(startup: Startup) -> None:
 
 def _recipe(request: PlanBuild) -> building.Recipe:
     os.environ["TORCH_CUDA_ARCH_LIST"] = request.architectures
-    for name, text in request.files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text, encoding="utf-8")
+    write_files(Path(), request.files)
     arguments = json.loads(request.arguments)
     load: Any = cpp_extension.load if "sources" in arguments else cpp_extension.load_inline
     extension: Extension = load(**arguments)

@@ -1,4 +1,4 @@
-"""Reading an entry's files: which are taken, what is refused, and how their bytes become text."""
+"""Reading and writing an entry's files: which are taken, what is refused, and how their bytes become text."""
 
 import contextlib
 import importlib.util
@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from harness.core import limits
@@ -79,6 +79,12 @@ def read_folder(folder: Path) -> dict[str, bytes]:
         names = checked_names(sizes)
         require_small(sizes)
         return {name: (folder / name).read_bytes() for name in names}
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def text_of(name: str, contents: str | bytes) -> str:

@@ -13,6 +13,7 @@ import numpy
 import psutil
 import torch
 
+from harness.core.entry_files import write_files
 from harness.core.errors import UnsupportedError
 from harness.core.messages import ModelSetup, WeightGroup
 from harness.core.problem import Case, MatchRule, Problem
@@ -198,8 +199,7 @@ def bind(problem: Problem, device: torch.device) -> Binding:
     """Format `x` is bound by `bind(problem, device)` in the module `x.binding`."""
     if reason := why_unsupported(problem, Device.of_this_process()):
         raise UnsupportedError(f"The problem {reason}.")
-    for name, text in problem.files.items():
-        Path(name).write_text(text, encoding="utf-8")
+    write_files(Path(), problem.files)
     importlib.invalidate_caches()
     module = importlib.import_module(f"harness.formats.{problem.format}.binding")
     binding: Binding = module.bind(problem, device)

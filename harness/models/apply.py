@@ -19,12 +19,13 @@ from torch.utils._pytree import tree_leaves
 from harness.contest.board.index import read_leaderboard
 from harness.contest.store.workspace import Store
 from harness.core.comparison import paired_ratio
+from harness.core.entry_files import write_files
 from harness.core.errors import UsageError
 from harness.core.problem import Problem, Tolerance
 from harness.formats import catalog
 from harness.host.devices import resolve_device
 from harness.models.origin import Origin, data_of, matches, name_of, read_origin
-from harness.models.package import leader, package_files, write_files
+from harness.models.package import leader, package_files
 from harness.models.source import ORIGINAL, original, replaced_in
 from harness.models.streams import default_stream_failure
 from harness.models.wrapper import Operator

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from harness.core.entry_files import write_files
 from harness.core.errors import UsageError
 from harness.core.text import did_you_mean
 from harness.models.candidate import Candidate
@@ -83,9 +84,7 @@ class Found:
             files = captured_files(Cases(candidate))
         except Exception as error:
             raise UsageError(_refusal(name, reason_for(error))) from error
-        path.mkdir(parents=True, exist_ok=True)
-        for file, text in files.items():
-            (path / file).write_text(text, encoding="utf-8")
+        write_files(path, files)
         candidate.origin.write(path)
         return path
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.core.entry import Entry, EntryPoint, hash_of
+from harness.core.entry_files import write_files
 from harness.core.errors import UnsupportedError, UsageError
 from harness.core.languages import COMPILERS
 from harness.core.problem import Problem, Rules
@@ -16,7 +17,7 @@ from harness.core.result import Result
 from harness.core.tasks import Evaluate, OnProgress, about
 from harness.host.devices import Device
 from harness.lint.report import lint
-from harness.models.package import package_files, write_files
+from harness.models.package import package_files
 from harness.models.streams import default_stream_failure
 from harness.run.backend import Backend
 

@@ -1,8 +1,7 @@
 """Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +18,7 @@ from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
 from harness.models.source import Unwritable
 from harness.runtime.gradients import random_cotangent, with_gradients
+from harness.runtime.models import without_tf32
 from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
@@ -51,7 +51,8 @@ def tolerances(
     """Each dtype's tolerance, measured unless `share` is given, and whether the reference takes float64."""
     errors: dict[torch.dtype, float] = {}
     widens = True
-    with _without_tf32():
+    # The judge's reference does not use TF32, whatever the user's program does.
+    with without_tf32():
         for shape in shapes:
             data = cases.generate(shape, cases.trial_device)
             cotangent = _cotangent(cases.candidate, data)
@@ -168,17 +169,3 @@ def _flops_per_us(dtype: torch.dtype, device: torch.device) -> float:
     size = _MATRIX_SIZE.get(device.type, _MATRIX_SIZE["cpu"])
     matrix = torch.randn(size, size, generator=torch.Generator()).to(device, dtype)
     return 2 * size**3 / _time_us(lambda: matrix @ matrix)
-
-
-@contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    """The judge's reference does not use TF32, whatever the user's program does."""
-    backends: Any = torch.backends
-    before = [(it, it.fp32_precision) for it in (backends.cuda.matmul, backends.cudnn.conv)]
-    try:
-        for backend, _ in before:
-            backend.fp32_precision = "ieee"
-        yield
-    finally:
-        for backend, precision in before:
-            backend.fp32_precision = precision

@@ -7,7 +7,7 @@ import random
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from torch.utils import _pytree as pytree
 from harness.contest.board.boards import Board
 from harness.contest.store.record_file import read_record
 from harness.core.entry import Entry
+from harness.core.entry_files import write_files
 from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
 from harness.core.problem import Case, Problem
 from harness.formats.native import takes_distribution
@@ -48,12 +49,6 @@ def leader(boards: Sequence[Board], problem: Problem, device: Device) -> tuple[E
         f"{problem.name} has no accepted, fresh record for {device.name}.{''.join(reasons)} "
         "Run `kh submit` or `kh rejudge` on this device."
     )
-
-
-def write_files(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
 
 
 def package_files(

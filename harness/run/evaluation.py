@@ -99,18 +99,19 @@ def unjudged(error: Exception, problem: Problem | str, entry: Entry | str, optio
 def _debug_command(task: Evaluate, seen: Observation) -> str | None:
     if not seen.failed_call:
         return None
-    words = [
-        "kh",
-        "debug",
-        task.problem.origin,
-        task.entry.path,
-        "--device",
-        str(seen.environment.device_type),
-    ]
     options = Options(
         seed=seen.seed, strict_configs=task.options.strict_configs, plain_build=task.options.plain_build
     )
-    return shlex.join([*words, *flags(options, task.problem.variant), *seen.failed_call.words()])
+    return _command("debug", task, seen, options, *seen.failed_call.words())
+
+
+def _replay_command(task: Evaluate, seen: Observation) -> str:
+    return _command("eval", task, seen, replace(task.options, seed=seen.seed))
+
+
+def _command(verb: str, task: Evaluate, seen: Observation, options: Options, *more: str) -> str:
+    words = ["kh", verb, task.problem.origin, task.entry.path, "--device", str(seen.environment.device_type)]
+    return shlex.join([*words, *flags(options, task.problem.variant), *more])
 
 
 def _accepted_message(seen: Observation) -> str:
@@ -118,15 +119,3 @@ def _accepted_message(seen: Observation) -> str:
     if seen.environment.interpreted:
         return f"{checked}, in Triton's interpreter on the CPU: checked, but not timed."
     return f"{checked}, on {seen.environment.device}."
-
-
-def _replay_command(task: Evaluate, seen: Observation) -> str:
-    words = [
-        "kh",
-        "eval",
-        task.problem.origin,
-        task.entry.path,
-        "--device",
-        str(seen.environment.device_type),
-    ]
-    return shlex.join([*words, *flags(replace(task.options, seed=seen.seed), task.problem.variant)])

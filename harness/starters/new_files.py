@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.core.entry_files import write_files
 from harness.core.errors import HarnessError, UsageError
 
 
@@ -22,8 +23,7 @@ def write_new_folder(folder: Path, files: dict[str, str]) -> None:
     with _creating(folder, "Choose another name."):
         folder.mkdir()
         try:
-            for name, text in files.items():
-                (folder / name).write_text(text, encoding="utf-8")
+            write_files(folder, files)
         except BaseException:
             shutil.rmtree(folder)
             raise

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from harness.core.entry_files import write_files
 from harness.core.messages import Load, ModelSetup
 from harness.patches import pretend_gpu
 from harness.runtime import models, places
@@ -76,9 +77,7 @@ def import_entry(
     request: Load, setup: ModelSetup, device: torch.device, warn: model_entry.Warn
 ) -> EntryFunction:
     main_file = request.entry_points[0].file
-    for name, text in request.files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text, encoding="utf-8")
+    write_files(Path(), request.files)
     places.remember([main_file, *request.files])
     sys.path.insert(0, str(Path.cwd()))
     sys.argv = [main_file]

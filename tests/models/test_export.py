@@ -11,6 +11,7 @@ from support import DOUBLE_ENTRY, DOUBLE_INPUTS, REPO, kh, write_problem
 
 from harness.cli.export import command
 from harness.core.entry import Entry
+from harness.core.entry_files import write_files
 from harness.core.errors import UnsupportedError, UsageError
 from harness.core.options import Options
 from harness.core.problem import Case
@@ -18,7 +19,7 @@ from harness.core.tasks import Evaluate, ignore_progress
 from harness.formats.catalog import describe
 from harness.host.devices import Device, resolve_device
 from harness.models.export import export
-from harness.models.package import package_files, write_files
+from harness.models.package import package_files
 from harness.models.streams import default_stream_failure
 from harness.models.wrapper import Operator
 
