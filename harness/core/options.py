@@ -101,6 +101,20 @@ class Options:
         False, "Refuse an answer that the entry's own kernels did not make.", set_by="contest"
     )
     plain_build: bool = option(False, "Build extensions exactly as torch would.", set_by="entrant")
+    sanitize: bool = option(
+        False,
+        "Also run the test cases under compute-sanitizer, and refuse what it reports.",
+        set_by="entrant",
+    )
+    counters: bool = option(
+        False, "Profile, with Nsight Compute's hardware counters.", set_by="entrant", changes_verdict=False
+    )
+
+    def __post_init__(self) -> None:
+        if self.counters and self.mode == "benchmark":
+            object.__setattr__(self, "mode", "profile")
+        if self.counters and self.mode != "profile":
+            raise UsageError(f"--counters makes a profile, so it cannot be used in {self.mode} mode.")
 
     def stricter_rules(self) -> dict[str, bool]:
         """Whether each of STRICTER_RULES is on, in the form that a result's settings store."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.core.codec import encode
+from harness.core.counters import Counters
 from harness.core.debugging import CallChoice
 from harness.core.feedback import feedback
 from harness.core.languages import Language
@@ -118,6 +119,7 @@ class Observation:
     passing_tolerance: float | None = None
     build: Build | None = None
     failed_call: CallChoice | None = None
+    counters: Counters | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +157,7 @@ class Result:
     passing_tolerance: float | None = None
     build: Build | None = None
     mean: Mean = "geometric"
+    counters: Counters | None = None
 
     def __post_init__(self) -> None:
         if self.score_us is not None and not self.accepted:

@@ -75,6 +75,7 @@ def evaluate(
         passing_tolerance=seen.passing_tolerance,
         build=seen.build,
         mean=task.problem.mean,
+        counters=seen.counters,
     )
     return result, failure
 
