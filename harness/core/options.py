@@ -103,12 +103,10 @@ class Options:
     plain_build: bool = option(False, "Build extensions exactly as torch would.", set_by="entrant")
     sanitize: bool = option(
         False,
-        "Also run the test cases under compute-sanitizer, and refuse what it reports.",
+        "Also run the test cases under compute-sanitizer. What it finds fails.",
         set_by="entrant",
     )
-    counters: bool = option(
-        False, "Profile, with Nsight Compute's hardware counters.", set_by="entrant", changes_verdict=False
-    )
+    counters: bool = option(False, "Profile, with Nsight Compute's hardware counters.", set_by="entrant")
 
     def __post_init__(self) -> None:
         if self.counters and self.mode == "benchmark":
