@@ -1,0 +1,5 @@
+import torch
+
+
+def generate(rng, N, H):
+    return (torch.randn(N, H, generator=rng, device=rng.device),)

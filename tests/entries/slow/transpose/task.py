@@ -1,0 +1,1 @@
+"""The entries need nothing from here."""
