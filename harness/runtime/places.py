@@ -1,23 +1,15 @@
 """Finding the line that the entrant wrote, for code that is running or that Helion generated."""
 
+import contextlib
 import linecache
 import os
-import re
 import traceback
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from pathlib import Path
 
-# Helion writes such a comment above the code that it generates for each statement.
-_ORIGIN = re.compile(r"\s*# src\[([^\]]+):(\d+)\]")
+from harness.core.source_lines import Place, place_behind_helion
+
 _names: dict[str, str] = {}
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
 
 
 def remember(files: Iterable[str]) -> None:
@@ -34,16 +26,13 @@ def name_of(path: str) -> str | None:
     return _names.get(os.path.abspath(path))
 
 
-def place_behind_helion(generated: Sequence[str]) -> Place | None:
-    """The entry's line from which the last of these lines was generated, if Helion generated it."""
-    place = None
-    by_last_part = {os.path.basename(file): file for file in reversed(_names.values())}
-    for text in reversed(generated):
-        if (origin := _ORIGIN.match(text)) and origin[1] in by_last_part:
-            place = Place(by_last_part[origin[1]], int(origin[2]))
-        elif place and not text.lstrip().startswith("#"):
-            break
-    return place
+def own_texts() -> dict[str, str]:
+    """Each file's text, by its name. The entry may have removed or spoilt some."""
+    texts = {}
+    for path, file in _names.items():
+        with contextlib.suppress(OSError, UnicodeError):
+            texts[file] = Path(path).read_text(encoding="utf-8")
+    return texts
 
 
 def running_place() -> Place | None:
@@ -53,5 +42,5 @@ def running_place() -> Place | None:
         if file := name_of(path):
             return Place(file, line)
         if "_default_launcher" in frame.f_globals:
-            return place_behind_helion(linecache.getlines(path)[:line])
+            return place_behind_helion(_names.values(), linecache.getlines(path)[:line])
     return None

@@ -11,16 +11,16 @@ from typing import NoReturn
 
 import torch
 
-from harness.builds.build_errors import place_in_entry
 from harness.core import limits
 from harness.core.errors import Cause
 from harness.core.languages import COMPILERS
 from harness.core.messages import FailureKind, Raised
+from harness.core.source_lines import place_behind_helion, place_of_text
 from harness.core.text import printable
 from harness.host.toolkit import CannotBuildHere
 from harness.lint.c_signature import BadSignature
 from harness.patches.patching import NeedsGpu
-from harness.runtime.places import name_of, place_behind_helion
+from harness.runtime.places import name_of, own_texts
 from harness.runtime.shortage import cause_of
 from harness.worker.entry import PACKAGE, NoEntryPoint, NoGradient
 
@@ -161,7 +161,10 @@ def _place_in_kernel(error: BaseException) -> str:
         source, line = getattr(cause, "src", None), getattr(getattr(cause, "node", None), "lineno", None)
         if not (isinstance(source, str) and isinstance(line, int)):
             continue
-        if place := place_behind_helion(source.split("\n")[:line]) or place_in_entry(source, line):
+        files = own_texts()
+        if place := place_behind_helion(files, source.split("\n")[:line]) or place_of_text(
+            files, source, line
+        ):
             return f"{place}: "
     return ""
 

@@ -6,7 +6,7 @@ from torch.utils.cpp_extension import load_inline
 SOURCE = r"""
 #include <c10/cuda/CUDAStream.h>
 
-__global__ void transpose_kernel(const float* __restrict__ x, float* __restrict__ out, int height, int width) {
+__global__ void transpose_kernel(const float* __restrict__ x, float* out, int height, int width) {
     __shared__ float tile[32][32];
     const int top = blockIdx.y * 32, left = blockIdx.x * 32, lane = threadIdx.x;
 #pragma unroll

@@ -8,7 +8,7 @@ SOURCE = r"""
 
 constexpr int HELD = 128, WARPS = 8;
 
-__global__ void __launch_bounds__(32 * WARPS, 8) scale_kernel(const float* x, float* out, int height, int width) {
+__global__ void __launch_bounds__(256, 8) scale_kernel(const float* x, float* out, int height, int width) {
     const int row = blockIdx.x * WARPS + threadIdx.y;
     if (row >= height) return;
     const int first = row * width + threadIdx.x, left = width - threadIdx.x;
