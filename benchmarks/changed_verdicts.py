@@ -2,10 +2,12 @@
 
     python -m benchmarks.changed_verdicts KernelBenchLeaderboard OTHER_CHECKOUT --out FOLDER
 
+In place of that clone it takes a jobs file, whose lines each name a problem and a submission by whole paths.
 Both batches have cold caches, and start-up is included. It needs a GPU.
 """
 
 import argparse
+import json
 import tempfile
 import time
 from pathlib import Path
@@ -25,16 +27,27 @@ def run(name: str, checkout: Path, pairs: list[Pair], out: Path, limit_s: float)
     return {it.submission: it for it in results}
 
 
+def listed(jobs: Path) -> list[Pair]:
+    return [
+        (Path(it["problem"]), Path(it["submission"])) for it in map(json.loads, jobs.read_text().splitlines())
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("clone", type=Path, help="of ScalingIntelligence/KernelBenchLeaderboard")
+    parser.add_argument(
+        "clone", type=Path, help="of ScalingIntelligence/KernelBenchLeaderboard, or a jobs file"
+    )
     parser.add_argument("other", type=Path, help="another checkout of this project")
     parser.add_argument("--out", type=Path, required=True, help="gets this.jsonl and other.jsonl")
     parser.add_argument("--count", type=int, default=225)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--limit", type=float, default=3600, help="seconds for each of the two batches")
     options = parser.parse_args()
-    out, pairs = options.out.resolve(), draw(options.clone, options.count, options.seed)
+    out = options.out.resolve()
+    pairs = (
+        listed(options.clone) if options.clone.is_file() else draw(options.clone, options.count, options.seed)
+    )
     if any(out.glob("*.jsonl")):
         parser.error(f"{out} holds results, and the batches would resume from them")
     ours = run("this", REPO, pairs, out, options.limit)

@@ -43,4 +43,6 @@ def _recipe(request: PlanBuild) -> building.Recipe:
     extension: Extension = load(**arguments)
     if extension.with_cuda and not request.architectures:
         raise CannotBuildHere(NEEDS_GPU)
-    return building.Recipe.of(extension, plain_build=request.plain_build, link=request.link)
+    return building.Recipe.of(
+        extension, plain_build=request.plain_build, link=request.link, line_info=request.line_info
+    )

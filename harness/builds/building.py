@@ -18,7 +18,7 @@ from harness.builds.extension import (
     device_code,
 )
 from harness.builds.quick import blame, cpp_text, kit, stand_in
-from harness.core.building import PREBUILT_PREFIX, Built
+from harness.core.building import LINE_INFO, PREBUILT_PREFIX, Built
 from harness.core.codec import decode, encode
 from harness.core.result import Build
 from harness.host.atomic_file import write_atomically
@@ -31,7 +31,9 @@ class Recipe:
     link: bool
 
     @classmethod
-    def of(cls, extension: Extension, *, plain_build: bool, link: bool) -> "Recipe":
+    def of(cls, extension: Extension, *, plain_build: bool, link: bool, line_info: bool = False) -> "Recipe":
+        if line_info:
+            extension = dataclasses.replace(extension, cuda_cflags=(*extension.cuda_cflags, LINE_INFO))
         if not link:
             extension = dataclasses.replace(
                 extension,

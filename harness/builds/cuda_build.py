@@ -22,7 +22,7 @@ from harness.host.toolkit import NEEDS_GPU, CannotBuildHere
 from harness.patches import compile_pauses, cpp_extension
 from harness.patches.patching import after_import
 
-_plain_build = False
+_plain_build = _line_info = False
 _cache = Path()
 _builds: set[Build] = set()
 
@@ -36,10 +36,10 @@ def install(load: Callable[[Extension], Any]) -> None:
     after_import(cpp_extension.MODULE, take_over)
 
 
-def configure(*, plain_build: bool) -> None:
+def configure(*, plain_build: bool, line_info: bool = False) -> None:
     """Call this before the entry runs, since it may change the variable that names the cache."""
-    global _plain_build, _cache
-    _plain_build, _cache = plain_build, extensions_cache()
+    global _plain_build, _line_info, _cache
+    _plain_build, _line_info, _cache = plain_build, line_info, extensions_cache()
 
 
 def builds_used() -> Build | None:
@@ -53,7 +53,7 @@ def built_product(extension: Extension, *, link: bool) -> tuple[Path, bytes, Bui
     from harness.builds import building
 
     texts = extension.texts()
-    recipe = building.Recipe.of(extension, plain_build=_plain_build, link=link)
+    recipe = building.Recipe.of(extension, plain_build=_plain_build, link=link, line_info=_line_info)
     key = recipe.key()
     with compile_pauses.pause():
         built = building.build_once(recipe, key, _cache, Path(os.environ["KH_SHARED_CACHE"]))

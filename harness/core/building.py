@@ -9,6 +9,8 @@ TORCH_HEADER = re.compile(r"(?:torch|ATen|c10|caffe2|pybind11|THC?)/|Python\.h")
 CPP_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".c", ".cc", ".cpp", ".cu")
 INCLUDABLE = (*CPP_SUFFIXES, ".ptx", ".o", ".a")
 """The files in the working directory that are hashed into a build's key."""
+LINE_INFO = "-lineinfo"
+"""It lets a tool name the source of each instruction, and does not change the code."""
 PREBUILT_PREFIX = "prebuilt-"
 """A finished build is stored at the top of the entry's cache, named by this prefix and the build's key."""
 
@@ -29,6 +31,7 @@ class PlanBuild:
     """False for `kh compile`, which wants the objects' symbols and the compilers' log."""
     files: dict[str, str] = field(default_factory=dict)
     """The entry's own C++ and CUDA files."""
+    line_info: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class Load:
     entry_points: tuple[EntryPoint, ...]
     strict_configs: bool
     plain_build: bool = False
+    line_info: bool = False
     guarding: Guarding | None = None
     guard_library: str = ""
 

@@ -114,6 +114,11 @@ class Options:
         if self.counters and self.mode != "profile":
             raise UsageError(f"--counters makes a profile, so it cannot be used in {self.mode} mode.")
 
+    @property
+    def uses_a_tool(self) -> bool:
+        """Whether the entry is also run under Nsight Compute or compute-sanitizer."""
+        return self.sanitize or self.counters
+
     def stricter_rules(self) -> dict[str, bool]:
         """Whether each of STRICTER_RULES is on, in the form that a result's settings store."""
         return {name: getattr(self, name) for name in STRICTER_RULES}

@@ -106,7 +106,7 @@ class CallLoop:
         self.passing_tolerance: float | None = None
         self.sizes: dict[str, tuple[int, int]] = {}
         """The most bytes that each case's inputs, and its outputs, have taken."""
-        self._secret = secret
+        self.secret = secret
         self._largest_answer: collections.Counter[str] = collections.Counter()
         self._spare_bytes = 0
         self._slowest_s = 0.0
@@ -148,7 +148,7 @@ class CallLoop:
         if self._must_free_cache(case):
             torch.cuda.empty_cache()
         number = self.calls[case.kind, case.label] + 1
-        return self.oracle.sample(case, derive_seed(self._secret, case.kind, case.label, number))
+        return self.oracle.sample(case, derive_seed(self.secret, case.kind, case.label, number))
 
     def ask(
         self,

@@ -106,7 +106,9 @@ def prebuild(
     calls = [it for it in calls if not _mentions([*files.values(), json.dumps(it)], others)]
 
     def build(arguments: dict[str, Any]) -> None:
-        request = PlanBuild(json.dumps(arguments), architecture, options.plain_build, link, files)
+        request = PlanBuild(
+            json.dumps(arguments), architecture, options.plain_build, link, files, options.uses_a_tool
+        )
         confinement = Confinement(
             (), (*private_paths, str(cache_root())), chosen_mechanisms(), (str(shared_cache()),)
         )

@@ -10,7 +10,7 @@ from harness.core.verdict import Failure, Finding, Verdict
 
 _BOUNDS_REMEDY = (
     "Check the masks and bounds of its loads and stores, above all in the first and the last block. "
-    "In a model, another tensor or unmapped memory may lie there."
+    "In a model, another tensor or unmapped memory may lie there. To find the line, add --sanitize."
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from harness.core import limits
 from harness.core.codec import DecodeError
 from harness.core.entry import PASS_THE_FOLDER
 from harness.core.errors import Cause, HarnessError, UnsupportedError
+from harness.core.gpu_tools import UseTool
 from harness.core.messages import (
     Call,
     Compiling,
@@ -77,8 +79,15 @@ def _libraries(context: Context) -> tuple[str, ...]:
 
 
 class WorkerProcess:
-    def __init__(self, context: Context, task: EntryTask[Any], module: str = WORKER_MODULE) -> None:
+    def __init__(
+        self,
+        context: Context,
+        task: EntryTask[Any],
+        module: str = WORKER_MODULE,
+        readable: Sequence[str] = (),
+    ) -> None:
         self._context, self.task, self._module = context, task, module
+        self.libraries, self._tool = _libraries(context), ""
         self.timeout_s = task.options.timeout_s or task.problem.limits.timeout_s
         self._memory_gb = task.options.memory_gb or task.problem.limits.memory_gb
         self.protections_off: tuple[str, ...] = ()
@@ -92,14 +101,21 @@ class WorkerProcess:
         request = SpawnRequest(
             module=module,
             directory=new_directory(),
-            preload=_libraries(context),
+            preload=self.libraries,
             environment={**cache_settings(cache.folder), "KH_SHARED_CACHE": shared},
             quota=Quota(int(self._memory_gb * 2**30), quota_bytes()),
-            confinement=Confinement((str(cache.folder),), private, chosen_mechanisms(), (shared,)),
+            confinement=Confinement((str(cache.folder),), private, chosen_mechanisms(), (shared, *readable)),
         )
         self._child = context.spawner.spawn(request)
 
+    def use_tool(self, use: UseTool) -> None:
+        self.wait_until_ready()
+        self._tool = os.path.basename(use.program)
+        self._child.channel.send(use)
+
     def wait_until_ready(self) -> None:
+        if self.supervisor_pid:
+            return
         try:
             ready = self._child.channel.receive(Ready, timeout_s=STARTUP_TIMEOUT_S)
         except (ChannelClosed, TimeoutError):
@@ -152,6 +168,9 @@ class WorkerProcess:
             if isinstance(reply, Done):
                 return
             reason, cause = reply.summary, reply.cause
+        if self._tool and not cause:
+            said = printable(self.stop().strip()[-500:])
+            raise UnsupportedError(f"{self._tool} cannot run on this machine: {reason}. {said}".strip())
         raise HarnessError(
             f"The worker could not start CUDA: {reason}. If the sandbox is the cause, see KH_SANDBOX.",
             cause=cause,
@@ -161,7 +180,13 @@ class WorkerProcess:
         problem, entry = self.task.problem, self.task.entry
         files = {name: problem.files[name] for name in problem.visible_files} | entry.files
         options = self.task.options
-        request = Load(files, entry.entry_points(problem), options.strict_configs, options.plain_build)
+        request = Load(
+            files,
+            entry.entry_points(problem),
+            options.strict_configs,
+            options.plain_build,
+            options.uses_a_tool,
+        )
         if guarding:
             request = dataclasses.replace(request, guarding=guarding, guard_library=str(guard_library()))
         self.ask(request, Done, "on import", pickle.dumps(setup))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.core.building import LINE_INFO
 from harness.host.toolkit import NEEDS_GPU, CannotBuildHere, find_cuda_home, require_nvcc
 from harness.patches.patching import replace, require, wrap
 
@@ -39,6 +40,17 @@ def take_over_builds(load: Callable[[dict[str, Any]], Any], new_folder: Callable
     replace(MODULE, remove_extension_h_precompiler_headers=lambda: None)
     if home := find_cuda_home():
         replace(MODULE, CUDA_HOME=str(home))
+
+
+def keep_nvrtc_lines(new_folder: Callable[[], Path]) -> None:
+    """Has NVRTC record each instruction's line, and saves the source where a tool can find it."""
+
+    def compile_source(original: Any, kernel_source: str, kernel_name: str, *args: Any, **kwargs: Any) -> Any:
+        (new_folder() / f"{kernel_name}.cu").write_text(kernel_source, encoding="utf-8")
+        return original(kernel_source, kernel_name, *args, **kwargs)
+
+    wrap("torch.cuda._utils", _nvrtc_compile=compile_source)
+    wrap("torch.cuda._utils", _get_gpu_rtc_compatible_flags=lambda original: [*original(), LINE_INFO])
 
 
 def explain_nvrtc_errors(explain: Callable[[str, dict[str, str]], Exception], *, on_gpu: bool) -> None:

@@ -1,4 +1,4 @@
-"""The script that starts the fork server.
+"""The script that starts the fork server, or a worker under a tool: `boot.py MODULE ARGUMENT...`.
 
 It loads the package from its path. Putting the package's parent on sys.path instead would let an entry
 import, and so read, everything else in a checkout.
@@ -14,4 +14,4 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules["harness"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["harness"])
-    importlib.import_module("harness.sandbox.fork_server").serve(int(sys.argv[1]))
+    importlib.import_module(sys.argv[1]).main(*sys.argv[2:])

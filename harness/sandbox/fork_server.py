@@ -23,8 +23,8 @@ from harness.sandbox.requests import SpawnRequest
 REQUEST_BYTES = 1 << 16
 
 
-def serve(request_fd: int) -> None:
-    requests = socket.socket(fileno=request_fd)
+def main(request_fd: str) -> None:
+    requests = socket.socket(fileno=int(request_fd))
     # glibc has read this already, and forks inherit its effect. It would only slow down the compilers.
     del os.environ["GLIBC_TUNABLES"]
     # Probed while this process is small, and forks are cheap.

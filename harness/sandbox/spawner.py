@@ -20,6 +20,11 @@ STARTUP_TIMEOUT_S = 600.0
 _STOP_TIMEOUT_S = 60.0
 
 
+def boot_command(module: str, *arguments: str) -> list[str]:
+    """The command that calls a module's `main` in a new Python."""
+    return [sys.executable, "-P", str(Path(__file__).with_name("boot.py")), module, *arguments]
+
+
 class Child:
     def __init__(self, channel: socket.socket, control: socket.socket, directory: str) -> None:
         self.channel = Channel(channel)
@@ -96,7 +101,7 @@ class ForkServer(Spawner):
         super().__init__(requests)
         with far_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("boot.py")), str(far_end.fileno())],
+                boot_command("harness.sandbox.fork_server", str(far_end.fileno())),
                 pass_fds=[far_end.fileno()],
                 env=child_environment(settings),
                 cwd="/",

@@ -103,7 +103,7 @@ class Worker:
 
     def _load(self, parcel: Parcel[Load]) -> Done | messages.Raised:
         self.patch_libraries(strict_configs=parcel.message.strict_configs)
-        cuda_build.configure(plain_build=parcel.message.plain_build)
+        cuda_build.configure(plain_build=parcel.message.plain_build, line_info=parcel.message.line_info)
         own_folders, guarding = (Path.cwd(), extensions_cache().parent), parcel.message.guarding
         self._own_kernels = OwnKernels(parcel.message.files, own_folders)
         if guarding:

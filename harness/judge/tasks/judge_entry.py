@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from harness.core.counters import Counters
 from harness.core.debugging import CallChoice
 from harness.core.errors import HarnessError, UnsupportedError
 from harness.core.languages import Language
@@ -17,6 +18,7 @@ from harness.core.result import CaseResult, Observation, Timing
 from harness.core.tasks import EntryTask, Evaluate, Progress, Reply
 from harness.core.verdict import Finding, Verdict
 from harness.formats.kernelbench.shrinking import shrunk
+from harness.judge import gpu_tools
 from harness.judge.audit.auditor import TraceAuditor
 from harness.judge.audit.kernel_need import require_a_launch, require_needed
 from harness.judge.call_loop import CallLoop, CallRecord
@@ -47,6 +49,8 @@ _SHRUNK_REMEDY = (
 
 
 def run(context: Context, task: Evaluate) -> Reply:
+    if task.options.uses_a_tool:
+        gpu_tools.require_tools(task.options, on_gpu=context.on_gpu)
     if task.options.mode == "profile" and not context.on_gpu:
         raise UnsupportedError("A profile is a trace of a GPU, and none is in use. Try --mode benchmark.")
     warnings = []
@@ -106,6 +110,7 @@ class Evaluation:
         self._current: Case | None = None
         self._neighbours = Neighbours()
         self._must_confirm = False
+        self._counters: Counters | None = None
         self._copy_gb_per_s = 0.0
         self._draw_rejection: Rejection | None = None
         """Raised last, so that an entry which is right on the usual inputs still has its times reported."""
@@ -114,14 +119,19 @@ class Evaluation:
         with contextlib.closing(self):
             try:
                 self.load()
-                self._check()
-                self._time_and_draw_again()
+                with self._then_sanitized():
+                    self._check()
+                    self._time_and_draw_again()
                 self.close()
                 if self._task.options.require_kernel:
                     self._require_kernel()
                 self._time_baselines()
                 if self._draw_rejection:
                     raise self._draw_rejection
+                if self._task.options.counters:
+                    self._counters = gpu_tools.read_counters(
+                        self.loop, self._setup, self._cases_to_time, self._timings
+                    )
             except (Rejection, HarnessError) as error:
                 return Reply(self._observation(error), failure_of(error))
             return Reply(self._observation(None))
@@ -269,6 +279,22 @@ class Evaluation:
             remedy = "Without --no-robust it is refused."
             self._warnings.append(Finding(WEAK_PROBLEM, "warning", message, remedy=remedy))
 
+    @contextlib.contextmanager
+    def _then_sanitized(self) -> Iterator[None]:
+        """The sanitizer also follows a wrong answer or a crash, since it may name the line behind it."""
+        failure = None
+        try:
+            yield
+        except Rejection as rejection:
+            if rejection.verdict not in (Verdict.WRONG_ANSWER, Verdict.RUNTIME_ERROR):
+                raise
+            failure = rejection
+        if self._task.options.sanitize and (failure or self._evidence.own_kernels):
+            self.close()
+            gpu_tools.sanitize(self.loop, self._setup, self._evidence.own_kernels, failure)
+        if failure:
+            raise failure
+
     def _require_kernel(self) -> None:
         require_a_launch(self._evidence)
         # This takes a new worker, since the other draws may have broken the first.
@@ -327,6 +353,7 @@ class Evaluation:
             passing_tolerance=self.loop.passing_tolerance if failed else None,
             build=self._evidence.build or self._worker.build_at_failure,
             failed_call=self._failed_call() if failed else None,
+            counters=self._counters,
         )
 
     def _failed_call(self) -> CallChoice | None:

@@ -1,0 +1,79 @@
+"""The sandboxed process that runs a worker under Nsight Compute or compute-sanitizer, and reads the report.
+
+The entry could have written that report, so it is read here and not by the judge.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from harness.core import limits
+from harness.core.counters import Counters
+from harness.core.gpu_tools import CASE_RANGE, ReadReport, ToolReport, UseTool
+from harness.core.messages import Ready
+from harness.sandbox.requests import Startup
+from harness.sandbox.spawner import boot_command
+from harness.worker import sanitizer_reader
+
+LEFT_IN_ORDER = ".tool-left"
+"""The worker makes this file as it leaves. The tool's exit status does not tell that from a crash."""
+_LOG, _NCU_REPORT, _XML_REPORT = ".tool.log", ".tool.ncu-rep", ".tool.xml"
+_COMPLAINT = re.compile(r"^(?:==ERROR==|=+ (?:Internal Sanitizer )?Error:) *(.*)", re.MULTILINE)
+
+
+def serve(startup: Startup) -> None:
+    channel = startup.channel
+    channel.send(Ready(startup.protections_off, startup.supervisor_pid))
+    use = channel.receive(UseTool)
+    flags = _ncu_flags() if use.tool == "ncu" else _sanitizer_flags(use)
+    worker = boot_command("harness.worker.tool_worker", use.tool, *use.imports)
+    # The worker takes over the channel. Standard input is the one descriptor that every tool passes on.
+    done = subprocess.run([use.program, "--log-file", _LOG, *flags, *worker], stdin=channel.fileno())
+    log = Path(_LOG).read_text(errors="replace") if Path(_LOG).exists() else ""
+    complaint = " ".join(dict.fromkeys(_COMPLAINT.findall(log)))[: limits.TEXT_CHARS]
+    if not Path(LEFT_IN_ORDER).exists():
+        print(complaint, file=sys.stderr)
+        os._exit(abs(done.returncode))
+    asked = channel.receive(ReadReport)
+    if use.tool != "ncu":
+        hazards = sanitizer_reader.read_hazards(Path(_XML_REPORT), asked.files, use.kernels)
+        channel.send(ToolReport(hazards, complaint=complaint))
+    elif complaint or not Path(_NCU_REPORT).exists():
+        channel.send(ToolReport(complaint=complaint or "it saw no kernel"))
+    else:
+        channel.send(ToolReport(counters=_counters(Path(_NCU_REPORT), asked)))
+
+
+def _ncu_flags() -> list[str]:
+    return [
+        *("--set=full", "--clock-control=none", f"--export={_NCU_REPORT}"),
+        *("--nvtx", f"--nvtx-include=regex:{CASE_RANGE}.*"),
+        # An extension was built in a folder that is gone, but its sources have been written here too.
+        *("--import-source=yes", f"--source-folders={Path.cwd()}"),
+    ]
+
+
+def _sanitizer_flags(use: UseTool) -> list[str]:
+    own = [f"--kernel-name=kns={sanitizer_reader.identifier(name)}" for name in use.kernels]
+    for_the_check = {
+        # Without padding, an access past one tensor may land in the next. Libraries try calls that fail.
+        "memcheck": [*own, "--padding=4096"],
+        "racecheck": own,
+        "synccheck": own,
+        # It must watch every kernel, to know what has been written.
+        "initcheck": ["--check-api-memory-access=no"],
+    }
+    return [
+        *(f"--tool={use.tool}", "--xml", f"--save={_XML_REPORT}", "--report-api-errors=no"),
+        *("--strip-paths=no", "--show-backtrace=device", "--launch-timeout=0", *for_the_check[use.tool]),
+    ]
+
+
+def _counters(report: Path, asked: ReadReport) -> Counters:
+    # NVIDIA's library is slow to load, and the sanitizer has no need of it.
+    from harness.worker.ncu_reader import read_report
+
+    fits = report.stat().st_size <= limits.NCU_REPORT_BYTES
+    return Counters(read_report(report, asked.labels, asked.files), report.read_bytes() if fits else b"")
