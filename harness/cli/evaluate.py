@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from harness.cli import gpumode_form, judging, terminal, tune
+from harness.cli.counters_view import save_report, show_counters
 from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
 from harness.cli.place import Place
 from harness.cli.profile_view import show_profile, write_chrome_trace
@@ -33,7 +34,7 @@ from harness.run.tuning.tuner import tune as tune_entry
     "--trace-dir",
     type=click.Path(file_okay=False, path_type=Path),
     default=".",
-    help="Where profile mode writes NAME.trace.json.  [default: here]",
+    help="Where profile mode writes NAME.trace.json, and --counters NAME.ncu-rep.  [default: here]",
 )
 @click.option(
     "--allow-unsupported", is_flag=True, help="An entry that cannot run here does not set the exit status."
@@ -95,7 +96,7 @@ def command(
         further_keys = {"comparison": comparison} if comparison else {}
         judging.report(results[-1], as_json, as_feedback, **further_keys)
         if mode == "profile" and results[-1].accepted:
-            _report_profile(results, trace_dir, quietly=quietly)
+            _report_profile(results, trace_dir, quietly=quietly, as_json=as_json)
         if comparison and not quietly:
             show_comparison(comparison)
     counted = (it for it in results if not (allow_unsupported and it.verdict is Verdict.UNSUPPORTED))
@@ -121,11 +122,19 @@ def _stored_files(problem: Problem, root: Path) -> list[str]:
     return [str(entry.path) for entry in entries]
 
 
-def _report_profile(results: Sequence[Result], folder: Path, *, quietly: bool) -> None:
+def _report_profile(results: Sequence[Result], folder: Path, *, quietly: bool, as_json: bool) -> None:
     *earlier, name = (slug(Path(result.submission).stem) for result in results)
     # Entries in different folders are often all called submission.py.
     path = folder / f"{name}{f'-{earlier.count(name) + 1}' if name in earlier else ''}.trace.json"
     if not quietly:
         show_profile(results[-1])
+        show_counters(results[-1])
     write_chrome_trace(results[-1], path)
-    terminal.say(f"Wrote {path}, a Chrome trace.", console=terminal.err if quietly else terminal.out)
+    console = terminal.err if quietly else terminal.out
+    terminal.say(f"Wrote {path}, a Chrome trace.", console=console)
+    if (counters := results[-1].counters) and not as_json:
+        if counters.report:
+            saved = save_report(counters.report, folder, name)
+            terminal.say(f"Wrote {saved}, for Nsight Compute's viewer.", console=console)
+        else:
+            terminal.warn("Nsight Compute's own report was too large to keep.")

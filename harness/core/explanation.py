@@ -5,11 +5,12 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 from harness.core.verdict import Finding
 
 if TYPE_CHECKING:
     from harness.core.compilation import CompileReport
+    from harness.core.counters import Advice, CaseCounters
     from harness.core.debugging import DebugReport
     from harness.core.result import Result, Timing
 
@@ -49,6 +50,30 @@ def what_binds(timing: Timing) -> str:
     binds = "Arithmetic" if arithmetic_us > memory_us else "Memory"
     over_floor = ratio(timing.median_us, timing.floor_us)
     return f"{binds} binds ({ceilings}). The call takes {over_floor} the floor."
+
+
+def counted_cases(result: Result) -> list[tuple[CaseCounters, Timing]]:
+    timings = {case.label: case.timing for case in result.cases if case.timing and case.kind == "benchmark"}
+    cases = result.counters.cases if result.counters else ()
+    return [(case, timings[case.label]) for case in cases if case.label in timings]
+
+
+def traffic_in_words(case: CaseCounters, timing: Timing) -> str:
+    if all(kernel.bytes_moved is None for kernel in case.kernels):
+        return "DRAM's traffic was not counted."
+    moved = sum(kernel.bytes_moved or 0 for kernel in case.kernels)
+    needed = f", and the problem needs {timing.bytes_moved / 1e6:,.1f} MB" if timing.bytes_moved else ""
+    return f"DRAM moved {moved / 1e6:,.1f} MB{needed}."
+
+
+def advice_in_words(advice: Advice, kernel: str) -> str:
+    """`kernel` is the name to show for the advice's kernel."""
+    place = ", ".join(filter(None, (kernel, advice.file, advice.line and f"line {advice.line}")))
+    return one_line(f"{advice.text} ({place})" if place else advice.text)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0f}%"
 
 
 def ratio(numerator: float | None, denominator: float | None) -> str:

@@ -6,12 +6,23 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from harness.core.explanation import explanation, finding_in_words, last_output, ratio, what_binds
-from harness.core.text import printable
+from harness.core.explanation import (
+    advice_in_words,
+    counted_cases,
+    explanation,
+    finding_in_words,
+    last_output,
+    percent,
+    ratio,
+    traffic_in_words,
+    what_binds,
+)
+from harness.core.text import one_line, printable
 from harness.core.verdict import Finding, Verdict
 
 if TYPE_CHECKING:
     from harness.core.compilation import CompileReport
+    from harness.core.counters import CaseCounters
     from harness.core.result import CaseResult, Result, Timing
 
 MOST_CHARS = 3000
@@ -132,7 +143,12 @@ def _success(result: Result) -> Iterator[str]:
     if len(timed) > 1:
         lines = [f"  {_cut(case.label, 80)}: {_times(timing.median_us, timing)}" for case, timing in timed]
         yield from _first(lines, _MOST_SHAPES, "shapes")
-    if timed:
+    if counted := counted_cases(result):
+        # The counters name the kernels too. The shape whose first advice gains the largest share is shown.
+        yield from _counters(
+            *max(counted, key=lambda it: sum(a.gain_us for a in it[0].advice[:1]) / it[1].median_us)
+        )
+    elif timed:
         yield from _where_the_time_goes(*timed[0], name_kernels=result.mode != "leaderboard")
 
 
@@ -156,6 +172,28 @@ def _where_the_time_goes(case: CaseResult, timing: Timing, *, name_kernels: bool
         kernels = sorted(timing.kernels, key=lambda it: -it.time_us)
         lines = [f"  {it.time_us:,.2f} us in {it.launches:g} x {_cut(it.name, 100)}" for it in kernels]
         yield from _first(lines, _MOST_KERNELS, "kernels")
+
+
+def _counters(case: CaseCounters, timing: Timing) -> Iterator[str]:
+    yield f"On {_cut(case.label, 80)}: {what_binds(timing)} {traffic_in_words(case, timing)}"
+    for number, advice in enumerate(case.advice):
+        said = advice_in_words(advice, _cut(advice.kernel, 60))
+        yield f"{'Then' if number else 'Try first'}: {_cut(said, 2 * _LINE_CHARS)}"
+    if not case.advice:
+        yield "The hardware counters show no flaw that is worth fixing."
+    kernels = []
+    for it in case.kernels:
+        facts = [
+            f"{_cut(it.name, 60)}: {it.time_us:,.2f} us, DRAM {percent(it.memory_percent)}, compute "
+            f"{percent(it.compute_percent)}, occupancy {percent(it.occupancy_percent)}",
+            it.occupancy_limit and f"limited by {it.occupancy_limit}",
+            *(
+                f"{at.file}, line {at.line} takes {percent(at.sample_percent)} and {at.reason or 'is busy'}"
+                for at in it.lines[:2]
+            ),
+        ]
+        kernels.append(f"  {_cut(one_line('; '.join(filter(None, facts))), 2 * _LINE_CHARS)}")
+    yield from _first(kernels, _MOST_KERNELS, "kernels")
 
 
 def _next_step(result: Result) -> str:

@@ -27,6 +27,11 @@ def printable(text: str, limit: int | None = None) -> str:
     return text
 
 
+def one_line(text: str) -> str:
+    """For a name that must not be able to start a line of its own."""
+    return " ".join(printable(text).split())
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest name, with a leading space, or nothing."""
     names = list(known)

@@ -32,6 +32,9 @@ Source = Annotated[
     str | dict[str, str],
     Field(description="The entry's whole text, with or without fences; or its files' texts, by name."),
 ]
+WithCounters = Annotated[
+    bool, Field(description="Also read the hardware counters, and say what to try first. It takes longer.")
+]
 Arch = Annotated[str, Field(description=f"One of {', '.join(ARCHITECTURES)}.")]
 
 
@@ -95,9 +98,11 @@ class Tools:
         """Check an entry, and time it beside the baseline and the floor."""
         return self._evaluate(tell, problem, source, "benchmark")
 
-    def profile(self, tell: OnProgress, problem: ProblemName, source: Source) -> CallToolResult:
+    def profile(
+        self, tell: OnProgress, problem: ProblemName, source: Source, counters: WithCounters = False
+    ) -> CallToolResult:
         """Benchmark an entry, with each kernel's time and the GPU's ceilings. It needs a GPU."""
-        return self._evaluate(tell, problem, source, "profile")
+        return self._evaluate(tell, problem, source, "profile", counters)
 
     def submit(
         self, tell: OnProgress, problem: ProblemName, source: Source, name: str = "agent"
@@ -110,8 +115,10 @@ class Tools:
             done = submit(self.backend, self.root, *task, author=self.author or "agent", name=name)
         return _verdict(done.result, *(it.text for it in done.notes), *filter(None, [done.error]))
 
-    def _evaluate(self, tell: OnProgress, problem: str, source: Source, mode: Mode) -> CallToolResult:
-        options = dataclasses.replace(self.options, mode=mode)
+    def _evaluate(
+        self, tell: OnProgress, problem: str, source: Source, mode: Mode, counters: bool = False
+    ) -> CallToolResult:
+        options = dataclasses.replace(self.options, mode=mode, counters=counters)
         return _verdict(self.backend.run(Evaluate(*self._problem_and_entry(problem, source), options), tell))
 
     def _problem(self, name: str) -> Problem:

@@ -112,7 +112,7 @@ class Store:
         """
         stored = self.source_path(result.problem, author, name, entry).relative_to(self.root).as_posix()
         record = Record(
-            **{**vars(result), "submission": stored, "log": ""},
+            **{**vars(result), "submission": stored, "log": "", "counters": None},
             author=author,
             name=name,
             submitted_at=submitted_at,
