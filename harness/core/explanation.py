@@ -53,9 +53,9 @@ def what_binds(timing: Timing) -> str:
 
 
 def counted_cases(result: Result) -> list[tuple[CaseCounters, Timing]]:
-    timings = {case.label: case.timing for case in result.cases if case.timing and case.kind == "benchmark"}
-    cases = result.counters.cases if result.counters else ()
-    return [(case, timings[case.label]) for case in cases if case.label in timings]
+    """They are paired by their order, since two cases may have the same label."""
+    timings = (case.timing for case in result.cases if case.timing)
+    return list(zip(result.counters.cases if result.counters else (), timings, strict=False))
 
 
 def traffic_in_words(case: CaseCounters, timing: Timing) -> str:
@@ -68,7 +68,7 @@ def traffic_in_words(case: CaseCounters, timing: Timing) -> str:
 
 def advice_in_words(advice: Advice, kernel: str) -> str:
     """`kernel` is the name to show for the advice's kernel."""
-    place = ", ".join(filter(None, (kernel, advice.file, advice.line and f"line {advice.line}")))
+    place = ", ".join(filter(None, (kernel, advice.file, f"line {advice.line}" if advice.line else "")))
     return one_line(f"{advice.text} ({place})" if place else advice.text)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.core import limits
+from harness.core.advice import advise
 from harness.core.counters import Counters
 from harness.core.errors import UnsupportedError
 from harness.core.gpu_tools import CHECKS, Hazard, LeaveTool, ReadReport, Tool, ToolReport, UseTool
@@ -102,7 +103,11 @@ def read_counters(
             f"Nsight Compute could not profile the entry: {printable(report.complaint, 500)} "
             "Stop any other profiler on this GPU, such as DCGM's."
         )
-    return report.counters
+    advised = tuple(
+        replace(it, label=case.label, advice=advise(it, timings[case.id]))
+        for it, case in zip(report.counters.cases, cases, strict=False)
+    )
+    return replace(report.counters, cases=advised)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import re
 import secrets
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.contest.store import entry_forms
@@ -112,7 +112,7 @@ class Store:
         """
         stored = self.source_path(result.problem, author, name, entry).relative_to(self.root).as_posix()
         record = Record(
-            **{**vars(result), "submission": stored, "log": "", "counters": None},
+            **vars(replace(result, submission=stored, log="", counters=None)),
             author=author,
             name=name,
             submitted_at=submitted_at,
