@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +32,17 @@ _WAITS_FOR = {
     "long_scoreboard": "global memory",
     "lg_throttle": "the load/store queue",
     "tex_throttle": "the texture and float64 queue",
-    "drain": "its last stores",
+    "drain": "the last stores",
     "short_scoreboard": "shared memory or a special function",
     "mio_throttle": "the shared memory queue",
     "math_pipe_throttle": "a busy arithmetic unit",
     "wait": "an earlier instruction",
-    "not_selected": "its turn",
+    "not_selected": "the scheduler",
     "barrier": "a barrier",
     "membar": "a memory fence",
     "gmma": "the tensor cores",
+    "warpgroup_arrive": "the warpgroup",
+    "dispatch_stall": "the dispatcher",
     "no_instructions": "the instruction cache",
     "imc_miss": "constant memory",
     "branch_resolving": "a branch",
@@ -91,6 +93,23 @@ def _value(launch: Any, name: str) -> float:
     return max(value, 0) if isinstance(value, int | float) and math.isfinite(value) else 0
 
 
+def _by_address(launch: Any, name: str) -> list[tuple[int, int]]:
+    """A count that the report has for each instruction."""
+    if not ((metric := launch.metric_by_name(name)) and metric.has_correlation_ids()):
+        return []
+    addresses = metric.correlation_ids()
+    return [(addresses.as_uint64(it), metric.as_uint64(it)) for it in range(metric.num_instances())]
+
+
+def _places(launch: Any, place_of: Callable[[str, int], Place | None]) -> dict[int, Place | None]:
+    """By address. The report does not say where library code was inlined, so that gets the line before."""
+    places, place = {}, None
+    for address, _ in sorted(_by_address(launch, "inst_executed")):
+        source = launch.source_info(address)
+        places[address] = place = (source and place_of(source.file_name(), source.line())) or place
+    return places
+
+
 def _percent(part: float, whole: float) -> float:
     return round(min(max(100 * part / whole, 0.0), 100.0), 1) if whole > 0 else 0.0
 
@@ -101,9 +120,8 @@ class _Kernel:
     def __init__(self, launches: Sequence[Any], files: Mapping[str, str]) -> None:
         self._launches, self._longest = launches, launches[0]
         texts = {path: text for launch in launches for path, text in launch.source_files().items()}
-        self._place = functools.cache(
-            lambda path, line: entrants_line(files, path, texts.get(path, ""), line)
-        )
+        place_of = functools.cache(lambda path, line: entrants_line(files, path, texts.get(path, ""), line))
+        self._places = [_places(launch, place_of) for launch in launches]
 
     def counters(self, name: str) -> KernelCounters:
         stalls = {
@@ -202,14 +220,8 @@ class _Kernel:
         }
 
     def _by_line(self, name: str) -> Counter[Place | None]:
-        """A count that the report has for each instruction. None stands for the lines of libraries."""
         counts = Counter[Place | None]()
-        for launch in self._launches:
-            if not ((metric := launch.metric_by_name(name)) and metric.has_correlation_ids()):
-                continue
-            addresses = metric.correlation_ids()
-            for index in range(metric.num_instances()):
-                if count := metric.as_uint64(index):
-                    source = launch.source_info(addresses.as_uint64(index))
-                    counts[self._place(source.file_name(), source.line()) if source else None] += count
-        return counts
+        for launch, places in zip(self._launches, self._places, strict=True):
+            for address, count in _by_address(launch, name):
+                counts[places.get(address)] += count
+        return +counts

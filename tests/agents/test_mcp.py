@@ -54,6 +54,7 @@ def test_the_whole_loop(tools):
     assert call(tools, "check", problem=tiny, source=fenced(RIGHT)).startswith("accepted")
     assert call(tools, "compile", problem="double", source="").startswith("compile_error")
     assert call(tools, "profile", problem="double", source=DOUBLE_ENTRY).startswith("unsupported")
+    assert "--counters need" in call(tools, "profile", problem="double", source=DOUBLE_ENTRY, counters=True)
     steps = []
     assert "speed-up" in call(tools, "benchmark", steps, problem="double", source=DOUBLE_ENTRY)
     assert [step[0] for step in steps] == list(range(1, len(steps) + 1))
