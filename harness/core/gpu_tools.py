@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.core.counters import Counters
+from harness.core.source_lines import Place
 
 Tool = Literal["ncu", "memcheck", "racecheck", "synccheck", "initcheck"]
 CHECKS: tuple[Tool, ...] = ("memcheck", "racecheck", "synccheck", "initcheck")
@@ -43,8 +44,8 @@ class Hazard:
 
     text: str
     kernel: str
-    lines: tuple[tuple[str, int], ...] = ()
-    """The entrant's files and lines. A race has two."""
+    lines: tuple[Place, ...] = ()
+    """The entrant's own. A race has two."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ SOURCE_NODES = 300_000
 FORMATTED_FIELDS = 5000
 """The most replacement fields in one f-string."""
 PROFILED_LAUNCHES = 50
-"""In one call under Nsight Compute, which replays each about 40 times."""
+"""In one call under Nsight Compute, which replays each many times."""
 NCU_REPORT_BYTES = 16 << 20
 CONFIGS = 64
 """How many of an autotuner's configs are checked."""

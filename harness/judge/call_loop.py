@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -38,6 +39,9 @@ from harness.runtime.shared_buffer import SharedBuffer, aligned
 from harness.runtime.timer_protocol import BLOCKER_WORD, CONTROL_BYTES, FENCE_WORD, SPIN_WORD
 
 _LARGE_BYTES = 1 << 30
+# The judge, the shared buffer and the worker each hold about what the reference does.
+_TIMES_REFERENCES_MEMORY = 3
+_FIRST_BUFFER_SHARE = 1 / 400
 # A call counts as hung after 15 s, plus multiples of the reference's time and of the entry's slowest call.
 _LEAST_PATIENCE_S, _TIMES_REFERENCE, _TIMES_OWN = 15.0, 200, 10
 _OFFSETS, _OFFSET_STEP_BYTES = 8, 2 << 20
@@ -106,6 +110,8 @@ class CallLoop:
         self.passing_tolerance: float | None = None
         self.sizes: dict[str, tuple[int, int]] = {}
         """The most bytes that each case's inputs, and its outputs, have taken."""
+        self.quickest_us: dict[str, float] = {}
+        """The least time from request to reply, on each case. Most of it is usually the entry's host code."""
         self.secret = secret
         self._largest_answer: collections.Counter[str] = collections.Counter()
         self._spare_bytes = 0
@@ -143,10 +149,12 @@ class CallLoop:
         return attempt.record
 
     def next_sample(self, case: Case) -> SampleInput:
-        self.context.lock.give_way()
+        (lock := self.context.lock).give_way()
         # The cache is freed first, or a new input could be placed in a large cached block and keep it alive.
         if self._must_free_cache(case):
             torch.cuda.empty_cache()
+        if (share := _TIMES_REFERENCES_MEMORY * self.oracle.spec(case).memory_share) > lock.reserved_share:
+            lock.reserve(share)
         number = self.calls[case.kind, case.label] + 1
         return self.oracle.sample(case, derive_seed(self.secret, case.kind, case.label, number))
 
@@ -195,6 +203,7 @@ class CallLoop:
         record = CallRecord(len(sizes), evictions=request.evict_parts, seed=sample.seed, work=work)
         reply = self._exchange(request, record, where, packed.blob, self._patience(spec, timed=timed))
         self._slowest_s = max(self._slowest_s, record.wall_us / 1e6)
+        self.quickest_us[case.id] = min(self.quickest_us.get(case.id, math.inf), record.wall_us)
         seen = reply.guard
         if guarding and (seen.faulted or (guarding.checks_writes and seen.written_edge is not None)):
             access = describe_access(seen, seen.written_edge, wrote=True)
@@ -304,6 +313,9 @@ class CallLoop:
             torch.cuda.empty_cache()
         if self._buffer is None or self._buffer.size_bytes < needed:
             self._free_buffer()
+            if self.context.on_gpu:
+                # Mapping a new buffer stalls every process on the card, so the first fits most cases.
+                needed = max(needed, int(_FIRST_BUFFER_SHARE * torch.cuda.mem_get_info()[1]))
             with self.context.problem_code(f"making room for the inputs {where}"):
                 self._buffer = SharedBuffer(self.context.device, needed)
                 self._buffer.bytes.fill_(0xFF)

@@ -25,6 +25,7 @@ from harness.runtime.tracer import Tracer
 from harness.sandbox.spawner import Spawner
 
 T = TypeVar("T")
+_MOST_CACHED_BYTES = 2 << 30
 
 
 class Context:
@@ -66,6 +67,11 @@ class Context:
             # The first trace is slow to start, and later ones start while the GPU's lock is held.
             Tracer(gpu=True, operators=False).stop()
         return self._timer
+
+    def free_large_cache(self) -> None:
+        """What torch keeps for later is lost to the other jobs on the GPU."""
+        if self.on_gpu and torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
+            torch.cuda.empty_cache()
 
     def bind(self, problem: Problem, timeout_s: float | None = None) -> Binding:
         self.problem_timeout_s = timeout_s or problem.limits.timeout_s

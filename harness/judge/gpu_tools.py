@@ -1,8 +1,11 @@
 """`--sanitize` and `--counters`: calling the entry again, in new workers under NVIDIA's tools."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+
+import torch
 
 from harness.core import limits
 from harness.core.advice import advise
@@ -15,14 +18,21 @@ from harness.core.problem import Case
 from harness.core.result import Timing
 from harness.core.tasks import Progress
 from harness.core.text import printable
-from harness.core.verdict import Verdict
+from harness.core.verdict import Finding, Verdict
 from harness.host import nvidia_tools
+from harness.judge.audit.evidence import Evidence
 from harness.judge.call_loop import CallLoop
 from harness.judge.rejection import Rejection
 from harness.judge.worker_process import WorkerProcess
 
 _MODULE = "harness.worker.under_tool"
 _SHOWN_HAZARDS = 10
+_FIRST_WITH_TMA = (9, 0)
+_TMA_WORDS = re.compile(r"cp\.(reduce\.)?async\.bulk|tensor_?descriptor|cutlass|tilelang", re.IGNORECASE)
+_TORCHS_OWN = re.compile(r"(void )?at(_cuda_detail)?::|Mem(cpy|set)")
+_TMA_REMEDY = (
+    "It is mistaken if cuBLAS, cuDNN or a TMA store wrote that memory, since it cannot see those writes."
+)
 _REMEDIES = {
     "memcheck": "Check the masks, bounds and alignment of that access.",
     "racecheck": "Put __syncthreads() between the two, or __syncwarp() within one warp.",
@@ -43,25 +53,35 @@ def require_tools(options: Options, *, on_gpu: bool) -> None:
         nvidia_tools.require("ncu")
 
 
-def sanitize(
-    judged: CallLoop, setup: ModelSetup, own_kernels: Collection[str], known: Rejection | None
-) -> None:
-    """Raises a Rejection if a check finds anything. `judged` has ended, with the failure `known` or none."""
+def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejection | None) -> list[Finding]:
+    """Returns warnings, or raises a Rejection. `judged` has ended, with the failure `known` or with none."""
+    warnings = []
     with contextlib.ExitStack() as stack:
         # They start side by side, since each takes seconds to import torch.
-        loops = [stack.enter_context(_under(check, judged, own_kernels)) for check in CHECKS]
+        loops = [stack.enter_context(under(check, judged, seen.own_kernels)) for check in CHECKS]
         for done, (check, loop) in enumerate(zip(CHECKS, loops, strict=True)):
             loop.context.report(Progress(f"sanitizing with {check}", done, len(CHECKS)))
             failure = _failure_on_the_tests(loop, setup)
             report = _report_of(loop) if loop.worker.alive else ToolReport()
             loop.close()
-            if report.hazards:
+            if report.hazards and check == "initcheck" and _may_write_by_tma(judged, seen):
+                message = f"compute-sanitizer's initcheck reports: {_describe(report.hazards[0])}."
+                warnings.append(Finding("initcheck-unsure", "warning", message, remedy=_TMA_REMEDY))
+            elif report.hazards:
                 raise _rejection_for(check, report.hazards, known)
-            if failure:
-                raise known or Rejection(failure.verdict, f"With {check}: {failure.message}", failure.detail)
-            if report.complaint:
-                complaint = printable(report.complaint, 500)
-                raise known or UnsupportedError(f"{check} could not check the entry: {complaint}")
+            elif failure or report.complaint:
+                # The entry has run these cases without the tool, so the tool is the likelier cause.
+                reason = failure.message if failure else printable(report.complaint, 500)
+                raise known or UnsupportedError(f"compute-sanitizer's {check} could not finish. {reason}")
+    return warnings
+
+
+def _may_write_by_tma(judged: CallLoop, seen: Evidence) -> bool:
+    """initcheck does not see what the tensor memory accelerator writes, and takes it for unwritten."""
+    sources = judged.worker.task.entry.files.values()
+    return torch.cuda.get_device_capability() >= _FIRST_WITH_TMA and (
+        any(map(_TMA_WORDS.search, sources)) or not all(map(_TORCHS_OWN.match, seen.library_kernels))
+    )
 
 
 def _failure_on_the_tests(loop: CallLoop, setup: ModelSetup) -> Rejection | None:
@@ -78,8 +98,9 @@ def _failure_on_the_tests(loop: CallLoop, setup: ModelSetup) -> Rejection | None
 
 
 def read_counters(
-    judged: CallLoop, setup: ModelSetup, cases: Sequence[Case], timings: Mapping[str, Timing]
+    loop: CallLoop, setup: ModelSetup, cases: Sequence[Case], timings: Mapping[str, Timing]
 ) -> Counters:
+    """`loop` is one that runs under Nsight Compute."""
     for case in cases:
         launches = sum(kernel.launches for kernel in timings[case.id].kernels)
         if launches > limits.PROFILED_LAUNCHES:
@@ -87,8 +108,8 @@ def read_counters(
                 f"A call on {case.label} launches {launches:.0f} kernels, and --counters takes "
                 f"{limits.PROFILED_LAUNCHES} at most. Use --mode profile."
             )
-    with _under("ncu", judged) as loop:
-        loop.context.report(Progress("starting Nsight Compute"))
+    loop.context.report(Progress("starting Nsight Compute"))
+    try:
         loop.worker.start(setup)
         with loop.context.lock.shared():
             for case in cases:
@@ -98,6 +119,9 @@ def read_counters(
                 loop.context.report(Progress(f"reading the counters of {case.label}", done, len(cases)))
                 loop.ask(loop.next_sample(case), timed=True)
         report = _report_of(loop, tuple(case.label for case in cases))
+    except Rejection as rejection:
+        # The entry has been accepted without the tool.
+        report = ToolReport(complaint=rejection.message)
     if not report.counters:
         raise UnsupportedError(
             f"Nsight Compute could not profile the entry: {printable(report.complaint, 500)} "
@@ -111,7 +135,8 @@ def read_counters(
 
 
 @contextlib.contextmanager
-def _under(tool: Tool, judged: CallLoop, kernels: Collection[str] = ()) -> Iterator[CallLoop]:
+def under(tool: Tool, judged: CallLoop, kernels: Collection[str] = ()) -> Iterator[CallLoop]:
+    """Starts a worker for the same entry under the tool. It does not touch the GPU until it is started."""
     installed = nvidia_tools.require("ncu" if tool == "ncu" else "compute-sanitizer")
     task = judged.worker.task
     # With a time limit of its own, a call that the tool slows down is not taken for one that hangs.
@@ -131,11 +156,12 @@ def _report_of(loop: CallLoop, labels: tuple[str, ...] = ()) -> ToolReport:
 
 def _rejection_for(check: Tool, hazards: Sequence[Hazard], known: Rejection | None) -> Rejection:
     first, *others = map(_describe, hazards[:_SHOWN_HAZARDS])
-    detail = [_REMEDIES[check], *(f"Also {it}." for it in others), *([known.message] if known else [])]
-    return Rejection(Verdict.RUNTIME_ERROR, f"compute-sanitizer's {check} found {first}.", "\n".join(detail))
+    detail = [_REMEDIES[check], *(f"Also: {it}." for it in others), *([known.message] if known else [])]
+    return Rejection(
+        Verdict.RUNTIME_ERROR, f"compute-sanitizer's {check} reports: {first}.", "\n".join(detail)
+    )
 
 
 def _describe(hazard: Hazard) -> str:
-    lines = " and ".join(f"{file}, line {line}" for file, line in hazard.lines[:2])
-    place = f"at {lines}, in" if lines else "in"
-    return printable(f"{place} the kernel {hazard.kernel[:120]}: {hazard.text}", 500)
+    lines = " and ".join(map(str, hazard.lines[:2]))
+    return printable(f"{hazard.text} in the kernel {hazard.kernel[:120]}{lines and f', at {lines}'}", 500)

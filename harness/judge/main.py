@@ -54,6 +54,7 @@ def serve(startup: Startup) -> None:
         except Exception as error:
             reply = Reply(failure=replace(Failure.of(error), cause=cause_of(error)))
         os.close(cpu_lock)
+        context.lock.reserve(0.0)
         footprints, context.footprints = context.footprints, []
         can_rebind = context.snapshot.can_restore()
         startup.channel.send(replace(assign_blame(reply, footprints), judge_can_rebind=can_rebind))

@@ -58,7 +58,6 @@ class Worker:
     model: ModelEntry | None
     _own_kernels: OwnKernels
     _tracer: Tracer
-    _sustained_runs: SustainedRuns
 
     def __init__(self) -> None:
         self.on_gpu = Device.of_this_process().is_gpu
@@ -69,6 +68,7 @@ class Worker:
         self.buffer: SharedBuffer | None = None
         self._guard: MemoryGuard | None = None
         self._watch: LaunchWatch | None = None
+        self._sustained_runs: list[SustainedRuns] = []
         self._has_answered = self._is_trace_guarded = False
         self.handlers: dict[type, Any] = {
             messages.StartDevice: self._start_device,
@@ -234,16 +234,16 @@ class Worker:
 
     def _queue_sustained_run(self, parcel: Parcel[messages.QueueSustainedRun]) -> messages.Queued:
         if parcel.fds:
-            self._sustained_runs = SustainedRuns(parcel.message, parcel.fds[0], self.device)
+            self._sustained_runs.append(SustainedRuns(parcel.message, parcel.fds[0], self.device))
         cuda_driver.sleep_while_waiting(False)
-        return self._sustained_runs.queue(parcel.message, parcel.blob, self.entry)
+        return self._sustained_runs[-1].queue(parcel.message, parcel.blob, self.entry)
 
     def _finish_sustained_run(self, parcel: Parcel[messages.FinishSustainedRun]) -> Done:
         cuda_driver.synchronize()
         return Done()
 
     def _close_sustained_runs(self, parcel: Parcel[messages.CloseSustainedRuns]) -> Done:
-        self._sustained_runs.buffer.close()
+        self._sustained_runs[-1].close()
         return Done()
 
     def _spin(self, parcel: Parcel[Spin]) -> Returned:

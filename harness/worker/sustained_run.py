@@ -75,6 +75,11 @@ class SustainedRuns:
         self._last_call = functools.partial(call_on, *inputs[-1])
         return Queued(tuple(nodes))
 
+    def close(self) -> None:
+        """The object must outlive this, since torch still holds the addresses of its callbacks."""
+        self._outputs, self._last_call = [], lambda: None
+        self.buffer.close()
+
     def _allocate(self, size_bytes: int, device: int, stream: int | None) -> int | None:
         if self._next_free + size_bytes <= self._arena.stop:
             address, self._next_free = self._next_free, self._next_free + size_bytes

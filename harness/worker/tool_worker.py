@@ -12,14 +12,15 @@ import torch
 
 from harness.builds.extension import scratch_folder
 from harness.core.gpu_tools import CASE_RANGE, LeaveTool
-from harness.core.messages import Call, Done, OutputNode, Reading, Returned, StartDevice
+from harness.core.messages import Attach, Call, Done, OutputNode, Reading, Returned, StartDevice
 from harness.patches import cpp_extension, launchers
 from harness.runtime import input_transfer
+from harness.runtime.shared_buffer import SharedBuffer
 from harness.sandbox.channel import Channel, Parcel
 from harness.worker import destinations
 from harness.worker.entry import call_entry
 from harness.worker.main import Worker
-from harness.worker.under_tool import LEFT_IN_ORDER
+from harness.worker.under_tool import LEFT, STARTED, STATE_FILE
 
 
 class ToolWorker(Worker):
@@ -37,10 +38,16 @@ class ToolWorker(Worker):
             launchers.before_graph_capture(torch.cuda.memory.caching_allocator_enable)
         return Done()
 
+    def _attach(self, parcel: Parcel[Attach]) -> Done:
+        self._shared = parcel.message.size_bytes, parcel.fds[0]
+        return Done()
+
     def _call(self, parcel: Parcel[Call]) -> Returned:
-        assert self.buffer
-        request = parcel.message
-        data, cotangent = input_transfer.unpack(parcel.blob, self.buffer, self._own_copy)
+        request, (size_bytes, fd) = parcel.message, self._shared
+        # Nsight Compute restores all mapped memory before each replay, so the buffer is mapped only for this.
+        with contextlib.closing(SharedBuffer(self.device, size_bytes, os.dup(fd))) as buffer:
+            data, cotangent = input_transfer.unpack(parcel.blob, buffer, self._own_copy)
+            torch.cuda.synchronize()
         if request.destinations:
             destinations.prepare(request.destinations, self.device)
         call = functools.partial(call_entry, self.entry, data, request.gradient_inputs, cotangent)
@@ -64,8 +71,9 @@ def main(tool: str, *imports: str) -> None:
     for name in imports:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    worker, left = ToolWorker(tool), Path(LEFT_IN_ORDER).absolute()
+    worker, state = ToolWorker(tool), Path(STATE_FILE).absolute()
     while not isinstance((parcel := channel.receive_parcel(LeaveTool, *worker.handlers)).message, LeaveTool):
+        state.write_text(STARTED)
         channel.send(worker.reply_to(parcel))
-    left.touch()
+    state.write_text(LEFT)
     channel.send(Done())

@@ -11,15 +11,21 @@ from pathlib import Path
 
 from harness.core import limits
 from harness.core.counters import Counters
-from harness.core.gpu_tools import CASE_RANGE, ReadReport, ToolReport, UseTool
-from harness.core.messages import Ready
+from harness.core.gpu_tools import CASE_RANGE, LeaveTool, ReadReport, ToolReport, UseTool
+from harness.core.messages import Done, Raised, Ready
 from harness.sandbox.requests import Startup
 from harness.sandbox.spawner import boot_command
 from harness.worker import sanitizer_reader
 
-LEFT_IN_ORDER = ".tool-left"
-"""The worker makes this file as it leaves. The tool's exit status does not tell that from a crash."""
+STATE_FILE, STARTED, LEFT = ".tool.state", "started", "left"
+"""The worker writes its state there. The tool's exit status does not tell a crash from an orderly end."""
 _LOG, _NCU_REPORT, _XML_REPORT = ".tool.log", ".tool.ncu-rep", ".tool.xml"
+# A kernel is replayed for each group of counters, so these are only what the advice needs.
+_SECTIONS = ("ComputeWorkloadAnalysis", "MemoryWorkloadAnalysis", "SourceCounters")
+_METRICS = (
+    *("dram__bytes_read.sum", "dram__bytes_write.sum", "lts__t_sectors_srcunit_tex.sum"),
+    "sm__sass_thread_inst_executed_op_ffma_pred_on.sum.peak_sustained",
+)
 _COMPLAINT = re.compile(r"^(?:==ERROR==|=+ (?:Internal Sanitizer )?Error:) *(.*)", re.MULTILINE)
 
 
@@ -31,25 +37,39 @@ def serve(startup: Startup) -> None:
     worker = boot_command("harness.worker.tool_worker", use.tool, *use.imports)
     # The worker takes over the channel. Standard input is the one descriptor that every tool passes on.
     done = subprocess.run([use.program, "--log-file", _LOG, *flags, *worker], stdin=channel.fileno())
-    log = Path(_LOG).read_text(errors="replace") if Path(_LOG).exists() else ""
-    complaint = " ".join(dict.fromkeys(_COMPLAINT.findall(log)))[: limits.TEXT_CHARS]
-    if not Path(LEFT_IN_ORDER).exists():
+    complaint = " ".join(dict.fromkeys(_COMPLAINT.findall(_text_of(_LOG))))[: limits.TEXT_CHARS]
+    if (state := _text_of(STATE_FILE)) == STARTED:
+        # torch aborts at its first cudaFree after a kernel's fault, and the report then matters most.
+        summary = f"the process ended with status {done.returncode}. {complaint}"
+        channel.send(Raised("runtime", (), summary, ""))
+        channel.receive(LeaveTool)
+        channel.send(Done())
+    elif state != LEFT:
         print(complaint, file=sys.stderr)
         os._exit(abs(done.returncode))
     asked = channel.receive(ReadReport)
     if use.tool != "ncu":
-        hazards = sanitizer_reader.read_hazards(Path(_XML_REPORT), asked.files, use.kernels)
+        hazards = sanitizer_reader.read_hazards(_text_of(_XML_REPORT), asked.files, use.kernels)
         channel.send(ToolReport(hazards, complaint=complaint))
     elif complaint or not Path(_NCU_REPORT).exists():
-        channel.send(ToolReport(complaint=complaint or "it saw no kernel"))
+        channel.send(ToolReport(complaint=complaint or "it saw no kernel."))
     else:
         channel.send(ToolReport(counters=_counters(Path(_NCU_REPORT), asked)))
 
 
+def _text_of(file: str) -> str:
+    return Path(file).read_text("utf-8", errors="replace") if Path(file).exists() else ""
+
+
 def _ncu_flags() -> list[str]:
     return [
-        *("--set=full", "--clock-control=none", f"--export={_NCU_REPORT}"),
-        *("--nvtx", f"--nvtx-include=regex:{CASE_RANGE}.*"),
+        *("--set=basic", *(f"--section={it}" for it in _SECTIONS), f"--metrics={','.join(_METRICS)}"),
+        *(
+            "--clock-control=none",
+            f"--export={_NCU_REPORT}",
+            "--nvtx",
+            f"--nvtx-include=regex:{CASE_RANGE}.*",
+        ),
         # An extension was built in a folder that is gone, but its sources have been written here too.
         *("--import-source=yes", f"--source-folders={Path.cwd()}"),
     ]
@@ -58,7 +78,7 @@ def _ncu_flags() -> list[str]:
 def _sanitizer_flags(use: UseTool) -> list[str]:
     own = [f"--kernel-name=kns={sanitizer_reader.identifier(name)}" for name in use.kernels]
     for_the_check = {
-        # Without padding, an access past one tensor may land in the next. Libraries try calls that fail.
+        # Without padding, an access past one tensor may land in the next.
         "memcheck": [*own, "--padding=4096"],
         "racecheck": own,
         "synccheck": own,

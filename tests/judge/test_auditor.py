@@ -44,9 +44,9 @@ class ScriptedGpu:
         return Trace(NAMES, tuple(self.traces[-1]), (), **self._fields)
 
     def run(self, kernel_us, wall_s, gap_us=2.0, **fields):
-        now, event_us = len(self.records) * 10**9, kernel_us + gap_us
+        now, event_us = len(self.records) * 10**10, kernel_us + gap_us
         self.traces[-1] += [
-            Activity(index, 7, now + index * 10**6, now + index * 10**6 + kernel_us * 1000)
+            Activity(index, 7, now + index * 10**9, now + index * 10**9 + kernel_us * 1000)
             for index in range(len(NAMES))
         ]
         reading = Reading(event_us, blocker_expired=False)
@@ -99,6 +99,21 @@ class SteadyGpu(ScriptedGpu):
 @pytest.mark.parametrize(("slowdown", "samples"), [(0.2, 48), (1.2, 48), (2, 8), (10, 3)])
 def test_an_entry_gets_fewer_samples_the_further_it_is_behind_its_baseline(slowdown, samples):
     assert len(SteadyGpu().timed(Effort(48, 60, enough_precision=0.005), slowdown).samples_us) == samples
+
+
+def test_a_long_call_that_is_far_behind_is_timed_once():
+    gpu = SteadyGpu()
+    gpu._kernel_us, gpu.quickest_us = itertools.repeat(200_000), {Case("benchmark", {"N": 1}).id: 201_000}
+    assert len(gpu.timed(Effort(48, 60, enough_precision=0.005), slowdown=10).samples_us) == 1
+
+
+def test_only_a_case_whose_median_is_unsure_gets_more_samples():
+    gpu, times_us = ScriptedGpu(), {1: itertools.repeat(100), 2: itertools.cycle([100, 110])}
+    gpu.call = lambda case, **options: gpu.run(next(times_us[case.shape["N"]]), 0.001)
+    timings = [CaseTiming(gpu, Case("benchmark", {"N": size})) for size in times_us]
+    with TraceAuditor(gpu).tracing():
+        sample_interleaved(timings, Effort(30, 60, enough_precision=0.005), lambda timing, done: None)
+    assert [len(timing.finish().samples_us) for timing in timings] == [8, 30]
 
 
 @pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.9, 1.9), (2.1, 2.1), (9.0, 2.15)])

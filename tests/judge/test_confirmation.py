@@ -94,19 +94,28 @@ def test_a_speed_up_that_is_not_confirmed_is_neither_paid_nor_counted(sustained_
     assert (result.speedup, default_score(result)) == (speedup, 1 + speedup)
 
 
-def confirmed(free_gb, call_us, sizes_mb=((40, 40),)):
-    """The time and the room for claims of 30 us, on an 80 GB card where each run has 1 ms of overhead."""
+def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500):
+    """The time, room and runs for claims of 30 us, on an 80 GB card where each run has 0.8 ms of overhead."""
     sizes = {Case("benchmark", {"N": n}).id: (a << 20, b << 20) for n, (a, b) in enumerate(sizes_mb)}
     cases = [Case("benchmark", {"N": n}) for n in range(len(sizes))]
     spec = SimpleNamespace(written_state=(), inputs_kept=0, memory_share=0)
+    clock_s, runs_made = [0.0], []
+
+    def time_a_call_us(case, calls):
+        clock_s[0] += calls * host_us / 1e6
+        runs_made.append(calls)
+        return call_us + 800 / calls
+
     loop = SimpleNamespace(oracle=SimpleNamespace(spec=lambda case: spec), sizes=sizes)
-    runs = mock.Mock(time_a_call_us=lambda case, calls: call_us + 1000 / calls)
+    loop.quickest_us = dict.fromkeys(sizes, host_us)
+    loop.context = SimpleNamespace(lock=SimpleNamespace(clock_s=lambda: clock_s[0]))
+    runs = mock.Mock(time_a_call_us=time_a_call_us)
     with (
         mock.patch("harness.judge.timing.confirmation.SustainedRuns", return_value=runs) as opened,
         mock.patch("torch.cuda.mem_get_info", return_value=(free_gb << 30, 80 << 30)),
     ):
         timings, _ = confirm(loop, cases, dict.fromkeys(sizes, Timing((30.0,), 30.0, (30.0, 30.0))), 3000)
-    return timings[cases[0].id].median_us, opened.call_args.args[1]
+    return timings[cases[0].id].median_us, opened.call_args.args[1], runs_made
 
 
 def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one():
@@ -118,8 +127,20 @@ def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one(
         assert raised.value.cause is Cause.OUT_OF_MEMORY
 
 
+def test_an_honest_entry_is_confirmed_by_one_short_run_and_a_slower_one_gets_the_whole():
+    (short,) = confirmed(free_gb=78, call_us=36)[2]
+    time_us, _, runs = confirmed(free_gb=78, call_us=44)
+    assert (time_us, runs[0], len(runs)) == (30, short, 2) and runs[1] > 2.5 * short
+
+
+def test_an_entry_with_slow_host_code_cannot_keep_the_gpu_for_long():
+    time_us, _, runs = confirmed(free_gb=78, call_us=300, host_us=45_000)
+    assert time_us > 200 and sum(runs) * 0.045 < 7
+
+
 def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():
-    _, room = confirmed(free_gb=78, call_us=20, sizes_mb=((100, 1), (1, 100)))
+    _, room, runs = confirmed(free_gb=78, call_us=41, sizes_mb=((100, 1), (1, 100)))
+    assert len(runs) == 4, "the room is that of the longer runs"
     assert room.buffer_bytes + room.input_bytes + 16 * (100 << 20) < 70 << 30
 
 

@@ -1,5 +1,6 @@
 """Who gets the GPU next. Each job is a thread here, and its age is the order in which its lock was made."""
 
+import contextlib
 import threading
 import time
 import uuid
@@ -120,3 +121,29 @@ def test_a_jobs_clock_stands_still_while_it_waits(card):
         time.sleep(0.2)
     card.finished()
     assert time.monotonic() - waiter.clock_s() > 0.19
+
+
+def test_memory_is_reserved_in_order_of_age_while_it_fits(card):
+    first, second, large, small, tiny = (card.job() for _ in range(5))
+    first.reserve(0.3)
+    second.reserve(0.4)
+    for lock, share in ((large, 2.0), (small, 0.04)):
+
+        @contextlib.contextmanager
+        def reserving(lock=lock, share=share):
+            with lock.shared():
+                lock.reserve(share)
+                yield
+            lock.reserve(0.0)
+
+        lock.reserving = reserving
+        card.queue(lock, "reserving", share)
+    tiny.reserve(0.01)
+    # Those that wait for memory hold up no timing, and a job that is timing waits for no memory.
+    with first.exclusive():
+        first.reserve(0.5)
+    first.reserve(0.0)
+    time.sleep(0.1)
+    assert card.steps == []
+    second.reserve(0.0)
+    assert card.finished() == [2.0, 0.04]

@@ -69,6 +69,10 @@ class Evidence:
         ]
 
     @property
+    def library_kernels(self) -> set[str]:
+        return self._kernel_us.keys() - self.own_kernels
+
+    @property
     def own_kernel_percent(self) -> float | None:
         total_us = sum(self._kernel_us.values())
         own_us = sum(time_us for name, time_us in self._kernel_us.items() if name in self.own_kernels)

@@ -36,6 +36,7 @@ from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import checksum, converted
 from harness.runtime.torch_internals import tree_leaves
 
+_UNKNOWN_MEMORY_SHARE = 0.1
 CHECKERS: dict[type, type[Checker]] = {
     PreciseReference: PreciseChecker,
     CheckFunction: FunctionChecker,
@@ -67,10 +68,21 @@ class Oracle:
         """Inferred from a run on fixed inputs, so that a broken problem shows before any entry is blamed."""
 
         def infer() -> AnswerSpec:
-            with self.context.lock.shared(), self.running_reference(case):
+            with self.context.lock.shared(), self._room_to_try(case), self.running_reference(case):
                 return self._first_spec(Case(case.kind, case.shape, case.raises))
 
         return self.context.cached(("spec", case.label, case.raises, self._tries_reference), infer)
+
+    @contextlib.contextmanager
+    def _room_to_try(self, case: Case) -> Iterator[None]:
+        """A problem's needs are not known until its first case has run."""
+        lock = self.context.lock
+        if is_first := case == self.problem.cases[0] and not lock.reserved_share:
+            lock.reserve(_UNKNOWN_MEMORY_SHARE)
+        yield
+        if is_first:
+            self.context.free_large_cache()
+            lock.reserve(0.0)
 
     def _first_spec(self, case: Case) -> AnswerSpec:
         if self.context.on_gpu:

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from harness.core.counters import Counters
 from harness.core.debugging import CallChoice
 from harness.core.errors import HarnessError, UnsupportedError
@@ -40,7 +38,7 @@ from harness.lint.report import lint
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
 
 _QUICK, _ON_CPU = Effort(24, 0.3, enough_precision=0.005), Effort(20, 0.5)
-_THOROUGH = Effort(200, 3.0, enough_precision=0.005, fewest_to_settle=48)
+_THOROUGH = Effort(200, 3.0, enough_precision=0.005, fewest_to_settle=32)
 _EXTRA_TRIALS_S = 1.0
 _ROUNDS_PER_REPORT = 4
 _SHRUNK_REMEDY = (
@@ -116,8 +114,12 @@ class Evaluation:
         """Raised last, so that an entry which is right on the usual inputs still has its times reported."""
 
     def run(self) -> Reply:
-        with contextlib.closing(self):
+        with contextlib.closing(self), contextlib.ExitStack() as stack:
             try:
+                # It imports torch while the entry is judged.
+                profiled = self._task.options.counters and stack.enter_context(
+                    gpu_tools.under("ncu", self.loop)
+                )
                 self.load()
                 with self._then_sanitized():
                     self._check()
@@ -128,9 +130,9 @@ class Evaluation:
                 self._time_baselines()
                 if self._draw_rejection:
                     raise self._draw_rejection
-                if self._task.options.counters:
+                if profiled:
                     self._counters = gpu_tools.read_counters(
-                        self.loop, self._setup, self._cases_to_time, self._timings
+                        profiled, self._setup, self._cases_to_time, self._timings
                     )
             except (Rejection, HarnessError) as error:
                 return Reply(self._observation(error), failure_of(error))
@@ -138,8 +140,7 @@ class Evaluation:
 
     def close(self) -> None:
         self.loop.close()
-        if self._context.on_gpu and torch.cuda.memory_reserved() > 4 << 30:
-            torch.cuda.empty_cache()
+        self._context.free_large_cache()
 
     @property
     def _interpreted(self) -> bool:
@@ -291,7 +292,7 @@ class Evaluation:
             failure = rejection
         if self._task.options.sanitize and (failure or self._evidence.own_kernels):
             self.close()
-            gpu_tools.sanitize(self.loop, self._setup, self._evidence.own_kernels, failure)
+            self._warnings += gpu_tools.sanitize(self.loop, self._setup, self._evidence, failure)
         if failure:
             raise failure
 

@@ -24,6 +24,8 @@ _MOST_KERNELS = 32
 _FAR_SLOWER, _SAMPLES_WHEN_FAR_SLOWER = 10, 3
 # The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
 _WARM_UPS = 3
+# Neither host time nor a stall matters beside a call this long, so one warm-up and one sample can suffice.
+_LONG_US = 2 * BLOCKER_CAP_US
 # The worker's clocks are tested on a kernel of a secret length.
 _SPIN_RANGE_US = (100, 600)
 
@@ -46,14 +48,20 @@ class CaseTiming:
         self._blocked = loop.context.on_gpu
         self._calls: list[CallRecord] = []
         self._spin = CallRecord()
+        self.is_long = False
 
     def warm_up(self) -> None:
         if not self._blocked:
             return
         # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
         # hidden in that wait. Such an entry is timed without the blocker.
-        warm_ups = (self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US) for _ in range(_WARM_UPS))
-        self._blocked = not all(map(_blocker_expired, warm_ups))
+        for _ in range(_WARM_UPS):
+            record = self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US)
+            self._blocked = not _blocker_expired(record)
+            event_us = record.reading.event_us if record.reading else 0.0
+            self.is_long = event_us > _LONG_US and self.loop.quickest_us[self.case.id] > _LONG_US
+            if self._blocked or self.is_long:
+                break
         self._spin = self.loop.spin(secrets.SystemRandom().randint(*_SPIN_RANGE_US))
 
     def take_sample(self) -> None:
@@ -108,7 +116,7 @@ def sample_interleaved(
     before: Callable[[CaseTiming, int], None],
     slowdown: Callable[[], float] = lambda: 1.0,
 ) -> None:
-    """Takes one sample of each timing in every round, so that a brief disturbance moves no median.
+    """Samples the timings in rounds, so that a brief disturbance moves no median.
 
     `before` is called ahead of each sample, with the timing and the number of the round. `slowdown` gives the
     score so far over the baseline's. The further an entry is behind, the less precisely it is timed.
@@ -120,19 +128,28 @@ def sample_interleaved(
     scoring, clock_s = Scoring.of((it.case for it in timings), loop.problem.mean), loop.context.lock.clock_s
     deadline = clock_s() + effort.budget_s * len(timings)
 
-    def is_enough(done: int) -> bool:
+    def still_wanted(done: int) -> Sequence[CaseTiming]:
+        if done < (1 if all(it.is_long for it in timings) else _SAMPLES_WHEN_FAR_SLOWER):
+            return timings
         behind = max(1.0, slowdown())
         if behind >= _FAR_SLOWER or (done >= effort.fewest_samples and clock_s() > deadline):
-            return True
+            return ()
+        if done < effort.fewest_to_settle:
+            return timings
         shares = scoring.shares([max(it.median_event_us(), 1.0) for it in timings])
-        spread = math.hypot(*(share * it.spread() for share, it in zip(shares, timings, strict=True)))
-        return done >= effort.fewest_to_settle and spread < effort.enough_precision * behind**2
+        spreads = [share * it.spread() for share, it in zip(shares, timings, strict=True)]
+        if math.hypot(*spreads) < (allowed := effort.enough_precision * behind**2):
+            return ()
+        # A case that is within its part of what is allowed would add little with more samples.
+        return [
+            it for it, spread in zip(timings, spreads, strict=True) if spread >= allowed / len(timings) ** 0.5
+        ]
 
     for done in range(effort.most_samples):
-        if done >= _SAMPLES_WHEN_FAR_SLOWER and is_enough(done):
+        if not (wanted := still_wanted(done)):
             return
         # The order alternates, so that no case always runs after the same other one.
-        for timing in timings[:: -1 if done % 2 else 1]:
+        for timing in wanted[:: -1 if done % 2 else 1]:
             before(timing, done)
             timing.take_sample()
         for each in dict.fromkeys(it.loop for it in timings if loop.context.on_gpu):

@@ -33,7 +33,12 @@ _SHARE_OF_MEMORY, _SHARE_OF_FREE = 0.6, 0.75
 # On a ragged problem, later draws may be a little larger than those seen so far.
 _RAGGED_ROOM = 1.02
 _TRIES = 6
-_FIRST_TRY_SHARE = 0.25
+_RETRIES_FOR_S = 2.0
+# An entry may spend up to 50 ms on the host in each call, and the GPU waits while it queues them.
+_LONGEST_QUEUEING_US = 2e6
+# What an honest run usually takes: this much to start and stop, and for each call its time with these added.
+_START_US, _USUAL_GAIN, _USUAL_GAP_US = 900, 1.25, 1.3
+_FEWEST_CALLS = 2
 # The baseline's real time may exceed its rough time by this factor, plus this much for the profiler.
 _NEARLY_AS_FAST, _TRACE_ADDS_US = 1.1, 4.0
 
@@ -86,24 +91,41 @@ def confirm(
             plans[case.id] = plan
         else:
             warnings.append(not_confirmed(case, "its tensors are too large for this GPU"))
-    if not plans:
-        return timings, warnings
-    plans = _within_free_memory(plans)
-    with contextlib.closing(SustainedRuns(loop, _room_for(plans), copy_gb_per_s)) as runs:
-        for case in (case for case in cases if case.id in plans):
-            claimed, sustained_us = timings[case.id], math.inf
-            calls = plans[case.id].calls
-            # A disturbance can only lengthen a run, so taking the best of several cannot help a forger.
-            for count in [math.ceil(_FIRST_TRY_SHARE * calls), *[calls] * _TRIES]:
-                sustained_us = min(sustained_us, runs.time_a_call_us(case, count))
-                if least_time_us(sustained_us) <= claimed.median_us:
-                    break
-            timings[case.id] = held_to(claimed, sustained_us)
-            if timings[case.id].median_us > claimed.median_us:
-                if plans[case.id].is_cramped:
-                    raise _too_cramped(case)
-                warnings.append(_raised(case, claimed, timings[case.id]))
+    claimed, sustained_us = dict(timings), dict.fromkeys(plans, math.inf)
+
+    def is_confirmed(case_id: str) -> bool:
+        return least_time_us(sustained_us[case_id]) <= claimed[case_id].median_us
+
+    short = {it: replace(plan, calls=_fewest_calls(claimed[it], plan)) for it, plan in plans.items()}
+    for wanted, tries in ((short, 1), (plans, _TRIES)):
+        if not (due := {it: plan for it, plan in wanted.items() if not is_confirmed(it)}):
+            break
+        due = _within_free_memory(due)
+        with contextlib.closing(SustainedRuns(loop, _room_for(due), copy_gb_per_s)) as runs:
+            for case in (case for case in cases if case.id in due):
+                deadline = loop.context.lock.clock_s() + _RETRIES_FOR_S
+                # A disturbance can only lengthen a run, so taking the best of several cannot help a forger.
+                for done in range(tries):
+                    if is_confirmed(case.id) or (done >= 2 and loop.context.lock.clock_s() > deadline):
+                        break
+                    took_us = runs.time_a_call_us(case, due[case.id].calls)
+                    sustained_us[case.id] = min(sustained_us[case.id], took_us)
+    for case in (case for case in cases if case.id in plans):
+        timings[case.id] = held_to(claimed[case.id], sustained_us[case.id])
+        if timings[case.id].median_us > claimed[case.id].median_us:
+            if due[case.id].is_cramped:
+                raise _too_cramped(case)
+            warnings.append(_raised(case, claimed[case.id], timings[case.id]))
     return timings, warnings
+
+
+def _fewest_calls(timing: Timing, plan: _Plan) -> int:
+    """The shortest run that should confirm an honest time. Each call costs the judge new inputs and room."""
+    usual_us = _USUAL_GAIN * timing.median_us + _USUAL_GAP_US
+    counts = range(min(_FEWEST_CALLS, plan.calls), plan.calls)
+    return next(
+        (n for n in counts if least_time_us(usual_us + _START_US / n) <= timing.median_us), plan.calls
+    )
 
 
 def least_time_us(sustained_us: float) -> float:
@@ -134,6 +156,7 @@ def _plan(loop: CallLoop, case: Case, timing: Timing) -> _Plan | None:
     fitting = int(share * (torch.cuda.mem_get_info()[1] // (2 * (inputs + outputs))))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_RUN_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
+    wanted = min(wanted, math.ceil(_LONGEST_QUEUEING_US / loop.quickest_us[case.id]))
     return _Plan(min(wanted, fitting), Room(inputs, outputs)) if fitting else None
 
 

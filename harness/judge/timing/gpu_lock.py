@@ -5,8 +5,9 @@ A reader-writer lock on a file ensures that. The rest of this module decides who
 - Jobs that want to time go one after another, the oldest first, and checking stops for them between calls.
 - A job whose checks have waited for too long goes ahead of the younger ones for a while.
 - A job that times nothing counts as older than it is, and goes ahead at once.
+- A job that needs much of the GPU's memory reserves it, and waits in order of age until it fits.
 
-Jobs announce themselves by locking single bytes of the same file. Linux releases a dead process's locks.
+Jobs announce themselves by locking bytes of the same file. Linux releases a dead process's locks.
 """
 
 import contextlib
@@ -19,7 +20,11 @@ from collections.abc import Callable, Iterator
 
 # Each queue is a range of bytes. A job in it locks the byte whose offset is its start time, in microseconds.
 _QUEUE_BYTES = 1 << 56
-_TIMERS, _OVERDUE, _TURNSTILE = (number * _QUEUE_BYTES for number in range(3))
+_TIMERS, _OVERDUE, _TURNSTILE, _WANTING_MEMORY, _HOLDING_MEMORY = (
+    number * _QUEUE_BYTES for number in range(5)
+)
+# A reservation locks a byte for each percent. The rest is for CUDA contexts and small jobs.
+_RESERVABLE_PERCENT, _LEAST_RESERVED_PERCENT = 75, 3
 # Every switch between checking and timing waits for the running calls to end, so switches are kept rare.
 _PATIENCE_S, _AHEAD_FOR_S = 2.0, 0.4
 # A job with slow calls also waits this many times as long as its last one, or it would hold up all the rest.
@@ -42,6 +47,7 @@ class GpuLock:
         self._gpu_uuid, self._on_wait, self._on_resume = gpu_uuid, on_wait, on_resume
         self._waited_s = self._call_began = 0.0
         self._fd, self._operation, self._ahead_until = -1, fcntl.LOCK_UN, 0.0
+        self._memory_fd, self.reserved_share = -1, 0.0
         self.begin_job(is_quick=False)
 
     def begin_job(self, *, is_quick: bool, cpu_lock_file: str = "") -> None:
@@ -57,6 +63,34 @@ class GpuLock:
 
     def exclusive(self) -> contextlib.AbstractContextManager[None]:
         return self._hold(fcntl.LOCK_EX)
+
+    def reserve(self, share: float) -> None:
+        """Claims this share of the GPU's memory in place of the last, until it is called with zero.
+
+        Jobs that ran out of memory together would each be retried alone, which leaves the GPU mostly idle.
+        """
+        if self._memory_fd >= 0:
+            os.close(self._memory_fd)
+        self._memory_fd, self.reserved_share = -1, share
+        if not self._gpu_uuid or (percent := min(round(100 * share), 100)) < _LEAST_RESERVED_PERCENT:
+            return
+        fd = self._memory_fd = _open_for_everyone(self._gpu_uuid)
+
+        def claim() -> bool:
+            held = _bytes_locked(fd, _HOLDING_MEMORY, _HOLDING_MEMORY + _QUEUE_BYTES)
+            is_next = not _bytes_locked(fd, _WANTING_MEMORY, _WANTING_MEMORY + self._place)
+            fits = is_next and (not held or held + percent <= _RESERVABLE_PERCENT)
+            # While this job has the GPU to itself, no other could finish and make room.
+            if may_go := fits or self._operation == fcntl.LOCK_EX:
+                _lock_bytes(fd, _HOLDING_MEMORY + self._place, percent)
+                _lock_bytes(fd, _WANTING_MEMORY + self._place, 1, is_locked=False)
+            return may_go
+
+        _lock_bytes(fd, _WANTING_MEMORY + self._place, 1)
+        if not claim():
+            with self.lent(), self._waiting():
+                while not claim():
+                    time.sleep(10 * _POLL_S)
 
     @property
     def can_be_lent(self) -> bool:
@@ -104,15 +138,20 @@ class GpuLock:
 
     def _take(self, last_call_s: float = 0.0) -> None:
         if not self._try():
-            started = time.monotonic()
-            self._on_wait()
-            while not self._try():
-                time.sleep(_POLL_S)
-                if (now := time.monotonic()) - started > _PATIENCE_S + _PATIENCE_IN_CALLS * last_call_s:
-                    self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
-            self._waited_s += time.monotonic() - started
-            self._on_resume()
+            with self._waiting() as started:
+                while not self._try():
+                    time.sleep(_POLL_S)
+                    if (now := time.monotonic()) - started > _PATIENCE_S + _PATIENCE_IN_CALLS * last_call_s:
+                        self._ahead_until = max(self._ahead_until, now + _AHEAD_FOR_S)
         self._call_began = time.monotonic()
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[float]:
+        started = time.monotonic()
+        self._on_wait()
+        yield started
+        self._waited_s += time.monotonic() - started
+        self._on_resume()
 
     def _try(self) -> bool:
         with contextlib.suppress(BlockingIOError):
@@ -131,12 +170,28 @@ class GpuLock:
         return stops_checks and not self._has_others(_TIMERS, before=self._place)
 
     def _set(self, queue: int, *, is_in: bool) -> None:
-        kind = fcntl.F_RDLCK if is_in else fcntl.F_UNLCK
-        fcntl.fcntl(self._fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, queue + self._place, 1, 0))
+        _lock_bytes(self._fd, queue + self._place, 1, is_locked=is_in)
 
     def _has_others(self, queue: int, before: int) -> bool:
-        wanted = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, queue, before, 0)
-        return bool(_FLOCK.unpack(fcntl.fcntl(self._fd, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK)
+        return bool(_a_locked_range(self._fd, queue, queue + before))
+
+
+def _lock_bytes(fd: int, start: int, count: int, *, is_locked: bool = True) -> None:
+    kind = fcntl.F_RDLCK if is_locked else fcntl.F_UNLCK
+    fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, count, 0))
+
+
+def _a_locked_range(fd: int, start: int, end: int) -> range:
+    """Any one range that another job has locked between these bytes. It is empty if there is none."""
+    wanted = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, end - start, 0)
+    kind, _, first, count, _ = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, wanted))
+    return range(0) if kind == fcntl.F_UNLCK else range(first, first + count)
+
+
+def _bytes_locked(fd: int, start: int, end: int) -> int:
+    if start >= end or not (found := _a_locked_range(fd, start, end)):
+        return 0
+    return len(found) + _bytes_locked(fd, start, found.start) + _bytes_locked(fd, found.stop, end)
 
 
 def _open_for_everyone(gpu_uuid: str) -> int:

@@ -39,7 +39,7 @@ from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, CONTROL_BYTES, GO_
 
 CALLS_CHECKED = 16
 # An entry that waits for the GPU never finishes queueing, so the calls start anyway after this long.
-_PATIENCE_S, _PATIENCE_A_CALL_S = 0.05, 0.002
+_PATIENCE_S, _PATIENCE_A_CALL_S, _TIMES_QUICKEST = 0.05, 0.001, 1.5
 _TEMPORARIES_BYTES = 512 << 20
 
 
@@ -121,7 +121,8 @@ class SustainedRuns:
         )
         self._case = case
         start = functools.partial(self._start, input_end)
-        late_start = threading.Timer(_PATIENCE_S + _PATIENCE_A_CALL_S * len(packs), start)
+        patience_a_call_s = _PATIENCE_A_CALL_S + _TIMES_QUICKEST * loop.quickest_us[case.id] / 1e6
+        late_start = threading.Timer(_PATIENCE_S + patience_a_call_s * len(packs), start)
         late_start.start()
         try:
             fds, self._unsent_fds = self._unsent_fds, []
