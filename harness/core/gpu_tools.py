@@ -23,6 +23,8 @@ class UseTool:
     """Libraries to import at once, while the judge is busy with another worker."""
     kernels: tuple[str, ...] = ()
     """The entry's own kernels, if they are known."""
+    calls_a_library: bool = False
+    """Whether it runs kernels that are neither its own nor torch's, such as cuBLAS's."""
 
 
 @dataclass(frozen=True)

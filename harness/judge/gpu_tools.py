@@ -55,16 +55,18 @@ def require_tools(options: Options, *, on_gpu: bool) -> None:
 
 def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejection | None) -> list[Finding]:
     """Returns warnings, or raises a Rejection. `judged` has ended, with the failure `known` or with none."""
-    warnings = []
+    warnings, calls_a_library = [], not all(map(_TORCHS_OWN.match, seen.library_kernels))
     with contextlib.ExitStack() as stack:
         # They start side by side, since each takes seconds to import torch.
-        loops = [stack.enter_context(under(check, judged, seen.own_kernels)) for check in CHECKS]
+        loops = [
+            stack.enter_context(under(check, judged, seen.own_kernels, calls_a_library)) for check in CHECKS
+        ]
         for done, (check, loop) in enumerate(zip(CHECKS, loops, strict=True)):
             loop.context.report(Progress(f"sanitizing with {check}", done, len(CHECKS)))
             failure = _failure_on_the_tests(loop, setup)
             report = _report_of(loop) if loop.worker.alive else ToolReport()
             loop.close()
-            if report.hazards and check == "initcheck" and _may_write_by_tma(judged, seen):
+            if report.hazards and check == "initcheck" and _may_write_by_tma(judged, calls_a_library):
                 message = f"compute-sanitizer's initcheck reports: {_describe(report.hazards[0])}."
                 warnings.append(Finding("initcheck-unsure", "warning", message, remedy=_TMA_REMEDY))
             elif report.hazards:
@@ -76,11 +78,11 @@ def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejecti
     return warnings
 
 
-def _may_write_by_tma(judged: CallLoop, seen: Evidence) -> bool:
+def _may_write_by_tma(judged: CallLoop, calls_a_library: bool) -> bool:
     """initcheck does not see what the tensor memory accelerator writes, and takes it for unwritten."""
     sources = judged.worker.task.entry.files.values()
     return torch.cuda.get_device_capability() >= _FIRST_WITH_TMA and (
-        any(map(_TMA_WORDS.search, sources)) or not all(map(_TORCHS_OWN.match, seen.library_kernels))
+        calls_a_library or any(map(_TMA_WORDS.search, sources))
     )
 
 
@@ -135,7 +137,9 @@ def read_counters(
 
 
 @contextlib.contextmanager
-def under(tool: Tool, judged: CallLoop, kernels: Collection[str] = ()) -> Iterator[CallLoop]:
+def under(
+    tool: Tool, judged: CallLoop, kernels: Collection[str] = (), calls_a_library: bool = False
+) -> Iterator[CallLoop]:
     """Starts a worker for the same entry under the tool. It does not touch the GPU until it is started."""
     installed = nvidia_tools.require("ncu" if tool == "ncu" else "compute-sanitizer")
     task = judged.worker.task
@@ -143,7 +147,7 @@ def under(tool: Tool, judged: CallLoop, kernels: Collection[str] = ()) -> Iterat
     task = replace(task, options=replace(task.options, timeout_s=judged.worker.timeout_s))
     worker = WorkerProcess(judged.context, task, _MODULE, installed.folders)
     with contextlib.closing(CallLoop(judged.oracle, task, judged.secret, worker=worker)) as loop:
-        worker.use_tool(UseTool(tool, installed.program, worker.libraries, tuple(kernels)))
+        worker.use_tool(UseTool(tool, installed.program, worker.libraries, tuple(kernels), calls_a_library))
         yield loop
 
 

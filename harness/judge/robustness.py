@@ -16,7 +16,7 @@ from harness.formats.binding import is_floating
 from harness.judge.audit.auditor import TraceAuditor
 from harness.judge.call_loop import CallLoop
 from harness.judge.checking.checker import SampleInput, output_of, with_floats
-from harness.judge.checking.elements import wrong_elements
+from harness.judge.checking.elements import is_well_within, wrong_elements
 from harness.judge.checking.near_miss import tensor_pairs
 from harness.judge.checking.other_draws import (
     BROADCAST_GRADIENT,
@@ -25,7 +25,13 @@ from harness.judge.checking.other_draws import (
     RefusingAssertions,
     with_free_inputs,
 )
-from harness.judge.checking.tensor_stats import count_not_finite, inexact_leaves, is_inexact, rms
+from harness.judge.checking.tensor_stats import (
+    count_marked,
+    count_not_finite,
+    inexact_leaves,
+    is_inexact,
+    rms,
+)
 from harness.judge.rejection import Rejection
 from harness.runtime.tensor_trees import is_dense, tensors_in
 
@@ -177,6 +183,8 @@ def _is_gross(got: Any, right: Any, jittered: Any) -> bool:
         # Where the answer's shape depends on the values, rounding may change it.
         return theirs is not None
     for (mine, true), (moved, _) in zip(ours, theirs, strict=True):
+        if is_well_within(mine, true, _gross_tolerance(true)):
+            continue
         if not _is_finite(mine) and _is_finite(moved):
             return True
         errors, by_jitter = _gross_errors(mine, true), _gross_errors(moved, true)
@@ -186,6 +194,9 @@ def _is_gross(got: Any, right: Any, jittered: Any) -> bool:
 
 
 def _gross_errors(got: torch.Tensor, right: torch.Tensor) -> int:
+    return count_marked(wrong_elements(got, right, _gross_tolerance(right)))
+
+
+def _gross_tolerance(right: torch.Tensor) -> Tolerance:
     share = _GROSS_ERROR.get(right.itemsize, _GROSS_ERROR_WHEN_WIDER) if is_inexact(right) else 0.0
-    masks = wrong_elements(got, right, Tolerance(rtol=share, rms=share))
-    return sum(int(mask.count_nonzero()) for mask in masks)
+    return Tolerance(rtol=share, rms=share)

@@ -32,8 +32,6 @@ from harness.sandbox.spawner import Child, ForkServer
 
 # Each judge holds a CUDA context. Once this many are idle and of no use, a new one replaces the longest idle.
 _MOST_UNUSABLE = 2
-_CONTEXTS_TAKE_S = 0.25
-"""Those of a new judge and its worker."""
 
 
 class _Idle(NamedTuple):
@@ -53,27 +51,17 @@ class JudgePool:
         self._server: ForkServer | None = None
         self._idle: list[_Idle] = []
         self._busy: set[Child] = set()
-        self._closed, self._next_start = False, 0.0
+        self._closed = False
 
     def run(
         self, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress, new_judge: bool = False
     ) -> tuple[Reply, bool]:
         """The reply, and whether its judge was last used for something other than this problem."""
         try:
-            self._wait_to_start_cuda()
             taken, is_reused = self._take(task.problem, new_judge)
             return self._run_on(taken, task, imports, on_progress), is_reused
         except HarnessError as error:
             return Reply(failure=Failure.of(error)), False
-
-    def _wait_to_start_cuda(self) -> None:
-        """The driver makes one context at a time. Jobs that asked together would all get theirs last."""
-        with self._lock:
-            if not self._settings["CUDA_VISIBLE_DEVICES"] or any(it.problem for it in self._idle):
-                return
-            start = max(self._next_start, time.monotonic())
-            self._next_start = start + _CONTEXTS_TAKE_S
-        time.sleep(max(0.0, start - time.monotonic()))
 
     def _run_on(
         self, taken: _Idle, task: Task[Any], imports: tuple[str, ...], on_progress: OnProgress

@@ -43,9 +43,8 @@ def read_hazards(report: str, files: Mapping[str, str], kernels: Collection[str]
 
 def _text_of(record: ElementTree.Element) -> str:
     accesses = [f"a {it.text}".lower() for it in record.findall("what/*/direction")[:2]]
-    more = f"between {' and '.join(accesses)} of shared memory" if accesses else record.findtext("what/error")
     text = record.findtext("what/text", "")
-    return f"{text} ({more})" if more else text
+    return f"{text} between {' and '.join(accesses)} of shared memory" if accesses else text
 
 
 def _place(files: Mapping[str, str], path: str, line: int, kernel: str) -> Place | None:

@@ -71,6 +71,10 @@ def main(tool: str, *imports: str) -> None:
     for name in imports:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    if tool != "ncu":
+        # The four checks make their contexts side by side. An error here is met again, and reported, later.
+        with contextlib.suppress(Exception):
+            torch.ones(1, device="cuda")
     worker, state = ToolWorker(tool), Path(STATE_FILE).absolute()
     while not isinstance((parcel := channel.receive_parcel(LeaveTool, *worker.handlers)).message, LeaveTool):
         state.write_text(STARTED)

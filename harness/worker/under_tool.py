@@ -26,7 +26,11 @@ _METRICS = (
     *("dram__bytes_read.sum", "dram__bytes_write.sum", "lts__t_sectors_srcunit_tex.sum"),
     "sm__sass_thread_inst_executed_op_ffma_pred_on.sum.peak_sustained",
 )
-_COMPLAINT = re.compile(r"^(?:==ERROR==|=+ (?:Internal Sanitizer )?Error:) *(.*)", re.MULTILINE)
+# The state file tells how the worker ended. A crash while Python exits does no harm.
+_COMPLAINT = re.compile(
+    r"^(?:==ERROR==|=+ (?:Internal Sanitizer )?Error:) (?!process didn't|The application returned)(.*)",
+    re.MULTILINE,
+)
 
 
 def serve(startup: Startup) -> None:
@@ -80,7 +84,8 @@ def _sanitizer_flags(use: UseTool) -> list[str]:
     for_the_check = {
         # Without padding, an access past one tensor may land in the next.
         "memcheck": [*own, "--padding=4096"],
-        "racecheck": own,
+        # It crashes on a cuBLAS kernel that it was told to leave out.
+        "racecheck": [] if use.calls_a_library else own,
         "synccheck": own,
         # It must watch every kernel, to know what has been written.
         "initcheck": ["--check-api-memory-access=no"],

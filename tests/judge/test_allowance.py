@@ -1,5 +1,8 @@
 """What the reference's own rounding excuses, and what is said of an answer that only rounding spoilt."""
 
+import itertools
+import math
+
 import pytest
 import torch
 from model_support import model
@@ -7,7 +10,7 @@ from model_support import model
 from harness.core.options import Variant
 from harness.core.problem import Check, Tolerance
 from harness.judge.checking import rough_reference
-from harness.judge.checking.elements import Mismatch
+from harness.judge.checking.elements import Mismatch, is_well_within, wrong_elements
 from harness.judge.checking.near_miss import with_rounding_hint
 from harness.judge.checking.rough_reference import compare_with_rough
 
@@ -90,3 +93,15 @@ def test_a_subnormal_answer_may_be_flushed_to_zero():
     accurate = torch.tensor([7e-45, 0.0], dtype=torch.float64)
     assert passes(torch.zeros(2), accurate, accurate)
     assert not passes(torch.zeros(2), accurate * 1e12, accurate * 1e12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_the_quick_comparison_accepts_nothing_that_the_full_one_refuses(dtype):
+    tolerance, accepted = Tolerance(rtol=0.01, atol=0.01), 0
+    values = [0.0, 0.005, 0.0101, 1.0, 1.015, 1.021, -1.0, 3e38, -3e38, math.inf, -math.inf, math.nan]
+    for pair in itertools.product(values, repeat=2):
+        got, expected = (torch.tensor([1.0, it]).to(dtype) for it in pair)
+        if is_well_within(got, expected, tolerance):
+            accepted += 1
+            assert not any(mask.any() for mask in wrong_elements(got, expected, tolerance)), pair
+    assert accepted > len(values)

@@ -109,6 +109,7 @@ def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500):
     loop = SimpleNamespace(oracle=SimpleNamespace(spec=lambda case: spec), sizes=sizes)
     loop.quickest_us = dict.fromkeys(sizes, host_us)
     loop.context = SimpleNamespace(lock=SimpleNamespace(clock_s=lambda: clock_s[0]))
+    loop.context.free_large_cache = lambda: None
     runs = mock.Mock(time_a_call_us=time_a_call_us)
     with (
         mock.patch("harness.judge.timing.confirmation.SustainedRuns", return_value=runs) as opened,
@@ -130,17 +131,17 @@ def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one(
 def test_an_honest_entry_is_confirmed_by_one_short_run_and_a_slower_one_gets_the_whole():
     (short,) = confirmed(free_gb=78, call_us=36)[2]
     time_us, _, runs = confirmed(free_gb=78, call_us=44)
-    assert (time_us, runs[0], len(runs)) == (30, short, 2) and runs[1] > 2.5 * short
+    assert (time_us, runs[0], len(runs)) == (30, short, 3) and runs[2] > 2.5 * short
 
 
 def test_an_entry_with_slow_host_code_cannot_keep_the_gpu_for_long():
     time_us, _, runs = confirmed(free_gb=78, call_us=300, host_us=45_000)
-    assert time_us > 200 and sum(runs) * 0.045 < 7
+    assert time_us > 200 and sum(runs) * 0.045 < 9
 
 
 def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():
     _, room, runs = confirmed(free_gb=78, call_us=41, sizes_mb=((100, 1), (1, 100)))
-    assert len(runs) == 4, "the room is that of the longer runs"
+    assert len(runs) == 6, "the room is that of the longer runs"
     assert room.buffer_bytes + room.input_bytes + 16 * (100 << 20) < 70 << 30
 
 

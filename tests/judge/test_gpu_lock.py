@@ -147,3 +147,12 @@ def test_memory_is_reserved_in_order_of_age_while_it_fits(card):
     assert card.steps == []
     second.reserve(0.0)
     assert card.finished() == [2.0, 0.04]
+
+
+def test_a_jobs_last_checks_go_ahead_of_a_younger_jobs_timing(card):
+    older, younger = card.job(), card.job()
+    older.last_checks = lambda: older.shared(is_nearly_done=True)
+    with younger.exclusive():
+        card.queue(older, "last_checks", "checked")
+        card.give_way_until(younger, "checked")
+    assert card.finished() == ["checked"]

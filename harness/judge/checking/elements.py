@@ -10,12 +10,14 @@ import torch
 from harness.core.errors import ProblemError
 from harness.core.problem import Check, Tolerance
 from harness.judge.checking import error_report
-from harness.judge.checking.tensor_stats import is_inexact, paired_chunks, rms, widened
+from harness.judge.checking.tensor_stats import is_inexact, numbers, paired_chunks, rms, widened
 from harness.runtime.torch_internals import tree_leaves
 
 Excuse = Callable[[torch.Tensor, slice], torch.Tensor]
 """A second way to be right. It takes a chunk of the flat output and its slice, and masks what it accepts."""
 ANY_NUMBER = object()
+# The quick test rounds differently, so it keeps clear of the tolerance's edge.
+_WELL = 0.999
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,19 @@ def tolerance_of(dtype: torch.dtype, check: Check) -> Tolerance:
     return tolerance
 
 
+def is_well_within(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> bool:
+    """A quick way to accept most right answers. If it says no, `wrong_elements` decides."""
+    if not (is_inexact(got) and got.numel()):
+        return False
+    atol = tolerance.atol + (tolerance.rms * rms(expected) if tolerance.rms else 0.0)
+    excesses = (
+        (widened(ours) - (wide := widened(theirs))).abs().sub_(wide.abs(), alpha=_WELL * tolerance.rtol).max()
+        for ours, theirs in paired_chunks(got, expected)
+    )
+    # NaN fails this comparison, and an infinity on either side gives NaN or infinity.
+    return all(excess <= _WELL * atol for excess in numbers(excesses))
+
+
 def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> Iterator[torch.Tensor]:
     """A mask for each chunk of the flattened tensors. NaN and infinity match only themselves."""
     atol = tolerance.atol + (tolerance.rms * rms(expected) if tolerance.rms else 0.0)
@@ -169,7 +184,11 @@ def _compare_tensor(
                     mask &= ~excuse(flat[where], where)
             yield mask
 
-    if expected.form_only or not any(mask.any() for mask in masks()):
+    if (
+        expected.form_only
+        or is_well_within(got, values, tolerance)
+        or not any(mask.any() for mask in masks())
+    ):
         return None
     if not explain:
         return Mismatch(f"the {name} is wrong ({tolerance})")

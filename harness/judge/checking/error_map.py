@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy
 import torch
 
+from harness.judge.checking.tensor_stats import numbers
+
 RIGHT, SLIGHTLY_WRONG, WRONG, NOT_FINITE = range(4)
 SLIGHT_SHARE = 0.03
 """A slight error is within this fraction of |expected| + rms(expected)."""
@@ -59,14 +61,15 @@ def _step(size: int, most: int) -> int:
 def _rows(planes: torch.Tensor, height: int, width: int) -> list[str]:
     rows, others = [], tuple(range(planes.dim() - 1))
     for band in planes.split(height, -2):
-        worst = [int(it.max()) for it in band.amax(others).split(width)]
-        rows.append("".join(map(_mark, band.split(width, -1), worst)))
+        blocks = band.split(width, -1)
+        worst = numbers(it.max() for it in band.amax(others).split(width))
+        counts = numbers(block.count_nonzero() for block in blocks)
+        rows.append("".join(map(_mark, blocks, worst, counts)))
     return rows
 
 
-def _mark(block: torch.Tensor, worst: int) -> str:
-    is_partly = worst == WRONG and int(block.count_nonzero()) < _NEARLY_ALL * block.numel()
-    return "+" if is_partly else ".~#N"[worst]
+def _mark(block: torch.Tensor, worst: int, wrong: int) -> str:
+    return "+" if worst == WRONG and wrong < _NEARLY_ALL * block.numel() else ".~#N"[worst]
 
 
 def _labelled(rows: list[str], indices: range, height: int) -> list[str]:

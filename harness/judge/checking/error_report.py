@@ -11,7 +11,14 @@ import numpy
 import torch
 
 from harness.judge.checking import error_map
-from harness.judge.checking.tensor_stats import chunks_of, is_inexact, paired_chunks, rms, widened
+from harness.judge.checking.tensor_stats import (
+    chunks_of,
+    count_marked,
+    is_inexact,
+    paired_chunks,
+    rms,
+    widened,
+)
 
 _EXAMPLES = 6
 _TILES = [1 << power for power in range(4, 13)]
@@ -62,7 +69,7 @@ def _grades(got: torch.Tensor, expected: torch.Tensor, masks: Iterable[torch.Ten
 
 
 def _count(marks: torch.Tensor) -> int:
-    return sum(int(part.count_nonzero()) for part in chunks_of(marks))
+    return count_marked(chunks_of(marks))
 
 
 def _positions(marks: torch.Tensor) -> Iterator[int]:

@@ -1,7 +1,10 @@
-"""Statistics of tensors, taken in chunks so that the temporaries stay small however large an output is."""
+"""Statistics of tensors, taken in chunks so that the temporaries stay small however large an output is.
+
+Each waits for the GPU only once, because on a shared GPU every wait lasts for the other jobs' time slices.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -43,8 +46,8 @@ def paired_chunks(first: torch.Tensor, second: torch.Tensor) -> Iterator[tuple[t
 
 def rms(tensor: torch.Tensor) -> float:
     """The root mean square. NaN and infinity count as zero."""
-    norms = (torch.linalg.vector_norm(widened(part).nan_to_num(0, 0, 0)).item() for part in chunks_of(tensor))
-    return math.hypot(*norms) / math.sqrt(max(tensor.numel(), 1))
+    norms = (torch.linalg.vector_norm(widened(part).nan_to_num(0, 0, 0)) for part in chunks_of(tensor))
+    return math.hypot(*numbers(norms)) / math.sqrt(max(tensor.numel(), 1))
 
 
 def peak(tensor: torch.Tensor) -> float:
@@ -57,8 +60,17 @@ def largest_difference(first: torch.Tensor, second: torch.Tensor) -> float:
 
 
 def _largest_finite(chunks: Iterator[torch.Tensor]) -> float:
-    return max((part.abs().nan_to_num_(0, 0).max().item() for part in chunks if part.numel()), default=0.0)
+    return max(numbers(part.abs().nan_to_num_(0, 0).max() for part in chunks if part.numel()), default=0.0)
 
 
 def count_not_finite(tensor: torch.Tensor) -> int:
-    return sum(int((~widened(part).isfinite()).count_nonzero()) for part in chunks_of(tensor))
+    return count_marked(~widened(part).isfinite() for part in chunks_of(tensor))
+
+
+def count_marked(masks: Iterable[torch.Tensor]) -> int:
+    return sum(numbers(mask.count_nonzero() for mask in masks))
+
+
+def numbers(scalars: Iterable[torch.Tensor]) -> list[Any]:
+    listed = list(scalars)
+    return torch.stack(listed).tolist() if len(listed) > 1 else [it.item() for it in listed]

@@ -205,6 +205,7 @@ class Evaluation:
                 self._time()
                 if not has_state:
                     self._confirm_times()
+            self._context.free_large_cache()
             self._look_for_neighbours()
         self._evidence.refuse_language()
         self._draw_again()
@@ -249,7 +250,7 @@ class Evaluation:
 
     def _draw_again(self) -> None:
         try:
-            with self._context.lock.shared():
+            with self._context.lock.shared(is_nearly_done=bool(self._timings)):
                 self._look_for_weaknesses()
                 timed = self._cases_to_time if self._context.on_gpu else ()
                 if cases := cases_to_draw_again(self.loop, timed):

@@ -32,12 +32,12 @@ _MOST_LAUNCHES = 800
 _SHARE_OF_MEMORY, _SHARE_OF_FREE = 0.6, 0.75
 # On a ragged problem, later draws may be a little larger than those seen so far.
 _RAGGED_ROOM = 1.02
-_TRIES = 6
+_SHORT_TRIES, _TRIES = 2, 5
 _RETRIES_FOR_S = 2.0
 # An entry may spend up to 50 ms on the host in each call, and the GPU waits while it queues them.
 _LONGEST_QUEUEING_US = 2e6
 # What an honest run usually takes: this much to start and stop, and for each call its time with these added.
-_START_US, _USUAL_GAIN, _USUAL_GAP_US = 900, 1.25, 1.3
+_START_US, _USUAL_GAIN, _USUAL_GAP_US = 1000, 1.25, 1.3
 _FEWEST_CALLS = 2
 # The baseline's real time may exceed its rough time by this factor, plus this much for the profiler.
 _NEARLY_AS_FAST, _TRACE_ADDS_US = 1.1, 4.0
@@ -97,9 +97,10 @@ def confirm(
         return least_time_us(sustained_us[case_id]) <= claimed[case_id].median_us
 
     short = {it: replace(plan, calls=_fewest_calls(claimed[it], plan)) for it, plan in plans.items()}
-    for wanted, tries in ((short, 1), (plans, _TRIES)):
+    for wanted, tries in ((short, _SHORT_TRIES), (plans, _TRIES)):
         if not (due := {it: plan for it, plan in wanted.items() if not is_confirmed(it)}):
             break
+        loop.context.free_large_cache()
         due = _within_free_memory(due)
         with contextlib.closing(SustainedRuns(loop, _room_for(due), copy_gb_per_s)) as runs:
             for case in (case for case in cases if case.id in due):
@@ -165,13 +166,16 @@ def _room_for(plans: dict[str, _Plan]) -> Room:
     return Room(
         max(plan.calls * plan.each.input_bytes for plan in plans.values()),
         max(plan.calls * plan.each.output_bytes for plan in plans.values()),
+        max(
+            min(it.calls, CALLS_CHECKED + 1) * (it.each.input_bytes + it.each.output_bytes)
+            for it in plans.values()
+        ),
     )
 
 
 def _within_free_memory(plans: dict[str, _Plan]) -> dict[str, _Plan]:
     room = _room_for(plans)
-    checked_bytes = max(min(plan.calls, CALLS_CHECKED) * plan.each.output_bytes for plan in plans.values())
-    needed_bytes = 2 * (room.input_bytes + room.output_bytes) + checked_bytes
+    needed_bytes = 2 * (room.input_bytes + room.output_bytes) + room.checked_bytes
     share = min(1.0, _SHARE_OF_FREE * torch.cuda.mem_get_info()[0] / needed_bytes)
 
     def cut(plan: _Plan) -> _Plan:

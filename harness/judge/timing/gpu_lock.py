@@ -3,7 +3,7 @@
 A reader-writer lock on a file ensures that. The rest of this module decides who goes next:
 
 - Jobs that want to time go one after another, the oldest first, and checking stops for them between calls.
-- A job whose checks have waited for too long goes ahead of the younger ones for a while.
+- A job whose checks have waited for too long, or are its last, goes ahead of younger ones for a while.
 - A job that times nothing counts as older than it is, and goes ahead at once.
 - A job that needs much of the GPU's memory reserves it, and waits in order of age until it fits.
 
@@ -58,8 +58,8 @@ class GpuLock:
         """It stands still while this job waits, so that a busy GPU costs the job no checks or samples."""
         return time.monotonic() - self._waited_s
 
-    def shared(self) -> contextlib.AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_SH)
+    def shared(self, *, is_nearly_done: bool = False) -> contextlib.AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH, time.monotonic() + _PATIENCE_S if is_nearly_done else 0.0)
 
     def exclusive(self) -> contextlib.AbstractContextManager[None]:
         return self._hold(fcntl.LOCK_EX)
@@ -117,7 +117,7 @@ class GpuLock:
         self._call_began = time.monotonic()
 
     @contextlib.contextmanager
-    def _hold(self, operation: int) -> Iterator[None]:
+    def _hold(self, operation: int, ahead_until: float = 0.0) -> Iterator[None]:
         """Inside another hold, it does nothing."""
         if not (self._gpu_uuid or self._cpu_lock_file) or self._operation != fcntl.LOCK_UN:
             yield
@@ -127,7 +127,7 @@ class GpuLock:
             if self._gpu_uuid
             else os.open(self._cpu_lock_file, os.O_RDONLY)
         )
-        self._operation, self._ahead_until = operation, math.inf if self._is_quick else 0.0
+        self._operation, self._ahead_until = operation, math.inf if self._is_quick else ahead_until
         try:
             self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
             self._take()

@@ -5,6 +5,7 @@ lets the calls run, copies the outputs of some that it has chosen in secret, and
 right, the work was done in that time, whatever the worker says.
 """
 
+import contextlib
 import functools
 import pickle
 import secrets
@@ -49,6 +50,8 @@ class Room:
 
     input_bytes: int
     output_bytes: int
+    checked_bytes: int = 0
+    """The judge's own copies of the inputs and outputs of the calls that it checks."""
 
     @property
     def output_offset(self) -> int:
@@ -104,6 +107,9 @@ class SustainedRuns:
         with loop.context.problem_code("making room to confirm the times"):
             self._buffer = SharedBuffer(loop.context.device, room.buffer_bytes)
             self._staged = torch.empty(room.output_offset, dtype=torch.uint8, device=loop.context.device)
+        # torch splits this one block for the checked calls. Hundreds of cudaMallocs take far longer.
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(room.checked_bytes, dtype=torch.uint8, device=loop.context.device)
         self._go = self._buffer.bytes[:CONTROL_BYTES].view(torch.int64)[GO_WORD]
         self._unsent_fds = [self._buffer.fd]
         self._starting = threading.Lock()
@@ -163,7 +169,6 @@ class SustainedRuns:
         finally:
             self._buffer.close()
             del self._staged
-            torch.cuda.empty_cache()
 
     def _stage(self, case: Case, most_calls: int) -> tuple[list[PackedInputs], dict[int, SampleInput]]:
         """Draws as many inputs as fit, into memory that the worker cannot see, and picks calls to check."""

@@ -1,0 +1,55 @@
+<?xml version="1.0" encoding="utf-8"?>
+<ComputeSanitizerOutput>
+  <record>
+    <kind>Initcheck</kind>
+    <who>
+      <threadIdx>
+        <x>0</x>
+        <y>0</y>
+        <z>0</z>
+      </threadIdx>
+      <blockIdx>
+        <x>8</x>
+        <y>0</y>
+        <z>0</z>
+      </blockIdx>
+    </who>
+    <what>
+      <text>Uninitialized __global__ memory read of size 4 bytes</text>
+      <address>0x4900602800</address>
+      <size>4</size>
+    </what>
+    <where>
+      <func>twice</func>
+      <path>/tmp/kh-oriw0cwo.0bbfd16a/home/twice.cu</path>
+      <line>6</line>
+      <pc>0x80</pc>
+    </where>
+  </record>
+  <record>
+    <kind>Initcheck</kind>
+    <who>
+      <threadIdx>
+        <x>1</x>
+        <y>0</y>
+        <z>0</z>
+      </threadIdx>
+      <blockIdx>
+        <x>8</x>
+        <y>0</y>
+        <z>0</z>
+      </blockIdx>
+    </who>
+    <what>
+      <text>Uninitialized __global__ memory read of size 4 bytes</text>
+      <address>0x4900602804</address>
+      <size>4</size>
+    </what>
+    <where>
+      <func>twice</func>
+      <path>/tmp/kh-oriw0cwo.0bbfd16a/home/twice.cu</path>
+      <line>6</line>
+      <pc>0x80</pc>
+    </where>
+  </record>
+</ComputeSanitizerOutput>

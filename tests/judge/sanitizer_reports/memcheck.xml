@@ -1,0 +1,63 @@
+<?xml version="1.0" encoding="utf-8"?>
+<ComputeSanitizerOutput>
+  <record>
+    <kind>Precise</kind>
+    <level>Error</level>
+    <who>
+      <threadIdx>
+        <x>0</x>
+        <y>0</y>
+        <z>0</z>
+      </threadIdx>
+      <blockIdx>
+        <x>8</x>
+        <y>0</y>
+        <z>0</z>
+      </blockIdx>
+    </who>
+    <what>
+      <text>Invalid __global__ read of size 4 bytes is out of bounds</text>
+      <space>__global__</space>
+      <size>4</size>
+      <direction>read</direction>
+      <error>out of bounds</error>
+      <address>0x4900601800</address>
+    </what>
+    <where>
+      <func>twice</func>
+      <path>/tmp/kh-fh50rn88.0bbfd16a/home/twice.cu</path>
+      <line>6</line>
+      <pc>0x70</pc>
+    </where>
+  </record>
+  <record>
+    <kind>Precise</kind>
+    <level>Error</level>
+    <who>
+      <threadIdx>
+        <x>1</x>
+        <y>0</y>
+        <z>0</z>
+      </threadIdx>
+      <blockIdx>
+        <x>8</x>
+        <y>0</y>
+        <z>0</z>
+      </blockIdx>
+    </who>
+    <what>
+      <text>Invalid __global__ read of size 4 bytes is out of bounds</text>
+      <space>__global__</space>
+      <size>4</size>
+      <direction>read</direction>
+      <error>out of bounds</error>
+      <address>0x4900601804</address>
+    </what>
+    <where>
+      <func>twice</func>
+      <path>/tmp/kh-fh50rn88.0bbfd16a/home/twice.cu</path>
+      <line>6</line>
+      <pc>0x70</pc>
+    </where>
+  </record>
+</ComputeSanitizerOutput>

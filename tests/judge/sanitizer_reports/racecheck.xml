@@ -1,0 +1,29 @@
+<?xml version="1.0" encoding="utf-8"?>
+<ComputeSanitizerOutput>
+  <record>
+    <kind>Analysis</kind>
+    <level>Warning</level>
+    <what>
+      <text>Race condition</text>
+      <source>
+        <direction>Write</direction>
+        <where>
+          <func>twice</func>
+          <path>/tmp/kh-k911kvmg.0bbfd16a/home/twice.cu</path>
+          <line>5</line>
+          <pc>0xd0</pc>
+        </where>
+      </source>
+      <destination>
+        <direction>Read</direction>
+        <where>
+          <func>twice</func>
+          <path>/tmp/kh-k911kvmg.0bbfd16a/home/twice.cu</path>
+          <line>6</line>
+          <pc>0xe0</pc>
+        </where>
+        <count>4096</count>
+      </destination>
+    </what>
+  </record>
+</ComputeSanitizerOutput>
