@@ -176,11 +176,16 @@ def rejudge(
         record = save_record(contest, sent, result, device) if has_verdict else None
         return Outcome(candidate, result.environment.device or device, result.verdict, record, result.message)
 
-    outcomes = [judge(it) for it in stored if everything or _is_due(it.row(before, device))]
+    is_past_deadline = contest.competition.is_past_deadline()
+    outcomes = [judge(it) for it in stored if everything or _is_due(it.row(before, device), is_past_deadline)]
     status = max([3 if unloadable else 0, *(outcome.exit_status for outcome in outcomes)])
     return Rejudged(device, outcomes, before, read_leaderboard(root, chosen.name if chosen else None), status)
 
 
-def _is_due(row: Row | None) -> bool:
+def _is_due(row: Row | None, is_past_deadline: bool) -> bool:
+    if row is None or (row.stale and row.reason not in OUTDATED):
+        return True
     # Earlier releases recorded a full disk as the entry's failure, so those entries are judged again.
-    return row is None or row.stale or (row.status == "failed" and bool(disk.COMPLAINT.search(row.reason)))
+    met_full_disk = row.status == "failed" and bool(disk.COMPLAINT.search(row.reason))
+    # A workflow rejudges after every merge, that of an upgrade too, and must leave a final board alone.
+    return not is_past_deadline and (row.stale or met_full_disk)

@@ -156,8 +156,8 @@ def standing(leaderboard: Leaderboard, stored: Submitted) -> list[Note]:
                 return [Note("receipt", f"{place}: {score} us over {runs} on {board.setting}.")]
     if leaderboard.as_of:
         return [Note("receipt", "The board is frozen, so its rank is not shown.")]
-    uncounted = "This run does not count: it came in after the deadline, or its source has failed before."
-    return [Note("advice", uncounted)]
+    why = "the deadline has passed, or its source has failed before"
+    return [Note("advice", f"This run does not count: {why}.")]
 
 
 def _admitted(index: BoardIndex, sent: Submission, on_progress: OnProgress) -> Submission:

@@ -36,6 +36,7 @@ _TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str", torch.dtype: 
 def leader(boards: Sequence[Board], problem: Problem, device: Device) -> tuple[Entry, list[Case]]:
     """The leader's source and its hidden cases. Only an accepted, fresh record has a rank."""
     boards = [it for it in boards if it.current and it.current.sha256 == problem.sha256]
+    boards = [it for it in boards if all(row.latest.fits_today(problem.sha256) for row in it.leaders)]
     here = [it for it in boards if it.device == device.name]
     for row in (it.leaders[0] for it in here if it.leaders):
         records = [read_record(run.path) for run in row.pool]

@@ -12,7 +12,7 @@ from harness.contest.board.index import read_leaderboard
 from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
 from harness.core.options import Variant
-from harness.core.result import CaseResult, Timing
+from harness.core.result import CaseResult, Environment, Timing
 from harness.core.score import Scoring
 from harness.core.statistics import RUN_SPREAD, pooled_score
 from harness.core.verdict import Verdict
@@ -145,6 +145,35 @@ def test_another_timing_method_is_stale_and_never_pooled(contest):
     assert contest.rows()[0].reason == "the timing method has changed"
     contest.add("a", 10.0)
     assert [(row.rank, row.score_us) for row in contest.rows()] == [(1, 10)]
+
+
+def test_a_final_board_changes_its_timing_method_only_when_every_entry_has_the_new_one(contest):
+    def scores():
+        return [(row.author, row.rank or row.status, row.score_us) for row in contest.rows()]
+
+    timely = {"submitted_at": "2019-01-01T00:00:00Z"}
+    contest.add("a", 10.0, timing_method=1, **timely)
+    contest.add("b", 20.0, timing_method=1, **timely)
+    contest.settings("deadline = 2999-01-01T00:00:00Z")
+    assert scores() == [("a", "stale", 10), ("b", "stale", 20)]
+    contest.settings("deadline = 2020-01-01T00:00:01Z")
+    contest.add("late", 1.0)
+    contest.add("unjudged", 2.0, **timely)
+    contest.add("b", 3.0, **timely)
+    assert scores() == [("a", 1, 10), ("b", 2, 20), ("late", "stale", 1), ("unjudged", "stale", 2)]
+    assert "kh rejudge --all" in contest.run("leaderboard").stderr
+    # The linter refuses it, so its record has no device type and the timing method of the CPU.
+    contest.add("a", None, environment=Environment("GPU A"), timing_method=1, **timely)
+    assert scores() == [("unjudged", 1, 2), ("b", 2, 3), ("late", "late", 1), ("a", "failed", None)]
+    assert contest.run("leaderboard").stderr == ""
+
+
+def test_what_was_stale_at_the_deadline_stays_so(contest):
+    for author in "ab":
+        contest.add(author, 10.0, timing_method=1)
+    contest.add("c", 20.0)
+    contest.settings("deadline = 2021-01-01T00:00:00Z")
+    assert contest.places() == [("c", 1), ("a", "stale"), ("b", "stale")]
 
 
 def test_windows_line_ends_leave_a_record_fresh(contest):

@@ -13,6 +13,7 @@ from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
 
 from harness.cli import submit
 from harness.core.errors import UsageError
+from harness.formats.catalog import find_problem
 from harness.host.cache import entry_cache_path
 
 
@@ -90,8 +91,11 @@ def test_a_late_merge_over_an_entry_leaves_the_timely_source_ranked(contest):
     put(contest, "a/k.py", DOUBLE_ENTRY + "# late\n")
     contest.run("rejudge")
     (contest.root / "problems/double/reference.py").write_text(DOUBLE_REFERENCE + "# edited\n")
-    contest.run("rejudge")
-    assert [(row.rank, row.submitted_at) for row in contest.rows()] == [(1, timely)]
+    assert contest.json("rejudge")["judged"] == []
+    contest.run("rejudge", "--all")
+    (row,) = contest.rows()
+    assert (row.rank, row.submitted_at) == (1, timely)
+    assert row.latest.fits_today(find_problem("double", contest.root).sha256)
 
 
 def test_an_entry_with_no_record_or_a_slower_one_does_not_take_a_rank_unsaid(contest):

@@ -190,7 +190,6 @@ def test_jobs_wait_for_a_broken_problem_and_stale_entries_are_judged_again(serve
     wait_until(lambda: "not valid TOML" in admin_page(server))
     job = server.send(token, problem=problem.name, name="k").json
     wait_until(lambda: f"The jobs for '{problem.name}' wait, since" in server.log)
-    set_rules(server.root, deadline=0)
     assert server.judged(token, "(", kind="evaluate")["state"] == "done"
     assert server.call("GET", f"/api/v1/jobs/{job['id']}", token).json["state"] == "waiting"
 
@@ -204,6 +203,21 @@ def test_jobs_wait_for_a_broken_problem_and_stale_entries_are_judged_again(serve
         reference.write_text(code)
         wait_until(lambda status=status: [row["status"] for row in server.board()] == [status])
     assert server.board()[0]["submitted_at"] == job["arrived_at"]
+    assert len(server.call("GET", "/api/v1/jobs", token).json["jobs"]) == 4
+
+
+def test_after_the_deadline_only_an_organiser_has_entries_judged_again(server, problem):
+    token = server.token("settled")
+    jobs = [server.judged(token, f"{DOUBLE_ENTRY}# {it}", problem=problem.name, name=it)["id"] for it in "ab"]
+    set_rules(server.root, deadline=0)
+    final = rows(server)
+    (problem / "reference.py").write_text(DOUBLE_REFERENCE.replace("2 * x\n", "3 * x\n"))
+    wait_until(lambda: "the boards stay as they are" in admin_page(server))
+    for job in jobs:
+        assert rows(server) == final
+        server.act(server.boss, "job", "rejudge", [job], "The reference was wrong.")
+        assert last_job(server, token)["result"]["verdict"] == "wrong_answer"
+    assert [row["status"] for row in server.board()] == ["failed"] * 2
     assert len(server.call("GET", "/api/v1/jobs", token).json["jobs"]) == 4
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.contest.board.history import Attempt, History, attempts_of, history_of
-from harness.contest.board.rows import Row, entry_rows, headline_rows, ranked, with_one_baseline
-from harness.contest.board.runs import Run, Sources, handed_in_by, variant_of
+from harness.contest.board.rows import OUTDATED, Row, entry_rows, headline_rows, ranked, with_one_baseline
+from harness.contest.board.runs import Method, Run, Sources, final_method, handed_in_by, variant_of
 from harness.contest.store.competition import FILE, Competition
 from harness.contest.store.contest import Contest
 from harness.contest.store.names import look_alikes
@@ -56,6 +56,14 @@ class Board:
         for row in self.rows:
             rows.setdefault(row.author, []).append(row)
         return rows
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether any entry's problem, timing method or rules are not today's."""
+        counted = (row.latest for row in self.rows if not row.stale)
+        return any(row.reason in OUTDATED for row in self.rows) or any(
+            self.current and not run.fits_today(self.current.sha256) for run in counted
+        )
 
     @functools.cached_property
     def history(self) -> History:
@@ -123,11 +131,16 @@ def problem_boards(
     by_author: dict[str, list[Run]] = collections.defaultdict(list)
     for run in runs:
         by_author[run.author].append(run)
+    finals, competition = {}, contest.competition
+    if competition.deadline and competition.is_past_deadline():
+        for key in set(map(board_of, runs)):
+            on_board = [run for run in runs if board_of(run) == key]
+            finals[key] = final_method(on_board, sources, competition.deadline)
     parts: dict[_BoardKey, list[_Part]] = collections.defaultdict(list)
     for author, own in by_author.items():
-        inputs = own, [sources.get((author, run.name)) for run in own], list(by_hash)
+        inputs = own, [sources.get((author, run.name)) for run in own], list(by_hash), finals
         if author not in known or known[author][0] != inputs:
-            known[author] = inputs, list(_authors_parts(name, own, sources, contest.competition, board_of))
+            known[author] = inputs, list(_authors_parts(name, own, sources, competition, board_of, finals))
         for key, part in known[author][1]:
             parts[key].append(part)
     boards = []
@@ -148,6 +161,7 @@ def _authors_parts(
     sources: Sources,
     competition: Competition,
     board_of: Callable[[Run], _BoardKey],
+    finals: dict[_BoardKey, Method | None],
 ) -> Iterator[tuple[_BoardKey, _Part]]:
     firsts = {run.source_sha256: run for run in reversed(sorted(runs, key=lambda run: run.submitted_at))}
     late = {sha256 for sha256, run in firsts.items() if competition.is_late(run.submitted_at)}
@@ -159,7 +173,7 @@ def _authors_parts(
         sources = {**own, **handed_in_by(competition.deadline, runs, own)[1]}
     for key in dict.fromkeys(map(board_of, runs)):
         group = [run for run in runs if board_of(run) == key]
-        rows = entry_rows(name, group, key[0], sources, firsts, competition)
+        rows = entry_rows(name, group, key[0], finals.get(key), sources, firsts, competition)
         yield key, (rows, group, list(attempts_of(name, rows, group, competition)))
 
 
@@ -175,6 +189,12 @@ def warnings_about(contest: Contest, boards: Sequence[Board]) -> Iterator[str]:
     for board in boards:
         if board.current is None:
             yield f"{problems.find(board.problem, board.origin, board.variant)} Its records are stale."
+    if competition.is_past_deadline() and (kept := sorted({it.problem for it in boards if it.is_outdated})):
+        yield (
+            f"The problem, the timing method or the rules have changed since entries of {', '.join(kept)} "
+            "were judged. The deadline has passed, so the boards stay as they are until you judge all those "
+            "entries again, with `kh rejudge --all` or in a server's admin pages."
+        )
     for name, plainer in look_alikes(author for board in boards for author in board.by_author).items():
         yield f"The author {name!a} looks like {plainer!a}, but is another."
 

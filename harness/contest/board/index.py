@@ -63,6 +63,7 @@ class _Ranking:
     """One problem's boards under one contest, and what they were made from."""
 
     contest: Contest
+    is_past_deadline: bool
     files: object = None
     shown: object = None
     boards: list[Board] = field(default_factory=list)
@@ -94,8 +95,9 @@ class _ProblemIndex:
 
     def boards(self, contest: Contest, frozen: bool) -> list[Board]:
         """The same objects for as long as what they show is the same, since they hold their drawings."""
-        if (last := self._rankings.get(frozen)) is None or last.contest is not contest:
-            last = self._rankings[frozen] = _Ranking(contest)
+        last, is_past_deadline = self._rankings.get(frozen), contest.competition.is_past_deadline()
+        if last is None or last.contest is not contest or last.is_past_deadline != is_past_deadline:
+            last = self._rankings[frozen] = _Ranking(contest, is_past_deadline)
         if last.files != (files := (self.runs, self.sources)):
             shown = handed_in_by(str(contest.competition.freeze), *files) if frozen else files
             if shown != last.shown:

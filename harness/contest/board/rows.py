@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from harness.contest.board.runs import Run, Sources
+from harness.contest.board.runs import Method, Run, Sources
 from harness.contest.store.competition import Competition, Rules
 from harness.core.statistics import pooled_score
 from harness.core.verdict import Verdict
@@ -82,18 +82,20 @@ def entry_rows(
     problem: str,
     runs: Sequence[Run],
     problem_sha256: str | None,
+    final: Method | None,
     sources: Sources,
     firsts: Mapping[str, Run],
     competition: Competition,
 ) -> list[Row]:
     """Rows from one author's runs, oldest first. Rankable rows are `outdone` until `ranked` picks one."""
+
+    def wanted_of(run: Run) -> Method | None:
+        return (final or run.method_today(problem_sha256)) if problem_sha256 else None
+
     chosen: dict[tuple[str, str], tuple[tuple[bool, bool], Run]] = {}
     for run in runs:
         is_stored = run.source_sha256 == sources.get(key := (run.author, run.name))
-        is_current = (
-            run.problem_sha256 == problem_sha256 and run.is_timed_as_today and run.follows(competition.rules)
-        )
-        fit = is_stored, is_stored and is_current
+        fit = is_stored, not _why_stale(run, sources.get(key), wanted_of(run), competition.rules)
         if key not in chosen or fit >= chosen[key][0]:
             chosen[key] = fit, run
     pools, rows = Pools(runs, competition.rules), []
@@ -103,7 +105,7 @@ def entry_rows(
         if ruling := competition.why_disqualified(run.author, problem, run.source_sha256):
             status, reason = "disqualified", ruling
         elif not is_fresh:
-            status, reason = "stale", _why_stale(run, sources.get(key), problem_sha256)
+            status, reason = "stale", _why_stale(run, sources.get(key), wanted_of(run), competition.rules)
         elif failure:
             under = f" under the rule {failure.failed_under}" if failure.failed_under else ""
             status, reason = "failed", ": ".join(filter(None, (failure.verdict + under, failure.failure)))
@@ -169,15 +171,16 @@ def pooled_figure(values: Sequence[float | None]) -> float | None:
     return math.exp(sum(logs) / len(logs)) if logs else None
 
 
-def _why_stale(run: Run, source_sha256: str | None, problem_sha256: str | None) -> str:
+def _why_stale(run: Run, source_sha256: str | None, method: Method | None, rules: Rules) -> str:
+    """Empty if the run is fresh."""
     if source_sha256 is None:
         return "its source is gone"
     if source_sha256 != run.source_sha256:
         return "its source has changed"
-    if problem_sha256 is None:
+    if method is None:
         return "its problem cannot be loaded"
-    changes = (problem_sha256 != run.problem_sha256, not run.is_timed_as_today, True)
-    return OUTDATED[changes.index(True)]
+    changes = (run.problem_sha256 != method[0], not run.fits(method), not run.follows(rules))
+    return OUTDATED[changes.index(True)] if any(changes) else ""
 
 
 def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:

@@ -23,6 +23,8 @@ from harness.core.verdict import Verdict
 
 Sources = Mapping[tuple[str, str], str]
 """The hash of each stored entry that can be read, by author and entry name."""
+Method = tuple[str, int]
+"""A problem's hash and a timing method. Times are comparable only if this is the same."""
 
 
 class Run(NamedTuple):
@@ -60,13 +62,18 @@ class Run(NamedTuple):
     trial: bool
 
     @property
-    def method(self) -> tuple[str, int]:
-        """Times are comparable only if this is the same."""
+    def method(self) -> Method:
         return self.problem_sha256, self.timing_method
 
-    @property
-    def is_timed_as_today(self) -> bool:
-        return self.timing_method == TIMING_METHODS[self.device_type]
+    def method_today(self, problem_sha256: str) -> Method:
+        return problem_sha256, TIMING_METHODS[self.device_type]
+
+    def fits(self, method: Method) -> bool:
+        """A run that the linter refused met no device, so it fits any timing method."""
+        return self.method == method if self.device_type else self.problem_sha256 == method[0]
+
+    def fits_today(self, problem_sha256: str) -> bool:
+        return self.fits(self.method_today(problem_sha256))
 
     def follows(self, rules: Rules) -> bool:
         """Whether its verdict would have been the same under these rules."""
@@ -92,6 +99,24 @@ def handed_in_by(moment: str, runs: Sequence[Run], sources: Sources) -> tuple[li
         if (key := (run.author, run.name)) in replaced and key in sources:
             then[key] = run.source_sha256
     return earlier, then
+
+
+def final_method(runs: Sequence[Run], sources: Sources, deadline: str) -> Method | None:
+    """The method that a board keeps after the deadline, whatever an upgrade changes. `runs` are oldest first.
+
+    It is the one in use at the deadline, until all its entries have been judged with a later one.
+    """
+    runs, sources = handed_in_by(deadline, runs, sources)
+    if not (judged := [run for run in reversed(runs) if run.device_type]):
+        return None
+    ended_with = next((run for run in judged if run.created_at <= deadline), judged[-1]).method
+    stored = [run for run in runs if run.source_sha256 == sources.get((run.author, run.name))]
+
+    def entries(method: Method) -> set[tuple[str, str]]:
+        return {(run.author, run.name) for run in stored if run.fits(method) and not run.trial}
+
+    newest_first = dict.fromkeys(run.method for run in judged)
+    return next(it for it in newest_first if entries(it) >= entries(ended_with))
 
 
 class Source(NamedTuple):

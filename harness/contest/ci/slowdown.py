@@ -27,8 +27,7 @@ class Records:
         """The entry's row, perhaps of an earlier source, if its time can be compared with a new one."""
         boards = (it for it in self.boards if (it.problem, it.device) == (problem.name, self.device))
         for row in (row for it in boards for row in it.by_author.get(name_of_part(path.parent.name), ())):
-            is_alike = row.latest.problem_sha256 == problem.sha256 and row.latest.is_timed_as_today
-            if row.name == entry_name(str(path)) and row.pool and is_alike:
+            if row.name == entry_name(str(path)) and row.pool and row.latest.fits_today(problem.sha256):
                 return row
         return None
 

@@ -15,7 +15,7 @@ from harness.contest.store.disqualified import Disqualification
 from harness.core.errors import UsageError
 from harness.core.options import STRICTER_RULES, Options
 from harness.core.settings import SettingsTable
-from harness.core.timestamps import timestamp
+from harness.core.timestamps import now, timestamp
 
 FILE = "competition.toml"
 VERSION = 2
@@ -77,6 +77,9 @@ class Competition:
 
     def is_late(self, submitted_at: str) -> bool:
         return self.deadline is not None and submitted_at > self.deadline
+
+    def is_past_deadline(self) -> bool:
+        return self.is_late(now())
 
     def points_for(self, rank: int) -> float:
         return self.points[rank - 1] if rank <= len(self.points) else 0

@@ -1,4 +1,4 @@
-"""Judging entries again, without being asked, when their problem or the rules have changed."""
+"""Judging entries again, without being asked, when their problem or the rules change before the deadline."""
 
 import json
 import logging
@@ -26,7 +26,8 @@ class StaleEntries:
     def queue(self) -> None:
         current, snapshot = contest(), boards().snapshot()
         is_new = current is not self._contest
-        if current.mistakes or not (is_new or snapshot is not self._snapshot):
+        has_changed = is_new or snapshot is not self._snapshot
+        if current.mistakes or current.competition.is_past_deadline() or not has_changed:
             return
         if is_new:
             self._tried.clear()
