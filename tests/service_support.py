@@ -33,9 +33,10 @@ class Answer:
 
 
 class Server:
-    """It borrows this process's warm fork servers, unless `warm` is false."""
+    """It borrows this process's warm fork servers, unless `warm` is false. It runs `prelude` first."""
 
-    def __init__(self, root, *options, warm=True, command=None, **popen):
+    def __init__(self, root, *options, warm=True, command=None, prelude="", **popen):
+        self._prelude = prelude
         self.root, self.port, self.process = root, 0, None
         self._options, self._warm, self._command, self._popen = options, warm, command, popen
         self._log = root.parent / f"{root.name}.server.log"
@@ -53,7 +54,13 @@ class Server:
         command, popen = self._command or support.KH, dict(self._popen)
         if self._warm and not self._command:
             offers = warm_servers.on_offer()
-            command = [sys.executable, "-P", "-c", support._BORROWING, json.dumps(offers)]
+            command = [
+                sys.executable,
+                "-P",
+                "-c",
+                f"{self._prelude}\n{support._BORROWING}",
+                json.dumps(offers),
+            ]
             popen["pass_fds"] = [fd for _, fd in offers]
         words = ["serve", "--root", self.root, "--port", self.port, "--device", "cpu", *self._options]
         with self._log.open("w") as log:

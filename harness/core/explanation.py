@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from harness.core.text import printable
@@ -30,6 +32,14 @@ def finding_in_words(finding: Finding, already_said: str = "") -> tuple[str, str
     reason = "" if finding.message in already_said else finding.message
     rest = f"{place and ' '}{place}: {reason} {finding.remedy}".replace(":  ", ": ").rstrip(": ")
     return f"{finding.severity} [{finding.rule}]", rest
+
+
+def failure_place(message: str, detail: str, files: Iterable[str]) -> tuple[str, int] | None:
+    """The file and line that a failure names, of these files."""
+    place = re.compile(rf'(?<![\w/.-])({"|".join(map(re.escape, files))})"?, line (\d{{1,7}})')
+    # A compiler's first error is the cause of the rest. A traceback ends at the line that raised.
+    places = place.findall(message)[:1] or place.findall(detail)[-1:]
+    return (places[0][0], int(places[0][1])) if places else None
 
 
 def last_output(result: Result) -> str:

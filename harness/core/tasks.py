@@ -103,10 +103,12 @@ TASKS: dict[str, type[Task[Any]]] = {
 
 
 def is_quick_check(task: Task[Any]) -> bool:
-    """Whether it times nothing, and so may go ahead of tasks that do."""
+    """Whether it is short and times nothing, and so may go ahead of other tasks."""
     if isinstance(task, Survey):
         return not task.measure_ceilings
-    return isinstance(task, Compile) or (isinstance(task, Evaluate) and task.options.mode == "test")
+    if isinstance(task, Evaluate):
+        return task.options.mode == "test" and not task.options.sanitize
+    return isinstance(task, Compile)
 
 
 @dataclass(frozen=True)

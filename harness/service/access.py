@@ -18,7 +18,7 @@ from harness.core.timestamps import now
 from harness.core.wire import JobStatus
 from harness.service import redaction
 from harness.service.contest import boards, contest
-from harness.service.models import LARGE_COLUMNS, Account, Job, Team
+from harness.service.models import LARGE_COLUMNS, Account, CounterReport, Job, Team
 from harness.service.queue.status import job_status
 from harness.service.refusals import Refused
 
@@ -108,6 +108,10 @@ class Viewer:
             if self.is_organiser or job.team_id == account.team_id or job.account_id == account.pk:
                 return job
         raise Refused(HTTPStatus.NOT_FOUND, f"Your team has no job {job_id}.")
+
+    def ncu_rep(self, job_id: int) -> bytes | None:
+        reports = CounterReport.objects.filter(job=self.job(job_id))
+        return next(map(bytes, reports.values_list("ncu_rep", flat=True)), None)
 
     def status(self, job: Job, *, with_answer: bool = True) -> JobStatus:
         status = job_status(job, with_answer=with_answer)

@@ -149,6 +149,10 @@ class Job(models.Model):
     team = models.ForeignKey(Team, models.PROTECT, related_name="jobs")
     kind = models.CharField(max_length=16)
     mode = models.CharField(max_length=16)
+    tool = models.CharField(max_length=16, blank=True, db_default="")
+    """The option `counters` or `sanitize`, if it has one. Such a job holds the GPU for long."""
+    is_check = models.BooleanField(db_default=False)
+    """Whether its task is a quick check, and so may take a spare place."""
     problem = models.TextField()
     name = models.CharField(max_length=100, blank=True)
     file_name = models.CharField(max_length=100, blank=True)
@@ -208,3 +212,10 @@ class Job(models.Model):
     @property
     def public_state(self) -> JobState:
         return "running" if self.state == State.STORING else self.state
+
+
+class CounterReport(models.Model):
+    """Nsight Compute's file. It has a table of its own, since it is large and only a download reads it."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True)
+    ncu_rep = models.BinaryField()

@@ -52,6 +52,7 @@ def public_result(result: R, own_seed: int | None = None) -> R:
             findings=tuple(filter(None, map(_finding_in_our_words, result.findings))),
             cases=_public_cases(result),
             passing_tolerance=None,
+            counters=None,
         )
     if result.verdict in OUR_FAULTS:
         result = dataclasses.replace(result, message=OUR_FAULT, detail="", log="")

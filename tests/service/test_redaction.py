@@ -1,3 +1,6 @@
+import dataclasses
+
+from harness.core.counters import Counters
 from harness.core.result import NOT_CONFIRMED, CaseResult, Result
 from harness.core.verdict import Finding, Verdict
 from harness.service.redaction import public_result
@@ -9,6 +12,7 @@ def test_an_entrant_learns_that_a_time_was_raised_but_reads_nothing_that_the_ent
     result = Result(
         problem="p", submission="s", verdict=Verdict.ACCEPTED, message="", findings=findings, cases=cases
     )
-    shown = public_result(result)
+    shown = public_result(dataclasses.replace(result, counters=Counters(report=b"N=77")))
+    assert shown.counters is None
     assert [finding.rule for finding in shown.findings] == [NOT_CONFIRMED]
     assert "N=77" not in shown.to_json()

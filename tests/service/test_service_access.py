@@ -34,6 +34,7 @@ TABLE = [
     ("GET", "/api/v1/jobs", ACCOUNTS, False),
     ("POST", "/api/v1/jobs", QUEUED, True),
     ("GET", "/api/v1/jobs/1", ITS_TEAM, False),
+    ("GET", "/api/v1/jobs/1/ncu-rep", (401, 401, 403, 404, 404, 404), False),
     ("POST", "/api/v1/jobs/1/cancel", ITS_TEAM, False),
     ("GET", "/api/v1/nothing", (404, 401, 403, 404, 404, 404), False),
     ("GET", "/leaderboards", OPEN, True),

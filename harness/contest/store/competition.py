@@ -158,10 +158,12 @@ class Hosting:
     team_size: _Count = 4
     submissions_per_hour: _Count = 60
     runs_per_hour: _Count = 240
+    counters_per_hour: _Count = 20
     unfinished_jobs: _Count = 50
     job_timeout_s: _Count = 600
     requests_per_minute: _Count = 1200
     keep_runs_days: _Count = 30
+    keep_counter_reports: _Count = 200
 
 
 def hosting_in(settings: SettingsTable) -> Hosting:

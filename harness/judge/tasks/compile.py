@@ -1,7 +1,6 @@
 """Compile one entry for every shape. A shape that fails does not stop the rest."""
 
 import dataclasses
-import re
 
 import torch
 
@@ -17,6 +16,7 @@ from harness.core.compilation import (
 )
 from harness.core.entry import Entry
 from harness.core.errors import UnsupportedError
+from harness.core.explanation import failure_place
 from harness.core.messages import Done
 from harness.core.problem import Case
 from harness.core.tasks import Compile, Progress, Reply
@@ -139,8 +139,6 @@ class _Compilation:
 
 
 def _as_finding(failure: Rejection, entry: Entry) -> Finding:
-    place = re.compile(rf'(?<![^\s"])({"|".join(map(re.escape, entry.files))})"?, line (\d{{1,9}})')
-    places = place.findall(failure.message)[:1] or place.findall(failure.detail)[-1:]
-    file, line = (places[0][0], int(places[0][1])) if places else (None, None)
+    file, line = failure_place(failure.message, failure.detail, entry.files) or (None, None)
     rule = failure.verdict.replace("_", "-")
     return Finding(rule, "error", failure.message, line, file=file if entry.is_folder else None)

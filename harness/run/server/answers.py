@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import ssl
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import httpx2
 
@@ -27,7 +27,7 @@ def read_answer(kind: type[T], address: str, response: httpx2.Response) -> T:
     if response.status_code >= 300:
         raise _refusal(address, response.status_code, response.headers, body)
     try:
-        return _decoded(kind, body)
+        return cast(T, bytes(body)) if kind is bytes else _decoded(kind, body)
     except (ValueError, RecursionError) as error:
         raise HarnessError(
             f"The answer from {address} is not one that `kh serve` gives ({error!s:.200}). "

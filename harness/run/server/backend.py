@@ -16,6 +16,7 @@ from harness.core.tasks import (
     EntryTask,
     Evaluate,
     OnProgress,
+    Progress,
     Survey,
     Task,
     ignore_progress,
@@ -99,11 +100,23 @@ class ServerBackend(Backend):
 
     def _evaluate(self, task: Evaluate, on_progress: OnProgress) -> Result:
         try:
-            return self.result_of(self._job(self.request("evaluate", task), on_progress), task)
+            status = self._job(self.request("evaluate", task), on_progress)
+            return self._with_ncu_rep(self.result_of(status, task), status.id, on_progress)
         except UsageError:
             raise
         except HarnessError as error:
             return unjudged(error, task.problem, task.entry, task.options)
+
+    def _with_ncu_rep(self, result: Result, job_id: int, on_progress: OnProgress) -> Result:
+        """The file is too large to travel in a status. The counters are of use even without it."""
+        if not result.counters:
+            return result
+        try:
+            report = self.connection.ask(bytes, f"/jobs/{job_id}/ncu-rep", on_progress=on_progress)
+        except HarnessError as error:
+            on_progress(Progress(str(error), kind="warning"))
+            return result
+        return dataclasses.replace(result, counters=dataclasses.replace(result.counters, report=report))
 
     def _compile(self, task: Compile, on_progress: OnProgress) -> CompileReport:
         status = self._job(self.request("compile", task, arch=task.arch, emit=task.emit), on_progress)

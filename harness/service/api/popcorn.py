@@ -1,8 +1,11 @@
 """The routes that GPU MODE's popcorn-cli uses, with the fields of its own server, KernelBot."""
 
+import base64
+import io
 import json
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import PurePath
@@ -18,6 +21,7 @@ from harness.core.options import Mode, Options
 from harness.core.result import CaseResult, Result
 from harness.core.text import printable
 from harness.core.timestamps import timestamp
+from harness.core.verdict import Verdict
 from harness.core.wire import LONGEST_WAIT_S, JobKind, JobRequest, JobStatus
 from harness.service.access import Viewer
 from harness.service.api.routing import as_json, read_query, route
@@ -29,6 +33,7 @@ from harness.service.queue.running import RunningQueue
 from harness.service.refusals import Refused, source_too_large
 
 _MODES: dict[str, Mode] = {"test": "test", "benchmark": "benchmark", "leaderboard": "leaderboard"}
+_PLAIN_PROFILE = Options(mode="profile")
 _MOST_LISTED = 200
 
 
@@ -56,17 +61,21 @@ def submit(request: HttpRequest, viewer: Viewer, board: str, gpu: str, mode: str
     viewer.require_account()
     if mode.lower() not in _MODES:
         raise UsageError(f"The mode is one of {', '.join(_MODES)}, and not '{printable(mode[:40])}'.")
-    job = _enqueue(request, viewer, board, _MODES[mode.lower()])
+    job = _enqueue(viewer, board, _uploaded(request), Options(mode=_MODES[mode.lower()]))
     details = {"id": job.pk, "job_status_id": job.pk}
     body = {"details": details, "status": "accepted", "runner_queue": _queue(viewer.status(job))}
     return as_json(body, HTTPStatus.ACCEPTED)
 
 
 def profile(request: HttpRequest, viewer: Viewer, board: str, gpu: str) -> HttpResponse:
-    """The client reads this mode as a stream of events."""
+    """The client has one profile mode, so where there can be no counters it gets a profile without them."""
     viewer.require_account()
-    job = _enqueue(request, viewer, board, "profile")
-    return StreamingHttpResponse(_events(viewer, job.pk), content_type="text/event-stream")
+    entry = _uploaded(request)
+    try:
+        job, why_plain = _enqueue(viewer, board, entry, Options(counters=True)), None
+    except Refused as refusal:
+        job, why_plain = _enqueue(viewer, board, entry, _PLAIN_PROFILE), str(refusal)
+    return StreamingHttpResponse(_events(viewer, job, why_plain), content_type="text/event-stream")
 
 
 def submissions(request: HttpRequest, viewer: Viewer) -> list[dict[str, Any]]:
@@ -105,16 +114,19 @@ def register(request: HttpRequest, viewer: Viewer) -> None:
     )
 
 
-def _enqueue(request: HttpRequest, viewer: Viewer, board: str, mode: Mode) -> Job:
+def _uploaded(request: HttpRequest) -> Entry:
     if (upload := request.FILES.get("file")) is None:
         raise UsageError("Send the entry as the part `file` of a multipart form.")
     if upload.size > limits.SOURCE_BYTES:
         raise source_too_large()
-    entry = Entry.from_bytes(
+    return Entry.from_bytes(
         upload.read(), upload.name, LONE_FILES.get(PurePath(upload.name).suffix, MAIN_FILE)
     )
-    kind: JobKind = "submit" if mode == "leaderboard" else "evaluate"
-    return enqueue(viewer, JobRequest(kind=kind, problem=board, entry=entry, options=Options(mode=mode)))[0]
+
+
+def _enqueue(viewer: Viewer, board: str, entry: Entry, options: Options) -> Job:
+    kind: JobKind = "submit" if options.mode == "leaderboard" else "evaluate"
+    return enqueue(viewer, JobRequest(kind=kind, problem=board, entry=entry, options=options))[0]
 
 
 def _gpus() -> list[str]:
@@ -197,29 +209,51 @@ def _seconds(time_us: float | None) -> float | None:
     return time_us and round(time_us / 1e6, 12)
 
 
-def _events(viewer: Viewer, job_id: int) -> Iterator[str]:
-    def event(name: str, data: dict[str, Any]) -> str:
-        return f"event: {name}\ndata: {json.dumps(data)}\n\n"
+def _event(name: str, **data: Any) -> str:
+    return f"event: {name}\ndata: {json.dumps(data)}\n\n"
 
-    status = viewer.status(viewer.job(job_id))
+
+def _events(viewer: Viewer, job: Job, why_plain: str | None) -> Iterator[str]:
     try:
-        while not status.finished:
-            doing = status.progress.text if status.progress else status.state
-            lend_connection()
-            yield event("status", {"message": f"Job {job_id}: {doing}"})
-            status = following.await_status(viewer, job_id, LONGEST_WAIT_S, status.version)
+        status = yield from _steps(viewer, job.pk)
+        if job.tool and status.result and status.result.verdict is Verdict.UNSUPPORTED:
+            plain, why_plain = _enqueue(viewer, job.problem, job.entry, _PLAIN_PROFILE), status.result.message
+            status = yield from _steps(viewer, plain.pk)
     except Refused as refusal:
-        yield event("error", {"detail": str(refusal)})
+        yield _event("error", detail=str(refusal))
         return
     if (error := _error(status)) or not status.result:
-        yield event("error", {"detail": error})
+        yield _event("error", detail=error)
         return
+    if why_plain:
+        yield _event("status", message=f"This profile has no hardware counters. {printable(why_plain)}")
+    yield _profile_event(status.result, viewer.ncu_rep(status.id))
+
+
+def _steps(viewer: Viewer, job_id: int) -> Generator[str, None, JobStatus]:
+    status = viewer.status(viewer.job(job_id))
+    while not status.finished:
+        doing = status.progress.text if status.progress else status.state
+        lend_connection()
+        yield _event("status", message=f"Job {job_id}: {doing}")
+        status = following.await_status(viewer, job_id, LONGEST_WAIT_S, status.version)
+    return status
+
+
+def _profile_event(result: Result, ncu_rep: bytes | None) -> str:
+    """The client prints `reports` and each run's `stdout`, and saves each `trace` as a zip file."""
     reports = {
         case.label: {"time_us": case.timing.median_us, "kernels": encode(case.timing.kernels)}
-        for case in status.result.cases
+        for case in result.cases
         if case.timing
     }
-    yield event("result", {"status": "success", "reports": reports})
+    profile = {"profiler": "Nsight Compute" if result.counters else "kernel-harness"}
+    if ncu_rep:
+        with zipfile.ZipFile(zipped := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("profile.ncu-rep", ncu_rep)
+        profile["trace"] = base64.b64encode(zipped.getvalue()).decode()
+    run = {"profile": profile, "run": {"stdout": printable(result.feedback())}}
+    return _event("result", status="success", reports=reports, results=[{"runs": {"profile": run}}])
 
 
 urlpatterns = [

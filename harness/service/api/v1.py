@@ -2,11 +2,12 @@
 
 import dataclasses
 import importlib.metadata
+import io
 import json
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse
 
 from harness.contest.board.boards import Leaderboard
 from harness.contest.browse import BoardQuery, BoardReport, ProblemList, board_report, problem_row
@@ -107,6 +108,15 @@ def job(request: HttpRequest, viewer: Viewer, job_id: int) -> wire.JobStatus:
     return following.await_status(viewer, job_id, wait_s, query.seen)
 
 
+def ncu_rep(request: HttpRequest, viewer: Viewer, job_id: int) -> FileResponse:
+    if (report := viewer.ncu_rep(job_id)) is None:
+        newest = viewer.hosting.keep_counter_reports
+        raise Refused(
+            HTTPStatus.NOT_FOUND, f"Job {job_id} has no .ncu-rep. The server keeps the last {newest}."
+        )
+    return FileResponse(io.BytesIO(report), as_attachment=True, filename=f"job{job_id}.ncu-rep")
+
+
 def cancel(request: HttpRequest, viewer: Viewer, job_id: int) -> wire.JobStatus:
     if viewer.job(job_id).reason and not viewer.is_organiser:
         raise Refused(HTTPStatus.FORBIDDEN, "Only an organiser may cancel a rejudging.")
@@ -140,6 +150,7 @@ urlpatterns = [
     route("devices", GET=devices),
     route("jobs", GET=jobs, POST=new_job),
     route("jobs/<int:job_id>", GET=job),
+    route("jobs/<int:job_id>/ncu-rep", GET=ncu_rep),
     route("jobs/<int:job_id>/cancel", POST=cancel),
     route("<path:rest>", GET=unknown, POST=unknown),
 ]

@@ -1,6 +1,6 @@
 """A team's history, and one job: its place, its progress and its verdict."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -11,14 +11,16 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 
 from harness.contest.board.boards import Board
+from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
 from harness.core import wire
 from harness.core.codec import encode
-from harness.core.explanation import last_output
+from harness.core.counters import Counters
+from harness.core.explanation import failure_place, last_output, what_binds
 from harness.core.result import Result
 from harness.core.timestamps import timestamp
 from harness.service.access import Viewer
-from harness.service.models import Job
+from harness.service.models import CounterReport, Job
 from harness.service.pages.links import ServerLinks
 from harness.service.pages.rendering import TEMPLATES, file_download, page
 from harness.service.queue.attempt import held_problems
@@ -42,13 +44,24 @@ def _marks_of(result: Result, main_file: str) -> list[Mark]:
         for it in result.findings
         if it.line and it.file in (None, main_file)
     ]
-    place = re.compile(rf'(?<![\w/]){re.escape(main_file)}"?, line (\d{{1,7}})')
-    # A compiler's first error is the cause of the rest. A traceback ends at the line that raised.
-    lines = place.findall(result.message)[:1] or place.findall(result.detail)[-1:]
-    for line in () if result.accepted else map(int, lines):
-        if all((mark.line, mark.severity) != (line, "error") for mark in marks):
-            marks.insert(0, Mark(line, "error", result.message))
-    return marks
+    place = None if result.accepted else failure_place(result.message, result.detail, [main_file])
+    if place and all((mark.line, mark.severity) != (place[1], "error") for mark in marks):
+        marks.insert(0, Mark(place[1], "error", result.message))
+    # Each shape says much the same of a line, so only the first one's words are kept.
+    costly: dict[tuple[int, str], Mark] = {}
+    for mark in _counter_marks(result.counters or Counters(), main_file):
+        costly.setdefault((mark.line, mark.severity), mark)
+    return [*marks, *costly.values()]
+
+
+def _counter_marks(counters: Counters, main_file: str) -> Iterator[Mark]:
+    for case in counters.cases:
+        for advice in case.advice:
+            if advice.line and advice.file in (None, main_file):
+                yield Mark(advice.line, "warning", advice.text)
+        for it in (line for kernel in case.kernels for line in kernel.lines if line.file == main_file):
+            share = f"{figures.percent(it.sample_percent)} of its kernel's samples on {case.label}"
+            yield Mark(it.line, "info", ": ".join(filter(None, (share, it.reason))))
 
 
 @require_safe
@@ -96,6 +109,8 @@ def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str,
         "job_status": status,
         "marks": _marks_of(result, job.entry.main_file) if result else [],
         "output": last_output(result) if result else "",
+        "what_binds": what_binds,
+        "has_ncu_rep": result and result.counters and CounterReport.objects.filter(job=job).exists(),
         "notes": [it.text for it in job.typed_notes if it.kind == "advice"],
         "is_held": status.state == "waiting" and job.problem in held_problems(),
         "rows": _rows(viewer, job)

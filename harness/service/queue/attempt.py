@@ -7,6 +7,7 @@ import logging
 import threading
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -14,6 +15,7 @@ from harness.core.codec import encode
 from harness.core.errors import HarnessError
 from harness.core.options import Variant
 from harness.core.problem import Problem
+from harness.core.result import Result
 from harness.core.tasks import Compare, Compile, EntryTask, Evaluate, Progress
 from harness.core.text import printable
 from harness.core.verdict import Verdict
@@ -23,7 +25,7 @@ from harness.run.evaluation import unjudged
 from harness.run.scheduler import Fault, Machine, Outcome, Ticket
 from harness.service.connections import lend_connection
 from harness.service.contest import contest
-from harness.service.models import Job, State
+from harness.service.models import CounterReport, Job, State
 from harness.service.queue.activity import activity
 from harness.service.queue.machines import Machines
 from harness.service.redaction import OUR_FAULTS, public_step
@@ -59,7 +61,7 @@ def attempt(job: Job, machines: Machines, arrived: threading.Event) -> None:
         _held[job.problem] = str(request.problem), request.variant
         return None
     try:
-        task = _task(request, problem, machines.require_sandbox)
+        task = task_of(request, problem, machines.require_sandbox)
     except Exception as error:
         return _finish(job, error)
     answer = machines.scheduler.serve(_JobTicket(job, task, machines, arrived)).answer
@@ -68,7 +70,7 @@ def attempt(job: Job, machines: Machines, arrived: threading.Event) -> None:
     return None if activity.is_closing or is_outdated else _finish(job, answer)
 
 
-def _task(request: JobRequest, problem: Problem, require_sandbox: bool) -> EntryTask[Any]:
+def task_of(request: JobRequest, problem: Problem, require_sandbox: bool = False) -> EntryTask[Any]:
     options = dataclasses.replace(
         request.options, require_sandbox=request.options.require_sandbox or require_sandbox
     )
@@ -145,7 +147,10 @@ class _JobTicket(Ticket):
 
 
 def _finish(job: Job, answer: Any) -> None:
-    request = job.request
+    request, ncu_rep = job.request, b""
+    if isinstance(answer, Result) and answer.counters:
+        ncu_rep = answer.counters.report
+        answer = dataclasses.replace(answer, counters=dataclasses.replace(answer.counters, report=b""))
     if isinstance(answer, Exception) and job.kind in ("evaluate", "submit"):
         answer = unjudged(answer, job.problem, request.entry, request.options)
     if isinstance(answer, Exception):
@@ -159,6 +164,15 @@ def _finish(job: Job, answer: Any) -> None:
             "score_us": getattr(answer, "score_us", None),
         }
     state = State.STORING if job.kind == "submit" else State.DONE
-    _row(job).update(state=state, finished_at=timezone.now(), **columns)
+    with transaction.atomic():
+        if _row(job).update(state=state, finished_at=timezone.now(), **columns) and ncu_rep:
+            _keep_report(job, ncu_rep)
     if state == State.STORING:
         activity.to_store.set()
+
+
+def _keep_report(job: Job, ncu_rep: bytes) -> None:
+    """Only the newest are kept, so that however many teams there are, the reports cannot fill the disk."""
+    CounterReport.objects.create(job=job, ncu_rep=ncu_rep)
+    newest = CounterReport.objects.order_by("-job__finished_at")[: contest().hosting.keep_counter_reports]
+    CounterReport.objects.exclude(pk__in=newest.values("pk")).delete()

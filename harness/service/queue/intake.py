@@ -17,13 +17,14 @@ from harness.contest.board.render import figures
 from harness.contest.store.names import folded
 from harness.core.codec import encode
 from harness.core.errors import UsageError
-from harness.core.tasks import Progress
+from harness.core.tasks import Progress, is_quick_check
 from harness.core.text import printable
 from harness.core.wire import JobRequest
 from harness.service.access import Viewer
 from harness.service.contest import boards
 from harness.service.models import LARGE_COLUMNS, UNFINISHED, Job, State
 from harness.service.queue.activity import activity
+from harness.service.queue.attempt import task_of
 from harness.service.queue.vetting import vetted
 from harness.service.redaction import OUR_FAULTS
 from harness.service.refusals import Refused
@@ -43,6 +44,8 @@ def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, 
         team=account.team,
         kind=request.kind,
         mode=request.options.mode,
+        tool="counters" if request.options.counters else "sanitize" if request.options.sanitize else "",
+        is_check=is_quick_check(task_of(request, problem)),
         problem=printable(problem.name),
         name=request.name or label,
         file_name=PurePath(request.entry.path).name[:100],
@@ -110,9 +113,14 @@ def _hold_limits(viewer: Viewer, job: Job) -> None:
     recent = sent.filter(arrived_at__gt=job.arrived_at - _HOUR).exclude(verdict__in=OUR_FAULTS)
     # Whatever meets hidden cases counts as a submission.
     if job.mode == "leaderboard":
-        what, most, recent = "submission", hosting.submissions_per_hour, recent.filter(mode="leaderboard")
-    else:
-        what, most, recent = "run", hosting.runs_per_hour, recent.exclude(mode="leaderboard")
+        _hold_hourly(job, recent.filter(mode="leaderboard"), hosting.submissions_per_hour, "submission")
+    elif not job.tool:
+        _hold_hourly(job, recent.filter(tool="").exclude(mode="leaderboard"), hosting.runs_per_hour, "run")
+    if job.tool:
+        _hold_hourly(job, recent.exclude(tool=""), hosting.counters_per_hour, "counters or sanitizer run")
+
+
+def _hold_hourly(job: Job, recent: QuerySet, most: int, what: str) -> None:
     for oldest in recent.order_by("-arrived_at").values_list("arrived_at", flat=True)[most - 1 : most]:
         wait_s = (oldest + _HOUR - job.arrived_at).total_seconds()
         minutes = figures.counted(math.ceil(wait_s / 60), "minute")

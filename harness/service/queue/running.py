@@ -23,7 +23,6 @@ from harness.service.queue.machines import Health, Machines
 from harness.service.refusals import Refused
 
 _IDLE_S = 1.0
-_IS_CHECK = Q(kind="compile") | Q(kind="evaluate", mode="test")
 _IS_ENTRANT = Q(account__is_organiser=False, account__is_trainer=False)
 _log = logging.getLogger(__name__)
 
@@ -111,8 +110,8 @@ class RunningQueue:
                 return int(job_id)
         if len(self._in_spare_places) < sum(it.machine.spare_places for it in self.machines.working()):
             # A team's checks that hang must not fill the places that are kept for everyone's.
-            checking = Job.objects.filter(_IS_CHECK, pk__in=given).values("team")
-            if job_id := waiting.filter(_IS_CHECK).exclude(_IS_ENTRANT & Q(team__in=checking)).first():
+            checking = Job.objects.filter(is_check=True, pk__in=given).values("team")
+            if job_id := waiting.filter(is_check=True).exclude(_IS_ENTRANT & Q(team__in=checking)).first():
                 self._in_spare_places.add(job_id)
                 return int(job_id)
         return None

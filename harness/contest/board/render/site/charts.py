@@ -4,9 +4,11 @@ import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness.contest.board.history import Attempt, History, Lead
 from harness.contest.board.rows import Row
+from harness.core.result import CaseResult
 
 # Beyond this many times the fastest, an entry runs off the chart, so that the leaders can be told apart.
 _WIDEST_RATIO = 5
@@ -27,6 +29,54 @@ class Axis:
 
     def share(self, value: float) -> float:
         return round(100 * min(value / self.end, 1.0), 2)
+
+
+class LogAxis(Axis):
+    @classmethod
+    def spanning(cls, values: Sequence[float]) -> "LogAxis":
+        """It starts at a power of ten, reaches at least the next one, and leaves room around the values."""
+        low = math.floor(math.log10(min(values) / 1.5))
+        end = max(2 * max(values), 10.0 ** (low + 1))
+        return cls(end, tuple(10.0**power for power in range(low, math.floor(math.log10(end)) + 1)))
+
+    def share(self, value: float) -> float:
+        return round(100 * math.log(value / self.ticks[0], self.end / self.ticks[0]), 2)
+
+
+class Point(NamedTuple):
+    label: str
+    flops_per_byte: float
+    tflops: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    across: Axis
+    up: Axis
+    points: Sequence[Point]
+    roofs: Sequence[Sequence[tuple[float, float]]]
+    """The corners of each. Shapes of different dtypes have different roofs."""
+
+
+def roofline(cases: Sequence[CaseResult]) -> Roofline | None:
+    """Of the profiled cases that declare both their bytes and their FLOPs."""
+    points, peaks = [], set()
+    for case in cases:
+        if not ((timing := case.timing) and timing.flops and timing.bytes_moved and timing.profile):
+            continue
+        if timing.profile.copy_gb_per_s and timing.profile.matmul_tflops:
+            tflops = timing.flops / timing.median_us / 1e6
+            points.append(Point(case.label, timing.flops / timing.bytes_moved, tflops))
+            peaks.add((timing.profile.copy_gb_per_s / 1e3, timing.profile.matmul_tflops))
+    if not points:
+        return None
+    across = LogAxis.spanning([*(it.flops_per_byte for it in points), *(top / slope for slope, top in peaks)])
+    roofs = [
+        [(x, min(slope * x, top)) for x in (across.ticks[0], top / slope, across.end)]
+        for slope, top in sorted(peaks)
+    ]
+    up = LogAxis.spanning([*(it.tflops for it in points), *(y for roof in roofs for _, y in roof)])
+    return Roofline(across, up, points, roofs)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,8 @@ function showMarks(session, marks) {
     if (clazz.startsWith("marked-")) session.removeMarker(id);
   }
   session.setAnnotations(marks.map(({ line, severity, text }) => ({ row: line - 1, type: severity, text })));
-  for (const { line, severity } of marks) {
+  // A line with several marks takes the colour of its first.
+  for (const { line, severity } of marks.filter((mark) => mark === marks.find((it) => it.line === mark.line))) {
     session.addMarker(new ace.Range(line - 1, 0, line - 1, 1), `marked-${severity}`, "fullLine");
   }
 }
@@ -124,7 +125,7 @@ async function show(job) {
 }
 
 async function start(fields) {
-  const buttons = ["run", "time", "submit"].map(byId);
+  const buttons = ["run", "time", "counters", "submit"].map(byId);
   if (buttons[0].disabled) return;
   const { file } = starters.get(language.value);
   const job = { language: language.value, source: editor.getValue(), fields };
@@ -156,6 +157,7 @@ if (account) {
   editor.commands.addCommand({ name: "run", bindKey: { win: "Ctrl-Enter", mac: "Command-Enter|Ctrl-Enter" }, exec: run });
   byId("run").onclick = run;
   byId("time").onclick = () => start({ kind: "evaluate", options: { mode: "benchmark" } });
+  byId("counters").onclick = () => start({ kind: "evaluate", options: { counters: true } });
   byId("submit").onclick = () => start({ kind: "submit", name: byId("entry-name").value.trim() || null });
 }
 choose(starters.has(drafts.get("language")) ? drafts.get("language") : language.value);
