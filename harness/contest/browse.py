@@ -19,25 +19,6 @@ from harness.formats import catalog
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device
 
-_ENTRY_KEYS = (
-    "rank",
-    "author",
-    "name",
-    "language",
-    "score_us",
-    "interval_us",
-    "kernel_us",
-    "baseline_us",
-    "floor_us",
-    "speedup",
-    "floor_percent",
-    "escape_hatch_percent",
-    "stale",
-    "status",
-    "reason",
-    "submitted_at",
-)
-
 
 @dataclass(frozen=True)
 class ProblemRow:
@@ -141,6 +122,7 @@ def entry_json(row: Row) -> dict[str, Any]:
         baseline_us=pooled_figure([run.baseline_us for run in row.pool]),
         floor_us=pooled_figure([run.floor_us for run in row.pool]),
     )
-    figures = {key: getattr(own, key) for key in _ENTRY_KEYS}
+    keys = [key for key in Row._fields if key not in ("pool", "latest")]
+    figures = {key: getattr(own, key) for key in (*keys, "stale", "speedup", "floor_percent")}
     figures |= {f"board_{key}": getattr(row, key) for key in ("speedup", "floor_percent")}
     return figures | {"runs": len(row.pool), "record": row.latest.path}

@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from django.db.models import Q, QuerySet
 
-from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import Snapshot
 from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
@@ -71,9 +70,6 @@ class Viewer:
     def snapshot(self) -> Snapshot:
         self.require_start()
         return boards().snapshot(frozen=self.is_frozen)
-
-    def leaderboard(self) -> Leaderboard:
-        return self.snapshot().leaderboard
 
     def problems(self) -> dict[str, Problem]:
         return public_problems(self.snapshot())

@@ -45,6 +45,12 @@ class _ReasonForm(ActionForm):
     reason = forms.CharField(label="Reason, which is shown:", max_length=300, required=False)
 
 
+def _subjects(rows: QuerySet) -> Iterable[Subject]:
+    if rows.model is Team:
+        return ((team.name, None, None) for team in rows)
+    return rows.values_list("team__name", "problem", "source_sha256")
+
+
 class _Page(admin.ModelAdmin):
     """Admins cannot add or delete rows: entrants and the server create them, and records refer to them."""
 
@@ -62,17 +68,18 @@ class _Page(admin.ModelAdmin):
             self.message_user(request, "Nothing was done. Give a reason, beside the action.", messages.ERROR)
         return reason
 
-    def disqualify_as(self, request: HttpRequest, subjects: Iterable[Subject]) -> None:
+    @admin.action(description="Disqualify (a team on every problem, a job for its source)")
+    def disqualify(self, request: HttpRequest, rows: QuerySet) -> None:
         if reason := self.reason_given(request):
             try:
-                disqualify(contest().root, subjects, reason)
+                disqualify(contest().root, _subjects(rows), reason)
                 self.message_user(request, "Disqualified. The boards show the reason.")
             except HarnessError as error:
                 self.message_user(request, f"Nothing was done. {error}", messages.ERROR)
 
-    def reinstate_as(self, request: HttpRequest, subjects: Iterable[Subject]) -> None:
+    def reinstate(self, request: HttpRequest, rows: QuerySet) -> None:
         try:
-            count, left = reinstate(contest().root, set(subjects))
+            count, left = reinstate(contest().root, set(_subjects(rows)))
         except HarnessError as error:
             return self.message_user(request, f"Nothing was done. {error}", messages.ERROR)
         self.message_user(
@@ -138,14 +145,6 @@ class TeamPage(_Page):
     def disqualified(self, team: Team) -> str:
         return contest().competition.why_disqualified(team.name, "", "") or ""
 
-    @admin.action(description="Disqualify, on every problem")
-    def disqualify(self, request: HttpRequest, teams: QuerySet) -> None:
-        self.disqualify_as(request, ((team.name, None, None) for team in teams))
-
-    @admin.action(description="Reinstate")
-    def reinstate(self, request: HttpRequest, teams: QuerySet) -> None:
-        self.reinstate_as(request, ((team.name, None, None) for team in teams))
-
 
 @admin.register(Job)
 class JobPage(_Page):
@@ -205,14 +204,6 @@ class JobPage(_Page):
             if skipped := len(chosen) - count:
                 why = "a job that is cancelled, is no submission, or repeats another's source and name"
                 self.message_user(request, f"Passed over {skipped}: {why}.", messages.WARNING)
-
-    @admin.action(description="Disqualify these sources")
-    def disqualify(self, request: HttpRequest, jobs: QuerySet) -> None:
-        self.disqualify_as(request, jobs.values_list("team__name", "problem", "source_sha256"))
-
-    @admin.action(description="Reinstate these sources")
-    def reinstate(self, request: HttpRequest, jobs: QuerySet) -> None:
-        self.reinstate_as(request, jobs.values_list("team__name", "problem", "source_sha256"))
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, jobs: QuerySet) -> None:

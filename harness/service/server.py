@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,10 @@ def serve(
 ) -> None:
     """Returns when it is interrupted. `on_listening` is given the server's address."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_sole_server(root))
+        try:
+            stack.enter_context(filelock.FileLock(settings.private_folder(root) / "server.lock", timeout=0))
+        except filelock.Timeout:
+            raise UsageError(f"Another kh serve is running in {root.resolve()}. Stop it first.") from None
         read_contest(root)
         # A cluster's machines are tested by the first job that each is given.
         if require_sandbox and scheduler is None:
@@ -87,16 +90,6 @@ def serve(
         on_listening(f"http://{address}:{listener.effective_port}")
         queue.await_first_machine()
         answering.join()
-
-
-@contextlib.contextmanager
-def _sole_server(root: Path) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(settings.private_folder(root) / "server.lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise UsageError(f"Another kh serve is running in {root.resolve()}. Stop it first.") from None
-    with lock:
-        yield
 
 
 def _require_sandbox(device: str) -> None:

@@ -16,6 +16,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
 from harness.contest.store.contest import read_contest
+from harness.contest.store.workspace import Store
 from harness.core.errors import HarnessError, UsageError
 from harness.host.atomic_file import write_atomically
 
@@ -73,9 +74,7 @@ def private_folder(root: Path) -> Path:
     """For the database and the secrets. Git ignores it, and only its owner can look inside."""
     if not root.is_dir():
         raise UsageError(f"There is no workspace '{root}'. kh init makes one.")
-    if not (root / ".kh" / ".gitignore").exists():
-        write_atomically(root / ".kh" / ".gitignore", "*\n")
-    folder = root / PRIVATE_FOLDER
+    folder = Store(root).private_folder() / PRIVATE_FOLDER.name
     folder.mkdir(mode=0o700, exist_ok=True)
     # A restored backup may have lost the mode.
     folder.chmod(0o700)

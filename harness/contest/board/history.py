@@ -38,11 +38,6 @@ class History(NamedTuple):
         return [*self.leads[:1], *(new for old, new in pairs if new.attempt.score_us < old.attempt.score_us)]
 
 
-def history_of(attempts: Iterable[Attempt]) -> History:
-    ordered = sorted(attempts, key=lambda it: it[:4])
-    return History(ordered, _leads(ordered))
-
-
 def attempts_of(
     problem: str, rows: Sequence[Row], runs: Sequence[Run], competition: Competition
 ) -> Iterator[Attempt]:
@@ -70,7 +65,8 @@ def attempts_of(
                 yield Attempt(run.submitted_at, run.author, run.name, score_us, max(end, run.submitted_at))
 
 
-def _leads(attempts: Sequence[Attempt]) -> list[Lead]:
+def history_of(unordered: Iterable[Attempt]) -> History:
+    attempts = sorted(unordered, key=lambda it: it[:4])
     standing: list[tuple[float, int]] = []
     leads: list[Lead] = []
     arrived = 0
@@ -84,4 +80,4 @@ def _leads(attempts: Sequence[Attempt]) -> list[Lead]:
             heapq.heappop(standing)
         if standing and not (leads and leads[-1].attempt is attempts[standing[0][1]]):
             leads.append(Lead(moment, attempts[standing[0][1]]))
-    return leads
+    return History(attempts, leads)

@@ -167,8 +167,7 @@ def pooled_figure(values: Sequence[float | None]) -> float | None:
     """The geometric mean over the runs that have the figure."""
     if len(values) == 1:
         return values[0]
-    logs = [math.log(value) for value in values if value]
-    return math.exp(sum(logs) / len(logs)) if logs else None
+    return statistics.geometric_mean(known) if (known := [value for value in values if value]) else None
 
 
 def _why_stale(run: Run, source_sha256: str | None, method: Method | None, rules: Rules) -> str:

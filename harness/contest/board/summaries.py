@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from harness.contest.store.workspace import children
 from harness.core.errors import HarnessError
 from harness.core.result import SCHEMA
 from harness.host.atomic_file import write_atomically
@@ -47,11 +48,12 @@ class Summaries(Generic[T]):
         """Each path and its summary, or None if unchanged. Only `everything` detects in-place edits."""
         folders: dict[str, list[Any]] = {}
         before, is_changed = self._folders, self._is_new
-        for folder in _children(self._folder):
+        for folder in (it.path for it in children(self._folder)):
             now, last = stamp(folder, deep=False), before.get(folder, _UNSEEN)
             files = known = last[1]
             if everything or now is None or now != last[0]:
-                paths, look_again = filter(self._wanted, _children(folder)), everything or may_be_replaced
+                paths = (it.path for it in children(folder) if self._wanted(it.path))
+                look_again = everything or may_be_replaced
                 files = {path: self._read(path, known.get(path), look_again) for path in paths}
             folders[folder], is_changed = [now, files], is_changed or (files is not known and files != known)
         if everything and folders != self._on_disk:
@@ -90,15 +92,6 @@ def stamp(path: str | Path, *, deep: bool = True) -> int | None:
     # The change time is included because tools such as `cp -p` can restore a modification time.
     facts = tuple((it.st_ctime_ns, it.st_size, it.st_mtime_ns, it.st_ino) for it in found)
     return None if abs(time.time_ns() - max(facts)[0]) < SETTLED_NS else hash(facts)
-
-
-def _children(folder: str | Path) -> list[str]:
-    try:
-        return [f"{folder}/{name}" for name in sorted(os.listdir(folder))]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise HarnessError(f"Cannot list {folder}: {error.strerror}.") from None
 
 
 def _heading(body: bytes) -> bytes:

@@ -1,12 +1,10 @@
 """What a branch changes, from git."""
 
-import os
 import posixpath
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.core.errors import UsageError
+from harness.contest.store.arrival import git
 
 _ABSENT, _FILE, _LINK, _SUBMODULE = "000000", "100644", "120000", "160000"
 
@@ -30,15 +28,15 @@ class Change:
 def changes_since(root: Path, base: str) -> list[Change]:
     """All changes since the branch left `base`, committed or not. A rename is a deletion and an addition."""
     failure = f"--changed needs a git repository, and {root.resolve()} is not in one."
-    top = Path(_git(root, "rev-parse", "--show-toplevel", failure=failure).removesuffix("\n"))
+    top = Path(git(root, "rev-parse", "--show-toplevel", failure=failure).removesuffix("\n"))
     failure = f"git knows no commit '{base}'. Fetch it first."
-    commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}", failure=failure)
+    commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}", failure=failure)
     failure = f"'{base}' and HEAD share no history here. In a shallow clone, run `git fetch --unshallow`."
-    fork = _git(top, "merge-base", commit.strip(), "HEAD", failure=failure).strip()
+    fork = git(top, "merge-base", commit.strip(), "HEAD", failure=failure).strip()
 
     # HEAD is diffed as well as the working tree: an uncommitted edit could hide a change that will be merged.
     modes = [*_diff(top, fork, "HEAD"), *_diff(top, fork)]
-    for path in _git(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]:
+    for path in git(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]:
         modes.append((path, _LINK if (top / path).is_symlink() else _SUBMODULE if path[-1] == "/" else _FILE))
     workspace = root.resolve().relative_to(top.resolve()).as_posix()
     return sorted({Change(posixpath.relpath(f"/{path}", f"/{workspace}"), mode) for path, mode in modes})
@@ -47,15 +45,5 @@ def changes_since(root: Path, base: str) -> list[Change]:
 def _diff(top: Path, *commits: str) -> list[tuple[str, str]]:
     # A .gitmodules in the change could otherwise hide a submodule.
     options = ("--raw", "-z", "--no-renames", "--no-relative", "--ignore-submodules=none")
-    fields = _git(top, "diff", *options, *commits, "--").split("\0")[:-1]
+    fields = git(top, "diff", *options, *commits, "--").split("\0")[:-1]
     return [(path, header.split()[1]) for header, path in zip(fields[::2], fields[1::2], strict=True)]
-
-
-def _git(folder: Path, *arguments: str, failure: str = "") -> str:
-    try:
-        done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
-    except OSError as error:
-        raise UsageError(f"--changed cannot run git in {folder}: {error.strerror}.") from None
-    if done.returncode:
-        raise UsageError(f"{failure}\n{done.stderr.decode(errors='replace')}".strip())
-    return os.fsdecode(done.stdout)

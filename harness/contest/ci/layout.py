@@ -9,9 +9,9 @@ from harness.contest.ci.checks import GateCheck, refused_file
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import checked_name, folded, look_alikes, name_of_part
 from harness.contest.store.strays import ENTRY_DEPTH, why_stray
-from harness.contest.store.workspace import Store
+from harness.contest.store.workspace import Store, children
 from harness.core.entry import LONE_FILES, WHERE_TO_START
-from harness.core.errors import HarnessError, UsageError
+from harness.core.errors import UsageError
 
 _MOST_DEPTH = 32
 
@@ -21,17 +21,12 @@ def survey(root: Path) -> tuple[list[str], list[GateCheck]]:
     if (root / "submissions").is_symlink():
         return [], [refused_file("submissions", "This is a symbolic link. Use a plain folder.")]
     author_twins = look_alikes(Store(root).authors())
-    found = list(_walk(root, "submissions", author_twins)) if (root / "submissions").is_dir() else []
+    found = list(_walk(root, "submissions", author_twins))
     return [it for it in found if isinstance(it, str)], [it for it in found if isinstance(it, GateCheck)]
 
 
 def _walk(root: Path, folder: str, author_twins: dict[str, str]) -> Iterator[str | GateCheck]:
-    try:
-        with os.scandir(root / folder) as listing:
-            items = sorted(listing, key=lambda item: item.name)
-    except OSError as error:
-        raise HarnessError(f"Cannot list {root / folder}: {error.strerror}.") from None
-    depth = folder.count("/") + 2
+    items, depth = children(root / folder), folder.count("/") + 2
     bad_names = {item.name: _why_misnamed(item, depth, author_twins) for item in items}
     entries = {item.name: entry_name(item.path) if depth == ENTRY_DEPTH else None for item in items}
     # NAME.py, NAME.cu and the folder NAME all count as the same entry name.

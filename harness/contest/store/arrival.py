@@ -2,10 +2,12 @@
 
 import contextlib
 import datetime
+import os
 import subprocess
 from pathlib import Path
 
 from harness.core.entry_files import listing
+from harness.core.errors import UsageError
 from harness.core.timestamps import read_timestamp, timestamp
 
 
@@ -15,12 +17,12 @@ def arrival_time(path: Path) -> str:
     A pull request's author sets the dates of its commits, but not that of the merge: hence --first-parent.
     """
     every_file = ("--untracked-files=all", "--ignored", "-z", "--", path.name)
-    changes = _git(path.parent, "status", "--porcelain", *every_file)
-    # Ignore __pycache__, which appears when someone runs an entry's folder by hand.
-    if changes is not None and all("/__pycache__/" in change for change in filter(None, changes.split("\0"))):
-        date = _git(path.parent, "log", "-1", "--first-parent", "--format=%cI", "--", path.name)
-        with contextlib.suppress(ValueError):
-            return read_timestamp(date or "")
+    with contextlib.suppress(UsageError, ValueError):
+        changes = git(path.parent, "status", "--porcelain", *every_file).split("\0")
+        # Ignore __pycache__, which appears when someone runs an entry's folder by hand.
+        if all("/__pycache__/" in change for change in changes if change):
+            date = git(path.parent, "log", "-1", "--first-parent", "--format=%cI", "--", path.name)
+            return read_timestamp(date.strip())
     written = max(
         status.st_mtime for status in (path.stat(), *(listing(path).values() if path.is_dir() else ()))
     )
@@ -28,13 +30,17 @@ def arrival_time(path: Path) -> str:
 
 
 def is_shallow_clone(root: Path) -> bool:
-    return _git(root, "rev-parse", "--is-shallow-repository") == "true"
+    with contextlib.suppress(UsageError):
+        return git(root, "rev-parse", "--is-shallow-repository").strip() == "true"
+    return False
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str, failure: str = "") -> str:
     command = ["git", "--literal-pathspecs", "--no-optional-locks", "-c", "log.showSignature=false"]
     try:
-        finished = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
-    except OSError:
-        return None
-    return finished.stdout.decode(errors="replace").strip() if finished.returncode == 0 else None
+        done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+    except OSError as error:
+        raise UsageError(f"Cannot run git in {folder}: {error.strerror}.") from None
+    if done.returncode:
+        raise UsageError(f"{failure}\n{done.stderr.decode(errors='replace')}".strip())
+    return os.fsdecode(done.stdout)

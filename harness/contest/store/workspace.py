@@ -8,13 +8,13 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.contest.store import entry_forms
 from harness.contest.store.names import name_of_part, path_part, require_unlike, slug
 from harness.contest.store.record_file import record_bytes
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
-from harness.core.options import AS_WRITTEN, Variant
 from harness.core.record import Record
 from harness.core.result import Result
 from harness.host.atomic_file import write_atomically
@@ -39,7 +39,7 @@ class Store:
 
     def problem_names(self) -> list[str]:
         """The name of every problem that has a folder of entries or of records."""
-        folders = (*_listing(self.root / "submissions"), *_listing(self.root / "leaderboard"))
+        folders = (*children(self.root / "submissions"), *children(self.root / "leaderboard"))
         return sorted({name_of_part(it.name) for it in folders if os.path.isdir(it) and it.name[0] != "."})
 
     def entries(self, problem: str) -> list[StoredEntry]:
@@ -50,15 +50,15 @@ class Store:
         # If two entries share a name, the later in sorted order wins, which is the Python file.
         return {
             (name_of_part(folder.name), name): item.path
-            for folder in _listing(self.root / "submissions" / path_part(problem))
+            for folder in children(self.root / "submissions" / path_part(problem))
             if author in (None, name_of_part(folder.name))
-            for item in _listing(folder.path)
+            for item in children(folder.path)
             if (name := entry_forms.entry_name(item.path)) is not None
         }
 
     def authors(self) -> set[str]:
         """The authors who have a folder of entries for any problem."""
-        folders = (it for problem in _listing(self.root / "submissions") for it in _listing(problem.path))
+        folders = (it for problem in children(self.root / "submissions") for it in children(problem.path))
         return {name_of_part(it.name) for it in folders if os.path.isdir(it)}
 
     def place_for(self, problem: str, author: str, name: str) -> Path:
@@ -76,7 +76,7 @@ class Store:
         _require_other_case("entry's name", name, own_names)
         for what, part in (("problem", path.parent.parent), ("author", path.parent)):
             _require_other_case(
-                what, name_of_part(part.name), [name_of_part(it.name) for it in _listing(part.parent)]
+                what, name_of_part(part.name), [name_of_part(it.name) for it in children(part.parent)]
             )
         return path
 
@@ -90,35 +90,22 @@ class Store:
             # A file that was added by hand keeps its spelling.
             if old.is_file() and not entry.is_folder and old.suffix == new.suffix:
                 new = old
-            archive = self._private / "replaced" / old.parent.relative_to(self.root / "submissions")
+            archive = self.private_folder() / "replaced" / old.parent.relative_to(self.root / "submissions")
             return new, entry_forms.replace(old, new, entry, archive)
 
     def save_record(
-        self,
-        result: Result,
-        author: str,
-        name: str,
-        entry: Entry,
-        *,
-        submitted_at: str | None = None,
-        origin: str | None = None,
-        variant: Variant = AS_WRITTEN,
-        trial: bool = False,
-        unique: str | None = None,
+        self, result: Result, author: str, name: str, entry: Entry, unique: str | None = None, **fields: Any
     ) -> Path:
         """Writes a file with a unique name, so that concurrent writers and pull requests never conflict.
 
-        Saving a result again with the same `unique` writes the same file.
+        Saving a result again with the same `unique` writes the same file. `fields` are more of a Record's.
         """
         stored = self.source_path(result.problem, author, name, entry).relative_to(self.root).as_posix()
         record = Record(
             **{**vars(result), "submission": stored, "log": ""},
             author=author,
             name=name,
-            submitted_at=submitted_at,
-            origin=origin,
-            variant=variant,
-            trial=trial,
+            **fields,
             source=entry.source,
             source_name=entry.main_file,
             other_files={file: text for file, text in entry.files.items() if file != entry.main_file},
@@ -129,25 +116,25 @@ class Store:
         write_atomically(path, record_bytes(record))
         return path
 
-    @property
-    def _private(self) -> Path:
-        return self.root / ".kh"
+    def private_folder(self) -> Path:
+        """Git ignores it."""
+        if not (ignore := self.root / ".kh" / ".gitignore").exists():
+            write_atomically(ignore, "*\n")
+        return ignore.parent
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         # Imported here: it is slow to load, and showing the table never needs it.
         import filelock
 
-        if not (self._private / ".gitignore").exists():
-            write_atomically(self._private / ".gitignore", "*\n")
         try:
-            with filelock.FileLock(self._private / "store.lock"):
+            with filelock.FileLock(self.private_folder() / "store.lock"):
                 yield
         except OSError as error:
             raise HarnessError(f"Cannot store the entry: {error}.") from None
 
 
-def _listing(folder: str | Path) -> list[os.DirEntry[str]]:
+def children(folder: str | Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
             return sorted(found, key=lambda item: item.name)

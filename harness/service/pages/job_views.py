@@ -124,7 +124,7 @@ def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str,
 def _rows(viewer: Viewer, job: Job) -> list[tuple[Board, Row]]:
     return [
         (board, row)
-        for board in (viewer.leaderboard().only(job.problem).boards if viewer.has_started else ())
+        for board in (viewer.snapshot().leaderboard.only(job.problem).boards if viewer.has_started else ())
         for row in board.by_author.get(job.team.name, ())
         if (row.name, row.latest.source_sha256) == (job.name, job.source_sha256)
     ]

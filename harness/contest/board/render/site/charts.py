@@ -4,7 +4,6 @@ import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from harness.contest.board.history import Attempt, History, Lead
 from harness.contest.board.rows import Row
@@ -43,17 +42,12 @@ class LogAxis(Axis):
         return round(100 * math.log(value / self.ticks[0], self.end / self.ticks[0]), 2)
 
 
-class Point(NamedTuple):
-    label: str
-    flops_per_byte: float
-    tflops: float
-
-
 @dataclass(frozen=True)
 class Roofline:
     across: Axis
     up: Axis
-    points: Sequence[Point]
+    points: Sequence[tuple[str, float, float]]
+    """Each shape's label, FLOPs per byte and TFLOP/s."""
     roofs: Sequence[Sequence[tuple[float, float]]]
     """The corners of each. Shapes of different dtypes have different roofs."""
 
@@ -66,16 +60,16 @@ def roofline(cases: Sequence[CaseResult]) -> Roofline | None:
             continue
         if timing.profile.copy_gb_per_s and timing.profile.matmul_tflops:
             tflops = timing.flops / timing.median_us / 1e6
-            points.append(Point(case.label, timing.flops / timing.bytes_moved, tflops))
+            points.append((case.label, timing.flops / timing.bytes_moved, tflops))
             peaks.add((timing.profile.copy_gb_per_s / 1e3, timing.profile.matmul_tflops))
     if not points:
         return None
-    across = LogAxis.spanning([*(it.flops_per_byte for it in points), *(top / slope for slope, top in peaks)])
+    across = LogAxis.spanning([*(x for _, x, _ in points), *(top / slope for slope, top in peaks)])
     roofs = [
         [(x, min(slope * x, top)) for x in (across.ticks[0], top / slope, across.end)]
         for slope, top in sorted(peaks)
     ]
-    up = LogAxis.spanning([*(it.tflops for it in points), *(y for roof in roofs for _, y in roof)])
+    up = LogAxis.spanning([*(y for _, _, y in points), *(y for roof in roofs for _, y in roof)])
     return Roofline(across, up, points, roofs)
 
 
