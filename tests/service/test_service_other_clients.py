@@ -164,4 +164,6 @@ def test_on_a_gpu_popcorn_gets_a_rank_and_a_profile(tmp_path):
         assert [row["rank"] for row in server.board()] == [1]
         last = upload(server, "/double/H100/profile", DOUBLE_ENTRY).text.split("\n\n")[-2]
         assert last.startswith("event: result\n")
-        assert json.loads(last.partition("data: ")[2])["reports"]["N=4096"]["kernels"]
+        answer = json.loads(last.partition("data: ")[2])
+        assert answer["reports"]["N=4096"]["kernels"]
+        assert answer["results"][0]["runs"]["profile"]["profile"]["trace"]

@@ -13,10 +13,9 @@ from django.views.decorators.http import require_safe
 from harness.contest.board.boards import Board
 from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
-from harness.core import wire
+from harness.core import explanation, wire
 from harness.core.codec import encode
 from harness.core.counters import Counters
-from harness.core.explanation import failure_place, last_output, what_binds
 from harness.core.result import Result
 from harness.core.timestamps import timestamp
 from harness.service.access import Viewer
@@ -44,7 +43,7 @@ def _marks_of(result: Result, main_file: str) -> list[Mark]:
         for it in result.findings
         if it.line and it.file in (None, main_file)
     ]
-    place = None if result.accepted else failure_place(result.message, result.detail, [main_file])
+    place = None if result.accepted else explanation.failure_place(result.message, result.detail, [main_file])
     if place and all((mark.line, mark.severity) != (place[1], "error") for mark in marks):
         marks.insert(0, Mark(place[1], "error", result.message))
     # Each shape says much the same of a line, so only the first one's words are kept.
@@ -108,8 +107,8 @@ def _panel_values(viewer: Viewer, job: Job, status: wire.JobStatus) -> dict[str,
         "job": job,
         "job_status": status,
         "marks": _marks_of(result, job.entry.main_file) if result else [],
-        "output": last_output(result) if result else "",
-        "what_binds": what_binds,
+        "output": explanation.last_output(result) if result else "",
+        "explanation": explanation,
         "has_ncu_rep": result and result.counters and CounterReport.objects.filter(job=job).exists(),
         "notes": [it.text for it in job.typed_notes if it.kind == "advice"],
         "is_held": status.state == "waiting" and job.problem in held_problems(),
