@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from django.db.models import Q, QuerySet
 
-from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import Snapshot
 from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
@@ -18,7 +17,7 @@ from harness.core.timestamps import now
 from harness.core.wire import JobStatus
 from harness.service import redaction
 from harness.service.contest import boards, contest
-from harness.service.models import LARGE_COLUMNS, Account, Job, Team
+from harness.service.models import LARGE_COLUMNS, Account, CounterReport, Job, Team
 from harness.service.queue.status import job_status
 from harness.service.refusals import Refused
 
@@ -72,9 +71,6 @@ class Viewer:
         self.require_start()
         return boards().snapshot(frozen=self.is_frozen)
 
-    def leaderboard(self) -> Leaderboard:
-        return self.snapshot().leaderboard
-
     def problems(self) -> dict[str, Problem]:
         return public_problems(self.snapshot())
 
@@ -108,6 +104,10 @@ class Viewer:
             if self.is_organiser or job.team_id == account.team_id or job.account_id == account.pk:
                 return job
         raise Refused(HTTPStatus.NOT_FOUND, f"Your team has no job {job_id}.")
+
+    def ncu_rep(self, job_id: int) -> bytes | None:
+        reports = CounterReport.objects.filter(job=self.job(job_id))
+        return next(map(bytes, reports.values_list("ncu_rep", flat=True)), None)
 
     def status(self, job: Job, *, with_answer: bool = True) -> JobStatus:
         status = job_status(job, with_answer=with_answer)
