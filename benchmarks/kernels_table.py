@@ -37,7 +37,8 @@ class Judged:
     def floor(self) -> PeerTimes:
         """By the trace too, where the result's own ratio is by events."""
         timings = [case.timing for case in self.result.cases if case.timing]
-        return PeerTimes("floor", tuple(it.floor_kernel_us or 0.0 for it in timings))
+        floors_us = tuple(it.floor_kernel_us or 0.0 for it in timings)
+        return PeerTimes("floor", floors_us if all(floors_us) else ())
 
 
 @dataclass(frozen=True)
@@ -96,13 +97,12 @@ def _rows(section: Section) -> Iterator[tuple[str, ...]]:
 
 
 def _ratio(problem: str, spans_us: Sequence[float], peer: PeerTimes) -> str | None:
-    if not spans_us or len(spans_us) != len(peer.spans_us) or not all([*spans_us, *peer.spans_us]):
+    if not spans_us or len(spans_us) != len(peer.spans_us) or not (all(spans_us) and any(peer.spans_us)):
         return None
-    ratios = [ours / theirs for ours, theirs in zip(spans_us, peer.spans_us, strict=True)]
+    pairs = list(zip(spans_us, peer.spans_us, strict=True))
     sets = _SHAPE_SETS.get(problem, {"all": slice(None)}).values()
-    return f"{_escaped(peer.name)} " + ", ".join(
-        _summary(ratios[it], peer.as_speedup) for it in sets if ratios[it]
-    )
+    ratios = [[ours / theirs for ours, theirs in pairs[it] if theirs] for it in sets]
+    return f"{_escaped(peer.name)} " + ", ".join(_summary(it, peer.as_speedup) for it in ratios if it)
 
 
 def _summary(ratios: Sequence[float], as_speedup: bool) -> str:
@@ -111,7 +111,7 @@ def _summary(ratios: Sequence[float], as_speedup: bool) -> str:
 
 
 def _times(spans_us: Sequence[float]) -> str:
-    return ", ".join(f"{span:.2f}" if span < 100 else f"{span:.1f}" for span in spans_us)
+    return ", ".join(f"{span:.{2 if span < 100 else 1}f}" if span else "-" for span in spans_us)
 
 
 def _escaped(name: str) -> str:

@@ -18,13 +18,15 @@ from harness.formats.binding import Binding
 class Peer:
     name: str
     prepare: Callable[[Binding, Any], Calls]
-    """Ways to do the peer's work on these inputs. The fastest counts. A timed backward pass is added."""
+    """The peer's ways to work on the inputs, if any. The fastest counts. A timed backward pass is added."""
     solves_problem: bool = True
     """Its answer is then compared with the reference's."""
     as_speedup: bool = False
     imports: tuple[str, ...] = ()
     package: str | None = None
     """What to install for those imports, if the project does not depend on it."""
+    file: str | None = None
+    """Or the file to download for them, if the peer is no package."""
     needs_gpu: bool = False
 
 
@@ -85,6 +87,40 @@ def _fast_scaled_mm(binding: Binding, data: Any) -> Calls:
     a, b, a_scale, b_scale = data
     operands = a, b.T, a_scale[:, None], b_scale[None, :]
     return (lambda: torch._scaled_mm(*operands, out_dtype=torch.bfloat16, use_fast_accum=True),)
+
+
+def _fla_chunks(binding: Binding, data: Any) -> Calls:
+    rule = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    return (partial(rule, *data[:5], initial_state=data[5], output_final_state=True),)
+
+
+def _public_trimul(binding: Binding, data: Any) -> Calls:
+    """An entry for GPU MODE's trimul, which has the same meaning and takes its weights by name."""
+    x, mask, in_weight, in_bias, projections, out_weight, out_bias, output = data
+    names = "left_proj", "right_proj", "left_gate", "right_gate", "out_gate", "norm", "to_out_norm", "to_out"
+    matrices = zip(names, (*projections, in_weight, out_weight, output), strict=True)
+    weights = {f"{name}.weight": it for name, it in matrices}
+    weights |= {"norm.bias": in_bias, "to_out_norm.bias": out_bias}
+    config = {"dim": len(in_weight), "hidden_dim": len(out_weight), "nomask": False}
+    return (partial(importlib.import_module("trimul").custom_kernel, (x, mask, weights, config)),)
+
+
+def _cuequivariance(binding: Binding, data: Any) -> Calls:
+    x, mask, in_weight, in_bias, projections, out_weight, out_bias, output = data
+    if len(in_weight) != len(out_weight):
+        return ()
+    update = importlib.import_module("cuequivariance_torch").triangle_multiplicative_update
+    weights = {
+        "norm_in_weight": in_weight,
+        "norm_in_bias": in_bias,
+        "p_in_weight": projections[:2].flatten(0, 1),
+        "g_in_weight": projections[2:4].flatten(0, 1),
+        "norm_out_weight": out_weight,
+        "norm_out_bias": out_bias,
+        "p_out_weight": output,
+        "g_out_weight": projections[4],
+    }
+    return (partial(update, x, "outgoing", mask, **weights),)
 
 
 def _compiled_reference(binding: Binding, data: Any) -> Calls:
@@ -151,5 +187,30 @@ PEERS = {
         Peer("torch._scaled_mm", _baseline, as_speedup=True),
         # It leaves the whole sum to the tensor cores' short accumulator, so it is not held to the tolerance.
         Peer("with fast_accum", _fast_scaled_mm, solves_problem=False, as_speedup=True, needs_gpu=True),
+    ),
+    "gated_delta_rule": (
+        Peer(
+            "flash-linear-attention",
+            _fla_chunks,
+            as_speedup=True,
+            imports=("fla.ops.gated_delta_rule",),
+            package="fla-core",
+            needs_gpu=True,
+        ),
+    ),
+    "triangle_multiply": (
+        Peer(
+            "trimul", _public_trimul, as_speedup=True, imports=("trimul",), file="trimul.py", needs_gpu=True
+        ),
+        # It gates after the last product and not before it, which is the same work with another answer.
+        Peer(
+            "cuEquivariance",
+            _cuequivariance,
+            solves_problem=False,
+            as_speedup=True,
+            imports=("cuequivariance_torch", "cuequivariance_ops_torch"),
+            package="cuequivariance-torch cuequivariance-ops-torch-cu13",
+            needs_gpu=True,
+        ),
     ),
 }

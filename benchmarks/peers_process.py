@@ -47,8 +47,8 @@ def _load(peer: Peer, context: Context) -> str | None:
     if peer.needs_gpu and not context.on_gpu:
         return "needs a GPU"
     for name in peer.imports:
-        if peer.package and importlib.util.find_spec(name.partition(".")[0]) is None:
-            return f"needs pip install {peer.package}"
+        if (peer.package or peer.file) and importlib.util.find_spec(name.partition(".")[0]) is None:
+            return f"needs {peer.file} in a --peer-path" if peer.file else f"needs pip install {peer.package}"
         importlib.import_module(name)
     return None
 
@@ -59,7 +59,7 @@ def _time_peer(context: Context, binding: Binding, peer: Peer) -> tuple[float, .
         with context.lock.shared(), context.problem_code(f"running {peer.name} on {case.label}"):
             prepared.append(checked_calls(binding, peer, case))
     with context.lock.exclusive(), context.problem_code(f"timing {peer.name}"):
-        return tuple(min(_span_us(context, call) for call in calls) for calls in prepared)
+        return tuple(min((_span_us(context, call) for call in calls), default=0.0) for calls in prepared)
 
 
 def checked_calls(binding: Binding, peer: Peer, case: Case) -> Calls:

@@ -24,7 +24,7 @@ budget_option = positive_number(
 )
 out_option = click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(path_type=Path),
     help="Write the tuned entry here, and leave FILE alone.",
 )
 
@@ -77,4 +77,4 @@ def _show(tuned: Tuned) -> None:
         label, note = terminal.text(outcome.label), terminal.text(outcome.note)
         table.add_row(label, str(outcome.configs_tried), *map(microseconds, times), note)
     terminal.out.print(table)
-    terminal.say(f"Wrote {tuned.written}" if tuned.written else "The file is unchanged.")
+    terminal.say(f"Wrote {tuned.written}" if tuned.written else "The entry is unchanged.")

@@ -11,6 +11,7 @@ from harness.core.settings import LARGEST, NotNegative
 
 Seconds = Annotated[float, Meta(ge=0.1, le=1e6)]
 CaseKind = Literal["test", "hidden", "benchmark"]
+HalfPrecision = Literal["float16", "bfloat16"]
 Mean = Literal["geometric", "arithmetic", "last"]
 """With "last", every benchmark is checked and timed, but only the last one's time is the score."""
 DISTRIBUTIONS = {
@@ -91,6 +92,12 @@ class Check:
     """The inputs that keep their own distribution when the judge tries other distributions."""
     may_ignore: tuple[str, ...] = ()
     """Inputs that the answer need not depend on, such as a tensor that gives only its dtype."""
+    computed_in: HalfPrecision | None = None
+    """The dtype in which entries are meant to multiply, where the problem's own tensors are wider."""
+
+    def precision_bytes(self, itemsize: int) -> int:
+        """The size of the dtype whose rounding errors a result with elements of this size may have."""
+        return min(itemsize, 2) if self.computed_in else itemsize
 
     def for_case(self, case: Case) -> "Check":
         return replace(self, tolerances={"default": case.tolerance}) if case.tolerance else self

@@ -10,7 +10,7 @@ import torch
 
 from harness.core.errors import Cause, ProblemError
 from harness.core.messages import Guarding, Perturb
-from harness.core.problem import DISTRIBUTIONS, Case, Tolerance
+from harness.core.problem import DISTRIBUTIONS, Case, Check, Tolerance
 from harness.core.verdict import Verdict
 from harness.formats.binding import is_floating
 from harness.judge.audit.auditor import TraceAuditor
@@ -118,7 +118,7 @@ def perturb_weights(loop: CallLoop) -> bool:
 
 
 def try_draw(loop: CallLoop, case: Case, guardings: _Guardings) -> None:
-    oracle, sample = loop.oracle, None
+    oracle, check, sample = loop.oracle, loop.problem.check, None
     with _unless_the_reference_fails():
         drawn = loop.next_sample(case)
         with RefusingAssertions() if case.distribution in DRAWS else contextlib.nullcontext():
@@ -130,13 +130,13 @@ def try_draw(loop: CallLoop, case: Case, guardings: _Guardings) -> None:
     with _unless_the_reference_fails():
         # Only a gross error counts, and looking for one is quick. The problem's own check may be slow.
         right = output_of(oracle.answer(sample))
-        is_suspect = _is_gross(output_of(attempt.answer), right, right)
+        is_suspect = _is_gross(check, output_of(attempt.answer), right, right)
         del right
         if is_suspect and not oracle.accepts(sample, attempt.answer):
             # A problem's own checker may have written to the inputs.
             attempt.sample = sample = oracle.regenerated(sample)
             jittered = oracle.answer(_jittered(sample))
-            is_gross = _is_gross(*map(output_of, (attempt.answer, oracle.answer(sample), jittered)))
+            is_gross = _is_gross(check, *map(output_of, (attempt.answer, oracle.answer(sample), jittered)))
             if is_gross and (mismatch := oracle.mismatch(sample, attempt.answer)):
                 raise loop.blame(attempt, mismatch)
     if all(isinstance(tensor, torch.Tensor) for tensor in attempt.state.values()):
@@ -171,7 +171,7 @@ def _jittered(sample: SampleInput) -> SampleInput:
     return with_floats(sample, jitter)
 
 
-def _is_gross(got: Any, right: Any, jittered: Any) -> bool:
+def _is_gross(check: Check, got: Any, right: Any, jittered: Any) -> bool:
     ours, theirs = tensor_pairs(got, right), tensor_pairs(jittered, right)
     if ours is None or theirs is None:
         # Where the answer's shape depends on the values, rounding may change it.
@@ -179,13 +179,14 @@ def _is_gross(got: Any, right: Any, jittered: Any) -> bool:
     for (mine, true), (moved, _) in zip(ours, theirs, strict=True):
         if not _is_finite(mine) and _is_finite(moved):
             return True
-        errors, by_jitter = _gross_errors(mine, true), _gross_errors(moved, true)
+        errors, by_jitter = _gross_errors(check, mine, true), _gross_errors(check, moved, true)
         if errors > _TIMES_JITTER * by_jitter + min(_EXTRA_ERRORS, true.numel() - 1) >= 0:
             return True
     return False
 
 
-def _gross_errors(got: torch.Tensor, right: torch.Tensor) -> int:
-    share = _GROSS_ERROR.get(right.itemsize, _GROSS_ERROR_WHEN_WIDER) if is_inexact(right) else 0.0
+def _gross_errors(check: Check, got: torch.Tensor, right: torch.Tensor) -> int:
+    precision_bytes = check.precision_bytes(right.itemsize)
+    share = _GROSS_ERROR.get(precision_bytes, _GROSS_ERROR_WHEN_WIDER) if is_inexact(right) else 0.0
     masks = wrong_elements(got, right, Tolerance(rtol=share, rms=share))
     return sum(int(mask.count_nonzero()) for mask in masks)

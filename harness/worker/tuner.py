@@ -12,7 +12,6 @@ from helion.autotuner import LFBOTreeSearch
 from helion.autotuner.base_search import BaseSearch
 from helion.autotuner.effort_profile import get_effort_profile
 
-from harness.core.entry import MAIN_FILE
 from harness.core.messages import Found, Search
 from harness.patches import helion_policy
 from harness.patches.patching import after_import, replace
@@ -64,7 +63,9 @@ class TuningWorker(main.Worker):
         return Found(None if same else dict(shortest.config), self._tried)
 
     def _kernel_to_tune(self, key: tuple[Any, ...]) -> Any:
-        listed = getattr(sys.modules[MAIN_FILE.removesuffix(".py")], "SHAPE_CONFIGS", {}).get(key)
+        # The table may be in any file of a folder.
+        tables = (getattr(it, "__dict__", {}).get("SHAPE_CONFIGS") for it in list(sys.modules.values()))
+        listed = next((table.get(key) for table in tables if table), None)
         kernels = [kernel for kernel in self._calls if listed in kernel.configs] or list(self._calls)
         if len(kernels) != 1:
             raise ValueError(

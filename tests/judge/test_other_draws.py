@@ -62,6 +62,13 @@ def test_a_native_problem_gets_the_draws_but_can_keep_an_inputs_distribution(jud
         describe(write_problem(tmp_path / "c", keeping))
 
 
+def test_a_problem_that_is_computed_in_16_bits_allows_their_errors_on_a_draw(judge, tmp_path):
+    entry = "custom_kernel = lambda data: data[0] * (2.12 if data[0].abs().max() > 20 else 2)\n"
+    in_16_bits = DOUBLE_SETTINGS.replace("schema = 1", "schema = 3") + 'computed_in = "float16"\n'
+    assert judge(entry, write_problem(tmp_path / "a")).failed_draws
+    assert judge(entry, write_problem(tmp_path / "b", in_16_bits)).accepted
+
+
 def test_a_backward_pass_must_take_a_gradient_of_stride_0(judge, tmp_path, device):
     entry = """
         import torch

@@ -147,6 +147,13 @@ def test_zeros_may_be_right_on_a_test_but_not_on_a_timed_shape(verify, tmp_path)
     assert failed(verify(timed)) == SAVE_WORK
 
 
+def test_a_problem_that_is_computed_in_16_bits_gets_a_larger_scale_error(verify, tmp_path):
+    for rtol, expected in ((0.03, set()), (0.06, {"scale-error"})):
+        settings = checked_by(f'tolerance = {{ rtol = {rtol} }}\ncomputed_in = "bfloat16"')
+        folder = write_problem(tmp_path / str(rtol), settings.replace("schema = 1", "schema = 3"))
+        assert failed(verify(folder)) == expected
+
+
 def test_integer_and_boolean_outputs_are_proved(verify):
     report = verify(settings=checked_by("exact = true"), reference=returning("x.argsort(), x > 0"))
     assert report.failures == []

@@ -1,4 +1,4 @@
-"""The attention, norm, top-k and float8 problems: their bans, and our entries' rare paths."""
+"""The problems that come from models: their bans, and our entries' rare paths."""
 
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ ENTRIES = {
     "rms_norm": "helion_rows",
     "top_k": "triton_groups",
     "fp8_matmul": "cuda_hopper",
+    "gated_delta_rule": "triton_segments",
 }
 
 
@@ -60,6 +61,13 @@ def test_attention_is_right_for_a_large_group_and_pages_longer_than_a_tile(judge
     shape = {"B": 2, "Hq": 17, "Hkv": 1, "D": 130, "page_len": 37, "lens": [1, 150], "dtype": "bfloat16"}
     problem = with_cases("paged_decode_attention", shape | {"unused": "nan"})
     result = judge(our_entry("paged_decode_attention"), problem, device)
+    assert result.accepted, result.message
+
+
+def test_the_delta_rule_is_right_in_one_long_segment(judge, device):
+    entry = our_entry("gated_delta_rule") + "\nFEWEST_SEGMENTS = 1000\n"
+    shape = {"B": 1, "T": 257, "H": 1, "K": 128, "V": 128, "key_overlap": 0.9}
+    result = judge(entry, with_cases("gated_delta_rule", shape), device, robust=False)
     assert result.accepted, result.message
 
 

@@ -1,5 +1,6 @@
-"""The attention, norm, top-k and float8 problems, against their examples and loops from their statements."""
+"""The problems that come from models, against their examples and loops from their statements."""
 
+import itertools
 import math
 import random
 import sys
@@ -10,8 +11,9 @@ import torch
 from support import PROBLEMS
 
 from harness.formats.catalog import describe
+from harness.formats.native.binding import NativeBinding
 
-NAMES = ["paged_decode_attention", "rms_norm", "top_k", "fp8_matmul"]
+NAMES = ["paged_decode_attention", "rms_norm", "top_k", "fp8_matmul", "gated_delta_rule", "triangle_multiply"]
 NAN, INF = math.nan, math.inf
 
 
@@ -157,6 +159,85 @@ def test_product_example(load):
     assert [count(*data) for count in (code.bytes_read, code.bytes_written, code.flops)] == [80, 6, 96]
 
 
+def delta_rule_loop(q, k, v, g, beta, state):
+    o = torch.empty_like(v)
+    for t in range(q.size(1)):
+        state = g[:, t, :, None, None].exp() * state
+        error = v[:, t, :, None] - k[:, t, :, None] @ state
+        state = state + k[:, t, :, :, None] * beta[:, t, :, None, None] * error
+        o[:, t] = (q[:, t, :, None] @ state).squeeze(2) / math.sqrt(q.size(3))
+    return o, state
+
+
+def test_the_chunked_delta_rule_agrees_with_the_loop(load):
+    code = load("gated_delta_rule")
+    for shape in code.tests:
+        data = widened(code.draw(shape))
+        torch.testing.assert_close(code.reference(*data), delta_rule_loop(*data), rtol=0, atol=1e-11)
+
+
+def test_delta_rule_example(load):
+    code = load("gated_delta_rule")
+    q, k, v = [[1, 0, 0, 0], [0.5] * 4], [[1, 0, 0, 0], [0, 1, 0, 0]], [[10], [6]]
+    rows = (torch.tensor(it).bfloat16()[None, :, None] for it in (q, k, v))
+    gates = torch.tensor([[math.log(0.5), 0], [0.5, 0.25]]).view(2, 1, 2, 1)
+    data = *rows, *gates, torch.tensor([8.0, 4, 0, 0]).view(1, 1, 4, 1)
+    o, state = code.reference(*data)
+    assert (o.flatten().tolist(), o.dtype, state.dtype) == ([3.5, 2.5], torch.bfloat16, torch.float32)
+    assert state.flatten().tolist() == pytest.approx([7, 3, 0, 0])
+    assert [count(*data) for count in (code.bytes_read, code.bytes_written, code.flops)] == [68, 20, 48]
+
+
+def test_the_delta_rules_state_outlasts_two_chunks_and_its_decay_can_underflow(load):
+    code = load("gated_delta_rule")
+    *steps, state = code.draw(code.tests[-1])
+    right, forgetful = (code.reference(*steps, it)[0][:, 128:].float() for it in (state, 0 * state))
+    assert (right - forgetful).abs().max() > right.square().mean().sqrt()
+    assert code.draw(code.tests[1])[3][:, :16].sum(1).exp().min() == 0
+
+
+def test_the_triangle_update_agrees_with_loops(load):
+    code = load("triangle_multiply")
+    data = x, mask, in_weight, in_bias, projections, out_weight, out_bias, output = widened(
+        code.draw({"B": 2, "N": 5, "D": 7, "H": 3})
+    )
+
+    def norm(row):
+        return (row - row.mean()) / (row.var(correction=0) + 1e-5).sqrt()
+
+    def projected(index, *pair):
+        return projections[index] @ (norm(x[pair]) * in_weight + in_bias)
+
+    def side(index, *pair):
+        return projected(index, *pair) * projected(index + 2, *pair).sigmoid() * mask[pair]
+
+    result = code.reference(*data)
+    for b, i, j in itertools.product(*map(range, mask.shape)):
+        mixed = sum(side(0, b, i, k) * side(1, b, j, k) for k in range(5))
+        stated = output @ ((norm(mixed) * out_weight + out_bias) * projected(4, b, i, j).sigmoid())
+        torch.testing.assert_close(result[b, i, j], stated)
+
+
+def test_triangle_example(load):
+    code = load("triangle_multiply")
+    x = torch.tensor([[[1.0, 1], [1, -1]]])[..., None] * torch.tensor([1, -1])
+    projections, norm = torch.zeros(5, 2, 2), (torch.ones(2), torch.zeros(2))
+    projections[:2, 0, 0] = 2
+    data = x, torch.tensor([[[0.0, 1], [1, 1]]]), *norm, projections, *norm, torch.tensor([[6.0, 0], [2, 4]])
+    assert code.reference(*data).flatten().tolist() == pytest.approx([3, -1, -3, 1, -3, 1, 3, -1], rel=1e-4)
+    assert [count(*data) for count in (code.bytes_read, code.bytes_written, code.flops)] == [176, 32, 224]
+
+
+def test_the_triangles_floor_counts_flops_in_float16_although_its_tensors_are_float32(load, monkeypatch):
+    code = load("triangle_multiply")
+    for name in ("inputs", "reference"):
+        monkeypatch.setitem(sys.modules, name, code)
+    monkeypatch.setattr("cloudpickle.register_pickle_by_value", lambda module: None)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    binding = NativeBinding(describe(PROBLEMS / "triangle_multiply"), torch.device("cpu"))
+    assert binding.work(code.draw(code.tests[0])).dtype == torch.float16
+
+
 @pytest.mark.parametrize("name", ["paged_decode_attention", "rms_norm", "fp8_matmul"])
 def test_the_baseline_gives_the_answer(load, name):
     code = load(name)
@@ -173,4 +254,4 @@ def test_every_secret_seed_draws_cases_that_run(load, name):
     shapes = {str(it): it for seed in range(15) for it in code.hidden_shapes(random.Random(seed))}
     for shape in shapes.values():
         out = code.reference(*code.draw(shape))
-        assert not (out[0] if name == "top_k" else out).isnan().any()
+        assert not (out[0] if isinstance(out, tuple) else out).isnan().any()

@@ -10,6 +10,7 @@ from support import DOUBLE_ENTRY, DOUBLE_SETTINGS, json_lines, kh, write_problem
 from harness.cli import profile_view, terminal
 from harness.core.comparison import Comparison, overall_ratio, paired_ratio
 from harness.core.entry import Entry
+from harness.core.entry_files import write_files
 from harness.core.errors import UsageError
 from harness.core.messages import Found
 from harness.core.options import Options
@@ -42,6 +43,11 @@ FALLBACK = helion.kernel(twice, config=helion.Config(block_sizes=[32]))
 def custom_kernel(data):
     return KERNELS.get(tuple(data[0].shape), FALLBACK)(data[0])
 """
+FOLDER = {
+    "entry.toml": 'entry_point = "start.py::custom_kernel"\nconvention = "data"\n',
+    "start.py": "from ops.twice import custom_kernel\n",
+    "ops/twice.py": HELION_ENTRY,
+}
 
 
 @pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
@@ -72,17 +78,19 @@ class ScriptedGpu:
     """Its search finds one config, which is measurably faster on the first shape alone."""
 
     def __init__(self):
-        self.searched = []
+        self.searched, self.judged = [], []
 
     def describe(self):
         return (DeviceDescription("box", "GPU", "GPU-0"),)
 
     def run(self, task, on_progress):
         if isinstance(task, Evaluate):
+            self.judged.append(task.entry.files)
             return Result(problem="double", submission="", verdict=Verdict.ACCEPTED, message="")
         if isinstance(task, Tune):
             self.searched.append(task.case.label)
             return Found({"block_sizes": [1024]}, 3)
+        assert task.rival.files.keys() == task.entry.files.keys()
         ratio = paired_ratio("", [100.0] * 9, [80.0 if task.labels == ("N=4096",) else 99.8] * 9, on_gpu=True)
         return Comparison("", "", (ratio,), ratio)
 
@@ -110,11 +118,39 @@ def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(tmp_pat
     assert (steps[0].text, capsys.readouterr()) == ("Resuming: 1 shape(s) are done.", ("", ""))
 
 
+@pytest.mark.parametrize("out", [None, "copy"])
+def test_a_folder_is_tuned_in_the_file_that_has_the_table(tmp_path, out):
+    problem, gpu = describe(write_problem(tmp_path / "double")), ScriptedGpu()
+    write_files(tmp_path / "entry", FOLDER)
+    tuned = tune(gpu, problem, str(tmp_path / "entry"), Options(), print, out=out and tmp_path / out)
+    changed = FOLDER | {"ops/twice.py": HELION_ENTRY.replace("[32]),  #", "[1024]),  #")}
+    assert gpu.judged == [FOLDER, changed]
+    assert tuned.written == tmp_path / (out or "entry") / "ops/twice.py"
+    assert Entry.read(tmp_path / (out or "entry")).files == changed
+    assert Entry.read(tmp_path / "entry").files == (FOLDER if out else changed)
+
+
+@pytest.mark.parametrize(
+    ("more", "entry", "out", "words"),
+    [
+        ({"old.py": HELION_ENTRY}, "", None, "old.py and ops/twice.py do"),
+        ({}, "", "start.py", "--out must be a folder"),
+        ({}, "ops/twice.py", "ops", "--out must be a file"),
+        ({"twice.cu": "// CUDA"}, "twice.cu", None, "is CUDA"),
+    ],
+)
+def test_tuning_refuses_before_it_searches(tmp_path, more, entry, out, words):
+    problem, folder = describe(write_problem(tmp_path / "double")), tmp_path / "entry"
+    write_files(folder, FOLDER | more)
+    with pytest.raises(UsageError, match=words):
+        tune(None, problem, str(folder / entry), Options(), print, out=out and folder / out)
+
+
 def test_helions_autotuner_tries_configs_in_the_sandbox(backends, tmp_path, device):
     problem = describe(write_problem(tmp_path / "double", DOUBLE_SETTINGS.replace("4096", "256")))
     (case,) = problem.cases_of("benchmark")
     backend = backends(device, with_helion=True)
-    found = backend.run(Tune(problem, Entry.from_text(HELION_ENTRY), Options(), case, 8.0))
+    found = backend.run(Tune(problem, Entry.from_files(FOLDER), Options(), case, 8.0))
     assert found.configs_tried > 1
     # Which config wins is up to the clock, and it may be the one in use.
     assert found.config is None or "block_sizes" in found.config

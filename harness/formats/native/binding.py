@@ -131,7 +131,9 @@ class NativeBinding(Binding):
         if not any((*counters, *apart)):
             return None
         moved, flops, read, written = (int(count(*data)) if count else 0 for count in (*counters, *apart))
-        return Work(moved + read + written, flops, _arithmetic_dtype(data), written if any(apart) else None)
+        stated = self.problem.check.computed_in
+        dtype = getattr(torch, stated) if stated else _arithmetic_dtype(data)
+        return Work(moved + read + written, flops, dtype, written if any(apart) else None)
 
     def hidden_cases(self, seed: int) -> tuple[Case, ...]:
         if not hasattr(self._inputs, "hidden_shapes"):

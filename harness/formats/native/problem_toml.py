@@ -7,14 +7,25 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from harness.core.languages import LANGUAGES, Language
-from harness.core.problem import DISTRIBUTIONS, Case, CaseKind, Check, Limits, Mean, Rules, Tolerance
+from harness.core.problem import (
+    DISTRIBUTIONS,
+    Case,
+    CaseKind,
+    Check,
+    HalfPrecision,
+    Limits,
+    Mean,
+    Rules,
+    Tolerance,
+)
 from harness.core.settings import Names, SettingsTable
 
 SCHEMA = 3
 """Version 2 adds [score], a case's own settings, and more functions that reference.py may define.
 
-Version 3 adds check.keep_distribution and check.may_ignore.
+Version 3 adds check.keep_distribution, check.may_ignore and check.computed_in.
 """
+_ADDED_IN_3 = {"keep_distribution", "may_ignore", "computed_in"}
 CASE_LISTS: dict[str, CaseKind] = {"tests": "test", "benchmarks": "benchmark"}
 _DTYPES = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128")
 _Version = Annotated[int, Meta(description=f"the number {SCHEMA}")]
@@ -36,6 +47,7 @@ class _CheckTable:
     gradients: Names = ()
     keep_distribution: Names = ()
     may_ignore: Names = ()
+    computed_in: HalfPrecision | None = None
 
 
 @dataclass(frozen=True)
@@ -71,9 +83,7 @@ def read_file(settings: SettingsTable) -> ProblemFile:
         settings.fail("schema", f"is {schema}, and this version reads 1 to {SCHEMA}. Upgrade kernel-harness.")
     if schema == 1 and "score" in settings.values:
         settings.fail("score", "needs a later version of this file. Set schema = 2.")
-    for key in (
-        settings.table("check").values.keys() & {"keep_distribution", "may_ignore"} if schema < 3 else ()
-    ):
+    for key in settings.table("check").values.keys() & _ADDED_IN_3 if schema < 3 else ():
         settings.fail(f"check.{key}", "needs a later version of this file. Set schema = 3.")
     file = settings.to(ProblemFile)
     if not file.inputs:
@@ -165,6 +175,7 @@ def read_check(settings: SettingsTable, file: ProblemFile, *, has_function: bool
         check.gradients,
         keep_distribution=check.keep_distribution,
         may_ignore=check.may_ignore,
+        computed_in=check.computed_in,
     )
 
 

@@ -30,6 +30,7 @@ class Specimen:
     other: torch.Tensor
     """The right answer to other inputs."""
     seed: int
+    precision_bytes: int
 
     def copy(self) -> torch.Tensor:
         return self.right.clone(memory_format=torch.contiguous_format)
@@ -89,7 +90,7 @@ def _scale_error(specimen: Specimen) -> torch.Tensor | None:
     if not is_inexact(specimen.right):
         return None
     # Well above what rounding to the dtype can explain.
-    factor = {1: 1.5, 2: 1.05}.get(specimen.right.itemsize, 1.01)
+    factor = {1: 1.5, 2: 1.05}.get(specimen.precision_bytes, 1.01)
     return (computable(specimen.right) * factor).to(specimen.right.dtype)
 
 
@@ -153,7 +154,9 @@ class FaultProof:
         outcome: _Outcome = "is right"
         for draw in range(_DRAWS):
             right, other = trial.right_tensor(index, draw), trial.right_tensor(index, int(draw == 0))
-            wrong = self._fault.plant(Specimen(right, other, trial.seed(draw))) if right.numel() else None
+            precision_bytes = trial.oracle.problem.check.precision_bytes(right.itemsize)
+            specimen = Specimen(right, other, trial.seed(draw), precision_bytes)
+            wrong = self._fault.plant(specimen) if right.numel() else None
             if wrong is None:
                 return "does not apply"
             if is_same(wrong, right):

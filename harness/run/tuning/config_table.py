@@ -6,11 +6,22 @@ import keyword
 import re
 from typing import Any
 
+from harness.core.entry import Entry
 from harness.core.errors import UsageError
 
 TABLE_NAME = "SHAPE_CONFIGS"
 _LINE_LENGTH = 110
 Key = tuple[Any, ...]
+
+
+def file_with_table(entry: Entry) -> str:
+    if entry.is_plain_cuda:
+        raise UsageError(f"Only Helion entries can be tuned, and '{entry.path}' is CUDA.")
+    assigned = re.compile(rf"^{TABLE_NAME}\s*[:=]", re.MULTILINE)
+    names = [name for name, text in entry.files.items() if name.endswith(".py") and assigned.search(text)]
+    if len(names) > 1:
+        raise UsageError(f"Only one file may define {TABLE_NAME}, and {' and '.join(names)} do.")
+    return names[0] if names else entry.main_file
 
 
 class ConfigTable:

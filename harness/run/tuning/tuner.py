@@ -12,6 +12,7 @@ from typing import Any
 from harness.core.codec import decode, encode
 from harness.core.comparison import Ratio
 from harness.core.entry import Entry
+from harness.core.entry_files import read_folder
 from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError
 from harness.core.options import Options
 from harness.core.problem import Case, Problem
@@ -20,7 +21,7 @@ from harness.core.tasks import Compare, Evaluate, OnProgress, Progress, Tune, ab
 from harness.host.atomic_file import write_atomically, write_output
 from harness.host.cache import cache_root
 from harness.run.backend import Backend
-from harness.run.tuning.config_table import ConfigTable, Key
+from harness.run.tuning.config_table import ConfigTable, Key, file_with_table
 
 DEFAULT_BUDGET_S = 600.0
 _FIRST_GUESS_OF_OVERHEAD_S = 5.0
@@ -80,9 +81,11 @@ def tune(
     """If the entry fails its tests before tuning starts, that Result is returned instead."""
     deadline = time.monotonic() + (budget_s or DEFAULT_BUDGET_S)
     cases, entry = _chosen_cases(problem, shapes), Entry.read(file)
-    if entry.is_plain_cuda or Path(file).is_dir():
-        raise UsageError(f"kh tune rewrites one Python file, and '{file}' is not one.")
-    original = Path(file).read_bytes()
+    name, is_folder = file_with_table(entry), Path(file).is_dir()
+    if out and out.exists() and out.is_dir() != is_folder:
+        raise UsageError(f"--out must be a {'folder' if is_folder else 'file'}, as '{file}' is.")
+    source, target = (Path(it, name if is_folder else "") for it in (file, out or file))
+    copied, original = read_folder(Path(file)) if out and is_folder else {}, source.read_bytes()
     table, first = ConfigTable(original), problem.cases_of("benchmark")[0]
     table.require_keys_like(_key(first), list(first.shape))
     journal = Journal(entry.sha256, problem.sha256, backend.describe()[0].gpu_uuid)
@@ -105,19 +108,21 @@ def tune(
         on_progress(Progress(f"{outcome.label}: {outcome.note}", kind="note"))
     outcomes = {case.label: journal.outcomes.get(case.label) for case in cases}
 
-    tuned, target = _tuned_source(original, problem, journal), (out or Path(file))
+    tuned = _tuned_source(original, problem, journal)
     if tuned != original:
-        entry = Entry.from_bytes(tuned, str(target))
+        entry = Entry.from_files(entry.files | {name: tuned}, str(out or file))
         after = backend.run(Evaluate(problem, entry, options), about(entry.path, on_progress))
         if not after.accepted:
             journal.discard()
             raise HarnessError(f"Nothing was written, because the tuned entry fails: {after.message}")
-    if out is None and Path(file).read_bytes() != original:
+    if out is None and source.read_bytes() != original:
         raise HarnessError(
-            f"Nothing was written, because {file} was edited meanwhile. Undo that, and run again."
+            f"Nothing was written, because {source} was edited meanwhile. Undo that, and run again."
         )
     if written := target if out or tuned != original else None:
         try:
+            for other in copied.keys() - {name}:
+                write_output(Path(out or file, other), copied[other])
             write_output(written, tuned)
         except HarnessError as error:
             raise HarnessError(f"{error} The tuning is kept: run it again, or with another --out.") from None
@@ -156,7 +161,8 @@ def _tune_shape(backend: Backend, task: Tune, table: ConfigTable, on_progress: O
         found = backend.run(task, on_progress)
         if found.config is None:
             return Outcome(label, "kept: nothing faster was found", configs_tried=found.configs_tried)
-        candidate = Entry.from_bytes(table.with_config(_key(task.case), found.config), "the candidate")
+        changed = {file_with_table(task.entry): table.with_config(_key(task.case), found.config)}
+        candidate = Entry.from_files(task.entry.files | changed, "the candidate")
         comparison = Compare(task.problem, task.entry, task.options, candidate, (label,))
         measured = backend.run(comparison, on_progress).overall
     except (ProblemError, UnsupportedError):
