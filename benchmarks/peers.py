@@ -109,7 +109,7 @@ def _cuequivariance(binding: Binding, data: Any) -> Calls:
     x, mask, in_weight, in_bias, projections, out_weight, out_bias, output = data
     if len(in_weight) != len(out_weight):
         return ()
-    update = importlib.import_module("cuequivariance_torch").triangle_multiplicative_update
+    library = importlib.import_module("cuequivariance_torch")
     weights = {
         "norm_in_weight": in_weight,
         "norm_in_bias": in_bias,
@@ -120,7 +120,9 @@ def _cuequivariance(binding: Binding, data: Any) -> Calls:
         "p_out_weight": output,
         "g_out_weight": projections[4],
     }
-    return (partial(update, x, "outgoing", mask, **weights),)
+    update = partial(library.triangle_multiplicative_update, x, "outgoing", mask, **weights)
+    # With TF32 off, as it is here, its default would split each product into three.
+    return tuple(partial(update, precision=it) for it in (library.TriMulPrecision.TF32, "bfloat16"))
 
 
 def _compiled_reference(binding: Binding, data: Any) -> Calls:
@@ -202,7 +204,7 @@ PEERS = {
         Peer(
             "trimul", _public_trimul, as_speedup=True, imports=("trimul",), file="trimul.py", needs_gpu=True
         ),
-        # It gates after the last product and not before it, which is the same work with another answer.
+        # It gates after the last product, not before. That gives another answer, and the same work if D = H.
         Peer(
             "cuEquivariance",
             _cuequivariance,
