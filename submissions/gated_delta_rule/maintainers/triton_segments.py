@@ -39,10 +39,11 @@ WIDTH = tl.constexpr(128)
 # Summarising is about as much work again as scanning, so two segments would gain nothing.
 FEWEST_SEGMENTS = 3
 FEWEST_CHUNKS_IN_SEGMENT = 2
+LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
-def head_rows(head: tl.tensor, chunk: tl.tensor, length: int, heads: int) -> tl.tensor:
+def first_step(head: tl.tensor, chunk: tl.tensor, length: int, heads: int) -> tl.tensor:
     """The index in [B, T, H] of the chunk's first step. `head` counts through the whole batch."""
     return ((head // heads).to(tl.int64) * length + chunk * CHUNK) * heads + head % heads
 
@@ -66,6 +67,7 @@ def load_chunk(
 
 @triton.jit
 def square(matrices: tl.tensor, index: tl.tensor, size: tl.constexpr) -> tl.tensor:
+    """The addresses of matrices[index]."""
     along = tl.arange(0, size)
     return matrices + index.to(tl.int64) * size * size + (along[:, None] * size + along[None, :])
 
@@ -106,15 +108,16 @@ def prepare(
     # Heads first, so that programs which run together read neighbouring memory.
     all_heads = tl.num_programs(0) // chunks
     head, chunk = tl.program_id(0) % all_heads, tl.program_id(0) // all_heads
-    first_row, steps_left = head_rows(head, chunk, length, heads), length - chunk * CHUNK
+    first_row, steps_left = first_step(head, chunk, length, heads), length - chunk * CHUNK
     slot, step = head * chunks + chunk, tl.arange(0, CHUNK)
     keys = load_chunk(k, first_row, steps_left, heads, key_width)
     queries = load_chunk(q, first_row, steps_left, heads, key_width)
     rates = tl.load(beta + first_row + step * heads, mask=step < steps_left, other=0.0)
     gates = tl.load(g + first_row + step * heads, mask=step < steps_left, other=0.0)
 
-    logs = tl.cumsum(gates * 1.4426950408889634, 0)
+    logs = tl.cumsum(gates * LOG2_E, 0)
     tl.store(decays + 2 * slot * CHUNK + step, tl.exp2(logs))
+    # No g is positive, so the least sum is the last.
     tl.store(decays + (2 * slot + 1) * CHUNK + step, tl.exp2(tl.min(logs) - logs))
     # Subtract before the exponential: a quotient of two decays could be 0 / 0.
     between = tl.exp2(tl.where(step[:, None] >= step[None, :], logs[:, None] - logs[None, :], -float("inf")))
@@ -143,9 +146,9 @@ def scan(
     summarising: tl.constexpr,
 ) -> None:
     """One head's segment. `state` is S transposed: a row for each of V, and a column for each of K."""
-    is_carry, head, segment = tl.program_id(0) % 2, tl.program_id(0) // 2, tl.program_id(1)
-    if not summarising:
-        head = tl.program_id(0)
+    head, segment = tl.program_id(0), tl.program_id(1)
+    if summarising:
+        head, is_carry = head // 2, head % 2
     chunks = tl.cdiv(length, CHUNK)
     segments = tl.cdiv(chunks, segment_chunks)
     row, column = tl.arange(0, WIDTH)[:, None], tl.arange(0, WIDTH)[None, :]
@@ -162,7 +165,7 @@ def scan(
 
     step, end = tl.arange(0, CHUNK), tl.minimum((segment + 1) * segment_chunks, chunks)
     for chunk in tl.range(segment * segment_chunks, end, num_stages=3):
-        first_row, steps_left = head_rows(head, chunk, length, heads), length - chunk * CHUNK
+        first_row, steps_left = first_step(head, chunk, length, heads), length - chunk * CHUNK
         slot = head * chunks + chunk
         keys = load_chunk(k, first_row, steps_left, heads, key_width)
         values_left = steps_left * (1 - is_carry) if summarising else steps_left

@@ -1,10 +1,10 @@
 #!POPCORN leaderboard triangle_multiply
 """The triangle update in Triton: one kernel on each side of the library's batched product.
 
-What bounds it. The floor is the FLOPs, at the tensor cores' rate for 16 bits. But the sum over k needs whole
-rows of pairs for one channel, and both norms need all the channels of one pair. So the data must cross memory
-twice in between, and those bytes take longer than the FLOPs. The design moves as few as it can: a pair costs
-8 * D bytes for x and the result, and 16 * H for four tensors in float16, each written once and read once.
+What bounds it. Memory, but more of it than the floor counts. The sum over k needs whole rows of pairs for one
+channel, and both norms need all the channels of one pair, so the data must cross memory twice in between. A
+pair costs 8 * D bytes for x and the result, and 16 * H for four tensors in float16, each written once and
+read once. That takes longer than the FLOPs.
 
 Normalise where it is used. A kernel of its own for the first norm would write z and read it back, which is
 another 4 * D bytes. `project` reads its rows of x once, keeps z in registers, and streams all five
@@ -41,6 +41,7 @@ class Plan(NamedTuple):
 # A tile's sizes must be powers of two, so a row of x is held in pieces. H is padded to one piece.
 PIECE = tl.constexpr(128)
 PAIRS = 128
+LOG2_E = tl.constexpr(1.4426950408889634)
 # By the number of pieces. With one, two programs fit on an SM, and each computes while the other loads.
 PLANS = {1: Plan(64, 4, 4), 2: Plan(64, 8, 3), 3: Plan(64, 8, 4)}
 # Small, so that several programs fit on an SM and keep its memory busy.
@@ -50,21 +51,21 @@ FINISH_PAIRS, FINISH_COLUMNS = 64, 32
 @triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
     # The plain division spends several more instructions on huge divisors, for which 0 is right here.
-    return libdevice.fast_dividef(1.0, 1.0 + tl.exp2(x * -1.4426950408889634))
+    return libdevice.fast_dividef(1.0, 1.0 + tl.exp2(x * -LOG2_E))
 
 
 @triton.jit
-def affine(x: tl.tensor, weight: tl.tensor, bias: tl.tensor, count: tl.constexpr) -> tl.tensor:
-    at = tl.arange(0, PIECE)
+def affine(x: tl.tensor, weight: tl.tensor, bias: tl.tensor, first: int, count: tl.constexpr) -> tl.tensor:
+    # Loaded in one dimension. As [1, PIECE], they would make Triton move all of x into their layout.
+    at = tl.arange(0, PIECE) + first
     return x * tl.load(weight + at, at < count, 0.0)[None, :] + tl.load(bias + at, at < count, 0.0)[None, :]
 
 
 @triton.jit
 def in_registers(x: tl.tensor) -> tl.tensor:
     """Adds a product of zeros. Triton leaves an operand in registers only if it came from a product."""
-    return tl.dot(
-        tl.zeros((x.shape[0], 16), x.dtype), tl.zeros((16, x.shape[1]), x.dtype), x, out_dtype=x.dtype
-    )
+    tall, wide = tl.zeros((x.shape[0], 16), x.dtype), tl.zeros((16, x.shape[1]), x.dtype)
+    return tl.dot(tall, wide, x, out_dtype=x.dtype)
 
 
 @triton.jit
@@ -77,8 +78,7 @@ def pack(
     channels: tl.constexpr,
     pieces: tl.constexpr,
 ) -> None:
-    """Pads the matrices with zeros and rounds them. The rows are left and right, each interleaved with its
-    gate, and then the out gate."""
+    """Pads and rounds the matrices. The rows are left and right, each with its gate, then the out gate."""
     channel, feature = tl.program_id(0), tl.program_id(1) * PIECE + tl.arange(0, PIECE)
     exists = (channel < channels) & (feature < width)
     for matrix in tl.static_range(5):
@@ -111,9 +111,7 @@ def normalised_pieces(
         variance += centred * centred
     scale = tl.rsqrt(tl.sum(variance, 1)[:, None] * (1 / width) + epsilon)
     for piece in tl.static_range(pieces):
-        z = affine(
-            (xs[piece] - mean) * scale, weight + piece * PIECE, bias + piece * PIECE, width - piece * PIECE
-        )
+        z = affine((xs[piece] - mean) * scale, weight, bias, piece * PIECE, width)
         zs += (in_registers(z.to(tl.float16)),)
     return zs
 
@@ -156,12 +154,12 @@ def project(
         values, gates = tl.split(tl.reshape(sums, (tile, columns // 2, 2)))
         plane = first // 2 + tl.arange(0, columns // 2)[None, :]
         tl.store(planes + plane.to(tl.int64) * pairs + pair, values * sigmoid(gates) * kept, is_pair)
+    # A branch in one loop would break Triton 3.6's pipelining.
     # The out gate's sigmoid is left to `finish`, which has less arithmetic to do.
     for first in range(4 * PIECE, 5 * PIECE, columns):
         plane = first - 2 * PIECE + tl.arange(0, columns)[None, :]
-        tl.store(
-            planes + plane.to(tl.int64) * pairs + pair, product(zs, packed, first, pieces, columns), is_pair
-        )
+        sums = product(zs, packed, first, pieces, columns)
+        tl.store(planes + plane.to(tl.int64) * pairs + pair, sums, is_pair)
 
 
 @triton.jit
@@ -186,7 +184,7 @@ def finish(
     gate = sigmoid(tl.load(gates + offsets, is_pair, 0.0).to(tl.float32))
     centred = tl.where(is_channel, sums - tl.sum(sums, 1)[:, None] * (1 / channels), 0.0)
     scale = tl.rsqrt(tl.sum(centred * centred, 1)[:, None] * (1 / channels) + epsilon)
-    gated = (affine(centred * scale, weight, bias, channels) * gate).to(tl.float16)
+    gated = (affine(centred * scale, weight, bias, 0, channels) * gate).to(tl.float16)
 
     for first in range(0, width, columns):
         feature = first + tl.arange(0, columns)[None, :]
