@@ -1,8 +1,10 @@
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CHUNK = 128
+_LONGEST_CHUNK = 128
 
 
 def reference(
@@ -33,8 +35,9 @@ def reference(
 
 def _in_chunks(x: Tensor) -> Tensor:
     """[B, T, H, width] as [chunks, B, H, steps, width]. A step of zeros leaves the state as it is."""
-    padded = F.pad(x, (0, 0, 0, 0, 0, -x.size(1) % _CHUNK))
-    return padded.unflatten(1, (-1, _CHUNK)).permute(1, 0, 3, 2, 4).contiguous()
+    steps = math.ceil(x.size(1) / math.ceil(x.size(1) / _LONGEST_CHUNK))
+    padded = F.pad(x, (0, 0, 0, 0, 0, -x.size(1) % steps))
+    return padded.unflatten(1, (-1, steps)).permute(1, 0, 3, 2, 4).contiguous()
 
 
 def bytes_read(*inputs: Tensor) -> int:

@@ -171,7 +171,8 @@ def delta_rule_loop(q, k, v, g, beta, state):
 
 def test_the_chunked_delta_rule_agrees_with_the_loop(load):
     code = load("gated_delta_rule")
-    for shape in code.tests:
+    # In the last, the reference's own chunks are ragged.
+    for shape in (*code.tests[:2], code.tests[2] | {"T": 331, "K": 16, "V": 8}):
         data = widened(code.draw(shape))
         torch.testing.assert_close(code.reference(*data), delta_rule_loop(*data), rtol=0, atol=1e-11)
 
