@@ -76,7 +76,9 @@ def _no_tensor_cores(
 ) -> Iterator[Advice]:
     # This rate is measured in the problem's dtype, so it shows whether tensor cores can take that dtype.
     tflops = (timing.profile and timing.profile.matmul_tflops) or 0.0
-    if not (timing.flops and timing.floor_us and kernel.tensor_percent == 0 and 0 < case.fma_tflops < tflops):
+    # The counter is seldom zero, since a few ordinary instructions run in the tensor cores' pipe too.
+    are_idle = kernel.tensor_percent is not None and kernel.tensor_percent < (kernel.fma_percent or 0) / 4
+    if not (timing.flops and timing.floor_us and are_idle and 0 < case.fma_tflops < tflops):
         return
     plain_us = timing.flops / case.fma_tflops / 1e6
     # Packed halves do the FLOPs in half of that time. A kernel with far fewer is doing something else.

@@ -10,8 +10,6 @@ from harness.core.advice import advise
 from harness.core.codec import DecodeError, decode, encode
 from harness.core.counters import KernelCounters
 
-RECORDED = [name for name in PLANTED if name != "read_twice"]
-
 
 def case_of(name):
     result = profiled(name)
@@ -27,12 +25,21 @@ def text_at(name, line):
     return source_of(name).split("\n")[line - 1]
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", PLANTED)
 def test_the_first_advice_names_the_planted_flaw_and_its_line(name):
     first = case_of(name)[0].advice[0]
     assert first.flaw == PLANTED[name][1]
     if "# planted" in source_of(name) or "// planted" in source_of(name):
         assert first.file == "submission.py" and text_at(name, first.line).endswith(" planted")
+
+
+@pytest.mark.parametrize("name", ["cuda_quads", "triton_rows"])
+def test_no_flaw_is_invented_for_a_tuned_entry_even_if_its_floor_is_far_too_low(name):
+    result = profiled(name)
+    assert len(result.counters.cases) == 5
+    for case, timed in zip(result.counters.cases, result.cases, strict=True):
+        assert case.kernels[0].lines and not case.advice
+        assert set(flaws(case, replace(timed.timing, floor_us=0.1))) <= {"latency", "cache-traffic"}
 
 
 @pytest.mark.gpu
@@ -67,7 +74,7 @@ def test_another_entrys_kernel_has_no_lines_and_a_case_with_no_launch_has_no_ker
     assert not second.kernels and not advise(second, case_of("spills")[1])
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", PLANTED)
 def test_a_call_near_its_floor_gets_no_advice_whatever_its_counters(name):
     case, timing = case_of(name)
     assert not flaws(case, replace(timing, floor_us=timing.median_us / 1.1))
@@ -83,6 +90,13 @@ def test_tensor_cores_are_not_urged_for_a_dtype_that_they_cannot_take():
     case, timing = case_of("no_tensor_cores")
     exact = replace(timing, profile=replace(timing.profile, matmul_tflops=50), floor_us=340)
     assert "no-tensor-cores" not in flaws(case, exact) + flaws(case, timing, tensor_percent=30)
+    assert flaws(case, timing, tensor_percent=0.8)[0] == "no-tensor-cores"
+
+
+def test_a_second_read_that_l2_could_have_served_is_not_held_against_the_call():
+    case, timing = case_of("read_twice")
+    assert [it.name for it in case.kernels] == ["apply_scales", "find_scales"]
+    assert not flaws(replace(case, l2_bytes=timing.bytes_moved // 2), timing)
 
 
 def test_a_problem_that_declares_no_work_still_gets_advice():
