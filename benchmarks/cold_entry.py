@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.running import REPO, run_eval, timings
-from benchmarks.start_up import HELION_ENTRY, PROBLEM
+from benchmarks.timer import HELION_ENTRY, PROBLEM
 
 
 def main() -> None:

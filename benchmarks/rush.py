@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.running import REPO
 from benchmarks.service_rig import DOUBLE_ENTRY, Server, new_workspace, submission
-from benchmarks.start_up import PROBLEM, TRITON_ENTRY
+from benchmarks.timer import PROBLEM, TRITON_ENTRY
 
 
 def judged_at(server: Server, token: str, job: dict[str, Any]) -> float:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.running import REPO, run_eval, timings
 
+RUNS = 10
 ENTRIES = sorted((REPO / "submissions/causal_conv1d/maintainers").glob("*.py"))
 
 
@@ -21,17 +22,13 @@ def mean_and_spread(values_us: list[float]) -> str:
     return f"{mean_us:.3f} ({statistics.stdev(values_us) / mean_us:.2%})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--out", type=Path, help="gets every result")
-    options = parser.parse_args()
-    with ThreadPoolExecutor(options.runs) as threads:
+def show_spread(count: int = RUNS, out: Path | None = None) -> None:
+    with ThreadPoolExecutor(count) as threads:
         flags = ("--device", "cuda", "--mode", "leaderboard")
-        runs = list(threads.map(lambda _: run_eval("causal_conv1d", ENTRIES, *flags), range(options.runs)))
-    if options.out:
-        options.out.write_text("".join(f"{it.to_json()}\n" for run in runs for it in run.results))
-    print(f"{runs[0].results[0].environment.device}: mean us (standard deviation) of {options.runs} runs\n")
+        runs = list(threads.map(lambda _: run_eval("causal_conv1d", ENTRIES, *flags), range(count)))
+    if out:
+        out.write_text("".join(f"{it.to_json()}\n" for run in runs for it in run.results))
+    print(f"{runs[0].results[0].environment.device}: mean us (standard deviation) of {count} runs\n")
     print("| Entry | Score | Kernel time | Score less kernel time, worst shape |\n|---|--:|--:|--:|")
     for number, entry in enumerate(ENTRIES):
         results = [run.results[number] for run in runs]
@@ -42,4 +39,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--runs", type=int, default=RUNS)
+    parser.add_argument("--out", type=Path, help="gets every result")
+    options = parser.parse_args()
+    show_spread(options.runs, options.out)

@@ -1,4 +1,4 @@
-"""How soon a verdict comes, beside a process that only starts torch and CUDA. Needs a GPU."""
+"""How repeatable the timer is, what it adds to a kernel, and how soon a verdict comes. Needs a GPU."""
 
 import statistics
 import subprocess
@@ -6,13 +6,20 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from benchmarks.running import REPO, Run, run_eval
+import click
+
+from benchmarks.running import REPO, Run, run_eval, timings
+from benchmarks.spread import show_spread
+from harness.cli import terminal
+from harness.core.explanation import ratio
+from harness.core.result import Result
 
 PROBLEM = "causal_conv1d"
 TRITON_ENTRY = REPO / "submissions/causal_conv1d/maintainers/triton_rows.py"
 HELION_ENTRY = REPO / "submissions/causal_conv1d/maintainers/helion_tiled.py"
-RUNS = 4
+COLD_RUNS = 4
 
 
 def bare_process_s() -> float:
@@ -30,18 +37,43 @@ def show_start_up(cold: Sequence[Run], warm: Run, several: Run, bare_s: float) -
     print(f"each further entry, warm cache: {statistics.mean(further):.2f} s (longest {max(further):.2f} s)")
 
 
-def main() -> None:
+def show_entries(results: Sequence[Result]) -> None:
+    columns = (">score / floor", ">trace us, 3 largest", ">/ Helion's", ">event - trace us, each shape")
+    table = terminal.table("entry", *columns)
+    spans = [
+        statistics.geometric_mean(it.kernel_us or 0 for it in [*timings(result).values()][-3:])
+        for result in results
+    ]
+    for result, span_us in zip(results, spans, strict=True):
+        gaps = " ".join(f"{it.median_us - (it.kernel_us or 0):.2f}" for it in timings(result).values())
+        over_floor = ratio(result.score_us, result.floor_us)
+        table.add_row(
+            Path(result.submission).name,
+            over_floor,
+            f"{span_us:.2f}",
+            ratio(span_us, spans[0]),
+            gaps,
+        )
+    terminal.out.print(table)
+
+
+@click.command(help=__doc__ + " PEERS are other causal_conv1d entries to set beside ours.")
+@click.argument("peers", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
+def main(peers: tuple[Path, ...]) -> None:
     # So that neither side of the ratio pays for reading torch from the disk, or for making its bytecode.
     run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", "--mode", "test")
     with tempfile.TemporaryDirectory() as folder:
-        caches, cold, bare_s = [f"{folder}/{number}" for number in range(RUNS)], [], []
+        caches, cold, bare_s = [f"{folder}/{number}" for number in range(COLD_RUNS)], [], []
         for cache in caches:
             cold.append(run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=cache))
             bare_s.append(bare_process_s())
         warm = run_eval(PROBLEM, [TRITON_ENTRY], "--device", "cuda", cache=caches[0])
         several = run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=caches[0])
-    print(warm.results[0].environment.device, warm.results[0].environment.versions)
+    environment = warm.results[0].environment
+    print(environment.device, environment.versions)
+    show_spread()
     show_start_up(cold, warm, several, statistics.median(bare_s))
+    show_entries(run_eval(PROBLEM, [HELION_ENTRY, TRITON_ENTRY, *peers], "--device", "cuda").results)
 
 
 if __name__ == "__main__":
