@@ -26,10 +26,9 @@ _METRICS = (
     *("dram__bytes_read.sum", "dram__bytes_write.sum", "lts__t_sectors_srcunit_tex.sum"),
     "sm__sass_thread_inst_executed_op_ffma_pred_on.sum.peak_sustained",
 )
-# The state file tells how the worker ended. A crash while Python exits does no harm.
+# A crash while Python exits does no harm, and the state file tells of any other.
 _COMPLAINT = re.compile(
-    r"^(?:==ERROR==|=+ (?:Internal Sanitizer )?Error:) (?!process didn't|The application returned)(.*)",
-    re.MULTILINE,
+    r"^(?:==ERROR==|=+ Internal Sanitizer Error:) (?!The application returned)(.*)", re.MULTILINE
 )
 
 

@@ -136,7 +136,7 @@ def test_an_honest_entry_is_confirmed_by_one_short_run_and_a_slower_one_gets_the
 
 def test_an_entry_with_slow_host_code_cannot_keep_the_gpu_for_long():
     time_us, _, runs = confirmed(free_gb=78, call_us=300, host_us=45_000)
-    assert time_us > 200 and sum(runs) * 0.045 < 9
+    assert time_us > 200 and sum(runs) * 0.045 < 3
 
 
 def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():
