@@ -24,10 +24,9 @@ from harness.core.errors import UsageError
 from harness.core.problem import Problem, Tolerance
 from harness.formats import catalog
 from harness.host.devices import resolve_device
-from harness.models.origin import Origin, data_of, matches, name_of, read_origin
+from harness.models.origin import Origin, Reader, data_reader, matches, name_of, read_origin
 from harness.models.package import leader, package_files
 from harness.models.source import ORIGINAL, original, replaced_in
-from harness.models.streams import default_stream_failure
 from harness.models.wrapper import Operator
 
 _TIMED_PAIRS = 15
@@ -98,6 +97,7 @@ class _Swap:
     problem: Problem
     entry: str
     origin: Origin
+    read: Reader
     kernel: Operator
     places: list[tuple[Any, str]]
     """Each owner and attribute to replace: a module's `forward`, or a Python module's function."""
@@ -114,30 +114,23 @@ class _Swap:
 
     def _replacement(self, previous: Any) -> Any:
         first, is_method = getattr(previous, ORIGINAL, previous), self.origin.kind == "module"
-        function, plain = previous.__func__ if is_method else previous, original(previous)
+        function, thread = previous.__func__ if is_method else previous, self._thread
         # Code that reads `training` was captured, and judged, in one of the two modes.
-        mode = (
-            previous.__self__.training
-            if is_method and "training" in self.problem.files["reference.py"]
-            else None
-        )
+        reads_mode = is_method and "training" in self.problem.files["reference.py"]
+        mode = reads_mode and previous.__self__.training
 
         @functools.wraps(function, updated=())
         def replacement(*args: Any, **kwargs: Any) -> Any:
-            if getattr(self._thread, "is_inside", False):
+            if getattr(thread, "is_inside", False):
                 # The entry itself has called the function that it replaces.
                 return function(*args, **kwargs)
-            target = args[0] if is_method else plain
-            data = (
-                data_of(self.origin, target, args[is_method:], kwargs)
-                if mode is None or mode == target.training
-                else None
-            )
-            self._thread.is_inside = True
+            target = args[0] if is_method else function
+            data = () if reads_mode and mode != target.training else self.read(target, args[is_method:], kwargs)
+            thread.is_inside = True
             try:
-                return self.kernel(*data or (), fallback=lambda: function(*args, **kwargs))
+                return self.kernel(*data, fallback=lambda: function(*args, **kwargs))
             finally:
-                self._thread.is_inside = False
+                thread.is_inside = False
 
         setattr(replacement, ORIGINAL, first)
         # As a method, it follows a copy of the model, and uses that copy's weights.
@@ -176,8 +169,6 @@ def _swaps(
             )
         problem = catalog.describe(catalog.problem_paths(root)[name])
         entry, hidden = leader(read_leaderboard(root, name).boards, problem, hardware)
-        if failure := default_stream_failure(entry):
-            raise UsageError(f"{entry.path}: {failure.message}\n{failure.detail}")
         folder = tempfile.TemporaryDirectory()
         write_files(Path(folder.name), package_files(problem, entry, hardware, hidden)[0])
         kernel = Operator(Path(folder.name), f"kh_{secrets.token_hex(6)}")
@@ -185,7 +176,7 @@ def _swaps(
             _ = kernel.entry
         except Exception as error:
             raise UsageError(f"{entry.path} cannot be imported here: {error!r}.") from error
-        yield _Swap(problem, entry.path, origin, kernel, places, folder)
+        yield _Swap(problem, entry.path, origin, data_reader(origin, namesakes[places[0]]), kernel, places, folder)
 
 
 def _namesakes(model: torch.nn.Module, origin: Origin) -> dict[tuple[Any, str], Any]:

@@ -12,9 +12,10 @@ import torch
 
 from harness.judge.checking.tensor_stats import count_not_finite, tensor_leaves
 from harness.models import drawing
-from harness.models.candidate import Candidate, Geometry, run_source
+from harness.models.candidate import Candidate, Geometry
 from harness.models.drawing import Layout, strides_of
-from harness.models.source import Unwritable
+from harness.models.source import Unwritable, run_source
+from harness.runtime.tensor_trees import converted
 
 Shape = dict[str, int]
 _Dimension = tuple[int, int]
@@ -54,7 +55,7 @@ class Cases:
         self._axes: dict[str, list[_Dimension]] = {f"d{place}": it for place, it in enumerate(varying)}
         # On a GPU an index out of range would ruin the user's CUDA context. On the CPU it only raises.
         has_indices = any("int" in str(it.dtype) for it in candidate.tensors) and not given
-        self.trial_device = torch.device("cpu") if has_indices else candidate.device
+        self._trial_device = torch.device("cpu") if has_indices else candidate.device
         self._hidden_source = ""
 
     def benchmarks(self) -> list[tuple[Shape, int]]:
@@ -64,9 +65,11 @@ class Cases:
             counts[tuple(self._shape_of(geometry).items())] += self.candidate.calls[geometry]
         return [(dict(shape), count) for shape, count in counts.items()][:_MOST_BENCHMARKS]
 
-    def generate(self, shape: Shape, device: torch.device, seed: int = 0) -> tuple[Any, ...]:
-        rng = torch.Generator(device).manual_seed(seed)
-        return tuple(run_source(self.inputs_source())["generate"](rng, **shape))
+    def generate(self, shape: Shape, seed: int = 0) -> tuple[Any, ...]:
+        """Drawn on the model's device, since a CPU takes seconds over a large embedding."""
+        rng = torch.Generator(self.candidate.device).manual_seed(seed)
+        data = run_source(self.inputs_source())["generate"](rng, **shape)
+        return tuple(converted(data, device=self._trial_device))
 
     def dimensions(self, index: int) -> str:
         names = {dimension: name for name, dimensions in self._axes.items() for dimension in dimensions}
@@ -155,7 +158,7 @@ class Cases:
     def _runs(self, shape: Shape) -> bool:
         try:
             with torch.no_grad():
-                outputs = tensor_leaves(self.candidate.reference(*self.generate(shape, self.trial_device)))
+                outputs = tensor_leaves(self.candidate.reference(*self.generate(shape)))
         except Exception:
             return False
         return all(it.numel() and not count_not_finite(it) for it in outputs)

@@ -1,5 +1,6 @@
 """origin.json: the module or function that a captured problem came from, and how a call becomes `data`."""
 
+import ast
 import hashlib
 import inspect
 import re
@@ -12,12 +13,23 @@ import msgspec
 import torch
 
 from harness.core.errors import ProblemError
-from harness.models.source import Unwritable, literal, original, source_of
+from harness.models.source import Unwritable, literal, original, run_source, source_of
 
 FILE = "origin.json"
 VERSION = 1
 Target = Callable[..., Any]
 """An `nn.Module`, or a function."""
+Reader = Callable[[Target, tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
+_READER = """
+def read(target, args, kwargs):
+    kwargs = {{**KEYWORDS, **kwargs}}
+    for name, default in POSITIONAL[len(args):]:
+        args += (kwargs.pop(name, default),)
+    try:
+        return ({data},) if {tests} else ()
+    except (AttributeError, KeyError, Unwritable):
+        return ()
+"""
 
 
 @dataclass(frozen=True)
@@ -85,15 +97,54 @@ def matches(origin: Origin, target: Target) -> bool:
         return False
 
 
-def data_of(
-    origin: Origin, target: Target, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Any, ...] | None:
-    """A live call's `data`. None if its dtypes, ranks or other values differ. Sizes are not compared."""
-    try:
-        call, inputs, data = flatten(target, args, kwargs)
-    except Unwritable:
-        return None
-    return data if (call, inputs) == (origin.call, origin.inputs) else None
+def data_reader(origin: Origin, target: Target) -> Reader:
+    """A function that gives a live call's `data`, or () if its form, dtypes or other values differ.
+
+    `flatten` is far too slow for every call of a model, so this writes out the look-ups that it would make.
+    """
+    call: Any = ast.parse(f"f({origin.call})", mode="eval").body
+    places, tests = {}, [f"len(kwargs) == {len(call.keywords)}"]
+
+    def visit(node: Any, place: str) -> None:
+        if isinstance(node, ast.Name):
+            places[node.id] = place
+        elif isinstance(node, ast.Dict):
+            keys = [ast.literal_eval(it) for it in node.keys if it]
+            tests.append(f"type({place}) is dict and list({place}) == {keys}")
+            for key, item in zip(keys, node.values, strict=True):
+                visit(item, f"{place}[{key!r}]")
+        else:
+            tests.append(f"type({place}) is {type(node).__name__.lower()} and len({place}) == {len(node.elts)}")
+            for index, item in enumerate(node.elts):
+                visit(item, f"{place}[{index}]")
+
+    visit(ast.Tuple(call.args), "args")
+    for keyword in call.keywords:
+        visit(keyword.value, f"kwargs[{keyword.arg!r}]")
+    state = _state_places(target) if isinstance(target, torch.nn.Module) else {}
+    data = [state.pop(it.state) if it.state else places[it.name] for it in origin.inputs]
+    for it, place in zip(origin.inputs, data, strict=True):
+        tests.append(f"{place}.dtype is torch.{it.dtype}" if it.dtype else f"literal({place}, '') == {it.value!r}")
+    # What is left was None when it was captured, as a Linear's bias may be.
+    tests += [f"{place} is None" for place in state.values()]
+    parameters = signature.parameters.values() if (signature := _signature(target)) else ()
+    scope = run_source(_READER.format(data=", ".join(data), tests=" and ".join(tests)))
+    scope["POSITIONAL"] = [(it.name, it.default) for it in parameters if it.kind < it.VAR_POSITIONAL]
+    scope["KEYWORDS"] = {it.name: it.default for it in parameters if it.kind == it.KEYWORD_ONLY}
+    scope |= {"torch": torch, "literal": literal, "Unwritable": Unwritable}
+    read: Reader = scope["read"]
+    return read
+
+
+def _state_places(module: torch.nn.Module) -> dict[str, str]:
+    """Source for each parameter and buffer, by its path. It avoids Module.__getattr__, which is slow."""
+    places = {}
+    for path, owner in module.named_modules(remove_duplicate=False):
+        steps = path.split(".") if path else []
+        place = "target" + "".join(f"._modules[{it!r}]" for it in steps)
+        for table in ("_parameters", "_buffers"):
+            places |= {".".join([*steps, it]): f"{place}.{table}[{it!r}]" for it in getattr(owner, table)}
+    return places
 
 
 def flatten(
@@ -136,21 +187,25 @@ def flatten(
 def _arguments(
     target: Target, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[tuple[str, Any]], Mapping[str, Any]]:
-    function = type(target).forward.__get__(target) if isinstance(target, torch.nn.Module) else target
     names: list[str] = []
-    try:
-        bound = inspect.signature(function).bind(*args, **kwargs)
-    except ValueError:
-        pass  # A built-in function has no signature.
-    except TypeError as error:
-        raise Unwritable(f"the arguments do not fit it: {error}") from None
-    else:
+    if signature := _signature(target):
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Unwritable(f"the arguments do not fit it: {error}") from None
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
-        names = [name for name, it in bound.signature.parameters.items() if it.kind < it.VAR_POSITIONAL]
-    return list(
-        zip([*names, *(f"arg{it}" for it in range(len(names), len(args)))], args, strict=True)
-    ), kwargs
+        names = [name for name, it in signature.parameters.items() if it.kind < it.VAR_POSITIONAL]
+    names += (f"arg{it}" for it in range(len(names), len(args)))
+    return list(zip(names, args, strict=True)), kwargs
+
+
+def _signature(target: Target) -> inspect.Signature | None:
+    is_module = isinstance(target, torch.nn.Module)
+    try:
+        return inspect.signature(type(target).forward.__get__(target) if is_module else target)  # type: ignore
+    except ValueError:
+        return None  # A built-in function has none.
 
 
 def _hash(source: str) -> str:

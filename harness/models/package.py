@@ -29,6 +29,8 @@ from harness.formats.native import takes_distribution
 from harness.formats.native.problem_toml import CaseReader
 from harness.host.devices import Device
 from harness.models import wrapper
+from harness.models.streams import default_stream_uses
+from harness.runtime.shapes_only import ShapesOnly
 
 _TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str", torch.dtype: "ScalarType"}
 
@@ -76,8 +78,10 @@ def package_files(
         smallest = next(it for it in problem.cases if not it.raises)
         for case in cases:
             shape = {key: value for key, value in case.shape.items() if key not in reader.own_keys}
-            data = inputs.generate(torch.Generator(), **shape)
-            data = (*data, reference(*data).contiguous()) if backward_of else data
+            # Only the layouts matter, and a CPU would take seconds to draw a large case.
+            with ShapesOnly():
+                data = inputs.generate(torch.Generator(), **shape)
+                data = (*data, reference(*data).contiguous()) if backward_of else data
             layouts["hidden" if case.kind == "hidden" else "public"].append(
                 wrapper.layout(wrapper.summary(data))
             )
@@ -96,6 +100,7 @@ def package_files(
         "backward_of": backward_of,
         "entry_points": [dataclasses.asdict(it) for it in points],
         "capability": device.capability if device.is_gpu else [],
+        "default_stream": device.is_gpu and bool(default_stream_uses(entry)),
         **layouts,
     }
     # inputs.py gives the hidden cases away, so it is left out unless the reference needs it.

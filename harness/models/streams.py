@@ -1,4 +1,4 @@
-"""Finding the CUDA in an entry that ignores the current stream. In a real program, that is a race."""
+"""Finding the CUDA in an entry that ignores the current stream. The wrapper must then use the default one."""
 
 import ast
 import re
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from harness.core.entry import Entry
 from harness.core.text import printable
-from harness.core.verdict import Failure, Verdict
 
 _STREAM = "at::cuda::getCurrentCUDAStream()"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -19,8 +18,8 @@ _CALLS = {
 }
 
 
-def default_stream_failure(entry: Entry) -> Failure | None:
-    """Its detail gives each such line, with what to write in its place."""
+def default_stream_uses(entry: Entry) -> list[str]:
+    """Each such line, with what to write in its place."""
     found = []
     for file, text in entry.files.items():
         lines = text.split("\n")
@@ -30,10 +29,7 @@ def default_stream_failure(entry: Entry) -> Failure | None:
                 line = first_line + code.count("\n", 0, start)
                 place = f"{file}, line {line}" if entry.is_folder else f"Line {line}"
                 found.append(printable(f"{place}: {lines[line - 1].strip()[:200]}\n  {remedy}."))
-    message = (
-        "The entry uses the default stream whatever the current one is, which is a race in a real program."
-    )
-    return Failure(Verdict.RULE_VIOLATION, message, "\n".join(dict.fromkeys(found))) if found else None
+    return list(dict.fromkeys(found))
 
 
 def _cpp_in(file: str, text: str) -> Iterator[tuple[int, str]]:

@@ -20,6 +20,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 _VECTOR_BYTES = 16
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 Layout = tuple[str, list[int], list[int]]
 """What must match a judged call exactly, then the sizes and integers, then each tensor's element count."""
 
@@ -33,6 +34,9 @@ class Operator:
         self.reference = load_reference(f"{namespace}_problem", folder / "problem", judged["backward_of"])
         self._outputs = pytree.treespec_loads(judged["outputs"])
         self._device_type = "cuda" if judged["capability"] else "cpu"
+        self._needs_default_stream = judged["default_stream"]
+        has_choice = self._needs_default_stream or torch.cuda.device_count() > 1
+        self._must_switch = self._device_type == "cuda" and has_choice
         self._was_judged = functools.lru_cache(1024)(self._was_judged_uncached)
 
         inputs, returned = judged["schema"], ", ".join(["Tensor"] * self._outputs.num_leaves)
@@ -78,31 +82,39 @@ class Operator:
 
     def covers(self, *data: Any) -> bool:
         """Whether this call would go to the entry."""
-        wanted = [place for place, it in enumerate(data) if isinstance(it, torch.Tensor) and it.requires_grad]
-        if torch.is_grad_enabled() and any(place not in self._judged["gradients"] for place in wanted):
-            return False
-        return not torch.is_autocast_enabled(self._device_type) and self._was_judged(summary(data))
+        return (
+            self._was_judged(summary(data), torch.is_grad_enabled())
+            and not torch.is_autocast_enabled(self._device_type)
+            # CUDA cannot capture the default stream in a graph.
+            and not (self._needs_default_stream and torch.cuda.is_current_stream_capturing())
+        )
 
-    def _was_judged_uncached(self, call: tuple[Any, ...]) -> bool:
-        devices = {it[1] for it in call if it[0] is torch.Tensor}
-        capabilities = [torch.cuda.get_device_capability(it) if it.type == "cuda" else () for it in devices]
-        if [it.type for it in devices] != [self._device_type] or list(capabilities[0]) != self._judged[
-            "capability"
-        ]:
+    def _was_judged_uncached(self, call: tuple[Any, ...], is_grad_enabled: bool) -> bool:
+        tensors = {place: it for place, it in enumerate(call) if it[0] is torch.Tensor}
+        devices = {it[1] for it in tensors.values()}
+        if [it.type for it in devices] != [self._device_type]:
             return False
-        return _lies_among(layout(call), self._judged["public"], self._judged["hidden"])
+        capability = torch.cuda.get_device_capability(*devices) if self._device_type == "cuda" else ()
+        wanted = {place for place, it in tensors.items() if is_grad_enabled and it[2]}
+        return (
+            list(capability) == self._judged["capability"]
+            and wanted.issubset(self._judged["gradients"])
+            and _lies_among(layout(call), self._judged["public"], self._judged["hidden"])
+        )
 
     def _counted(self, data: Sequence[Any], fallback: Callable[[], Any] | None = None) -> Any:
-        is_covered = self.covers(*data)
-        self.hits += is_covered
-        self.fallbacks += not is_covered
-        return fallback() if fallback and not is_covered else self._run(data, is_covered)
+        if self.covers(*data):
+            self.hits += 1
+            return self._as_judged(self.entry, data)
+        self.fallbacks += 1
+        return fallback() if fallback else self.reference(*data)
 
-    def _run(self, data: Sequence[Any], is_covered: bool) -> Any:
-        if not is_covered:
-            return self.reference(*data)
-        with torch.cuda.device_of(next(it for it in data if isinstance(it, torch.Tensor))):
-            return self.entry(*data)
+    def _as_judged(self, function: Callable[..., Any], data: Sequence[Any]) -> Any:
+        """Calls it with its tensors' GPU as the current one, and on the default stream if it needs that."""
+        if not self._must_switch:
+            return function(*data)
+        with torch.cuda.device_of(next(filter(torch.is_tensor, data))):
+            return _on_default_stream(function, data) if self._needs_default_stream else function(*data)
 
     def _forward(self, *data: Any) -> Any:
         with torch.no_grad():
@@ -128,8 +140,28 @@ class Operator:
         return tuple(gradients.get(place) for place in range(len(data)))
 
     def _backward(self, cotangents: list[Any], wanted: list[int], *data: Any) -> list[torch.Tensor]:
-        gradients = _gradients(lambda *it: self._run(it, self.covers(*it)), data, wanted, cotangents)
+        if self.covers(*data) and set(wanted).issubset(self._judged["gradients"]):
+            gradients = self._as_judged(lambda *it: _gradients(self.entry, it, wanted, cotangents), data)
+        else:
+            gradients = _gradients(self.reference, data, wanted, cotangents)
         return _unshared(gradients, (*data, *cotangents))
+
+
+def _on_default_stream(function: Callable[..., Any], data: Sequence[Any]) -> Any:
+    """Its torch calls go there too, so they stay in order with its launches, and autograd follows them."""
+    current, default = torch.cuda.current_stream(), torch.cuda.default_stream()
+    if current == default:
+        return function(*data)
+    default.wait_stream(current)
+    try:
+        with torch.cuda.stream(default):
+            outputs = function(*data)
+    finally:
+        current.wait_stream(default)
+    for output in pytree.tree_leaves(outputs):
+        # Otherwise the default stream could reuse this memory while the current one still reads it.
+        output.record_stream(current)
+    return outputs
 
 
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -177,27 +209,32 @@ def _unshared(tensors: Sequence[torch.Tensor], inputs: Sequence[Any]) -> list[to
     return taken[len(taken) - len(tensors) :]
 
 
-def summary(value: Any) -> tuple[Any, ...]:
+def summary(data: Sequence[Any]) -> tuple[Any, ...]:
     """All of a call's inputs but the tensors' values. It is made on every call, so it must be quick."""
-    if isinstance(value, list | tuple):
-        return (list, len(value)), *(part for it in value for part in summary(it))
-    if type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided:
-        is_aligned = value.storage_offset() * value.itemsize % _VECTOR_BYTES == 0
-        return ((torch.Tensor, value.device, value.dtype, is_aligned, value.shape, value.stride()),)
-    is_plain = isinstance(value, int | float | str | torch.dtype)
-    return ((type(value), value) if is_plain else (type(None), type(value).__name__),)
+    return tuple(map(_facts, data))
+
+
+def _facts(value: Any) -> tuple[Any, ...]:
+    if type(value) in _PLAIN_TENSORS and value.layout is torch.strided:
+        skew = value.storage_offset() * value.itemsize % _VECTOR_BYTES
+        return torch.Tensor, value.device, value.requires_grad, value.dtype, skew, value.shape, value.stride()
+    if isinstance(value, (int, float, str, torch.dtype)):
+        return type(value), value
+    return (list, summary(value)) if isinstance(value, (list, tuple)) else (type(None), type(value).__name__)
 
 
 def layout(call: tuple[Any, ...]) -> Layout:
     kinds, sizes, counts = [], [], []
     for kind, *facts in call:
         if kind is torch.Tensor:
-            _, dtype, is_aligned, shape, strides = facts
-            kinds.append(
-                f"{dtype} {len(shape)}-d {_order(shape, strides)}{'' if is_aligned else ' unaligned'}"
-            )
+            *_, dtype, skew, shape, strides = facts
+            kinds.append(f"{dtype} {len(shape)}-d {_order(shape, strides)}{' unaligned' if skew else ''}")
             sizes += shape
             counts.append(math.prod(shape))
+        elif kind is list:
+            items, integers, _ = layout(*facts)
+            kinds.append(f"[{items}]")
+            sizes += integers
         else:
             kinds.append("int" if kind is int else f"{kind.__name__} {facts[0]}")
             sizes += facts if kind is int else []
