@@ -59,7 +59,11 @@ def launch(kernel: triton.JITFunction, *tensors: torch.Tensor) -> None:
 class Mlp(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: torch.Tensor, gate_weight: torch.Tensor, up_weight: torch.Tensor, down_weight: torch.Tensor
+        ctx: Any,
+        x: torch.Tensor,
+        gate_weight: torch.Tensor,
+        up_weight: torch.Tensor,
+        down_weight: torch.Tensor,
     ) -> torch.Tensor:
         gate, up = x @ gate_weight.T, x @ up_weight.T
         hidden = torch.empty_like(gate)
@@ -87,4 +91,4 @@ class Mlp(torch.autograd.Function):
 
 def custom_kernel(data: tuple[torch.Tensor, ...]) -> torch.Tensor:
     x, *weights = data
-    return Mlp.apply(x.flatten(0, -2), *weights).view(x.shape)
+    return Mlp.apply(x.flatten(0, -2), *weights).unflatten(0, x.shape[:-1])

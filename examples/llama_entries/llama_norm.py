@@ -23,7 +23,7 @@ EPSILON = tl.constexpr(1e-6)
 # The elements that a program holds at once. Narrow rows are taken several at a time.
 FORWARD_TILE, FORWARD_WARPS = 2048, 4
 # Few programs run in the backward pass, so each must keep many loads in flight to keep memory busy.
-BACKWARD_TILE, BACKWARD_WARPS, PROGRAMS_PER_SM = 8192, 8, 2
+BACKWARD_TILE, BACKWARD_WARPS, PROGRAMS_PER_SM = 4096, 8, 2
 
 
 @triton.jit

@@ -29,7 +29,7 @@ WARPS = 4
 def turn_heads(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
-    strides: tuple[int, int, int, int],
+    strides: tl.tuple,
     heads: int,
     half: int,
     batch: tl.tensor,
@@ -64,8 +64,8 @@ def turn_token(
     new_k_ptr: tl.tensor,
     cos_ptr: tl.tensor,
     sin_ptr: tl.tensor,
-    q_strides: tuple[int, int, int, int],
-    k_strides: tuple[int, int, int, int],
+    q_strides: tl.tuple,
+    k_strides: tl.tuple,
     q_heads: int,
     k_heads: int,
     tokens: int,
@@ -89,7 +89,10 @@ def turned(
     q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, *, backward: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     (batch, q_heads, tokens, width), k_heads = q.shape, k.shape[1]
-    new_q, new_k = (q.new_empty(batch, tokens, heads, width).transpose(1, 2) for heads in (q_heads, k_heads))
+    new_q, new_k = (
+        it.new_empty_strided(it.shape, (tokens * heads * width, width, heads * width, 1))
+        for it, heads in ((q, q_heads), (k, k_heads))
+    )
     sizes = q_heads, k_heads, tokens, len(cos) * tokens, width // 2
     blocks = map(triton.next_power_of_2, (q_heads, k_heads, width // 2))
     turn_token[(batch * tokens,)](

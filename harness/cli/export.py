@@ -47,7 +47,8 @@ def command(
         terminal.print_json({"package": package_name(problem) if last.accepted else None, "trials": trials})
         return last.verdict.exit_status
     for way, result in trials.items():
-        terminal.say(terminal.text(f"{way}: ", "bold"), result.message if result.accepted else "refused")
+        outcome = "refused" if result is last else f"skipped. {result.message}"
+        terminal.say(terminal.text(f"{way}: ", "bold"), result.message if result.accepted else outcome)
     if last.accepted:
         terminal.say(
             f"Wrote {out} from {entry.path}.\n"

@@ -15,7 +15,7 @@ from harness.core.verdict import Finding
 from harness.host.devices import Device, nvml
 from harness.judge.checking.elements import dtype_name
 from harness.judge.context import Context
-from harness.judge.timing.baselines import copy_gb_per_s, matmul_flops_per_us
+from harness.judge.timing.baselines import copy_gb_per_s, floors
 
 
 @functools.cache
@@ -47,7 +47,7 @@ def describe_device(context: Context, task: Survey) -> Reply:
         return Reply(DeviceSurvey(environment))
     context.report(Progress("measuring the ceilings"))
     dtypes = (torch.bfloat16, torch.float32)
-    tflops = {dtype_name(dtype): matmul_flops_per_us(context, dtype) / 1e6 for dtype in dtypes}
+    tflops = {dtype_name(dtype): floors(context).matmul_flops_per_us(dtype) / 1e6 for dtype in dtypes}
     return Reply(DeviceSurvey(environment, copy_gb_per_s(context), tflops))
 
 

@@ -125,7 +125,9 @@ class _Swap:
                 # The entry itself has called the function that it replaces.
                 return function(*args, **kwargs)
             target = args[0] if is_method else function
-            data = () if reads_mode and mode != target.training else self.read(target, args[is_method:], kwargs)
+            data = (
+                () if reads_mode and mode != target.training else self.read(target, args[is_method:], kwargs)
+            )
             thread.is_inside = True
             try:
                 return self.kernel(*data, fallback=lambda: function(*args, **kwargs))
@@ -176,7 +178,9 @@ def _swaps(
             _ = kernel.entry
         except Exception as error:
             raise UsageError(f"{entry.path} cannot be imported here: {error!r}.") from error
-        yield _Swap(problem, entry.path, origin, data_reader(origin, namesakes[places[0]]), kernel, places, folder)
+        yield _Swap(
+            problem, entry.path, origin, data_reader(origin, namesakes[places[0]]), kernel, places, folder
+        )
 
 
 def _namesakes(model: torch.nn.Module, origin: Origin) -> dict[tuple[Any, str], Any]:

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import linecache
 import math
 import statistics
 from collections.abc import Sequence
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 
 from harness.models.origin import Input, Origin
-from harness.models.source import run_source
 
 Geometry = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
 """The shape and the strides of each tensor of one call."""
@@ -69,6 +69,14 @@ class Candidate:
 
 def geometry_of(tensors: Sequence[torch.Tensor]) -> Geometry:
     return tuple((tuple(it.shape), it.stride()) for it in tensors)
+
+
+def run_source(source: str) -> dict[str, Any]:
+    # Triton reads a kernel's text back through linecache, as tracebacks do.
+    file, scope = f"<captured {hash(source):x}>", {"__name__": __name__}
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), scope)
+    return scope
 
 
 def split_call(call: str) -> tuple[list[str], dict[str | None, str]]:

@@ -12,9 +12,9 @@ import torch
 
 from harness.judge.checking.tensor_stats import count_not_finite, tensor_leaves
 from harness.models import drawing
-from harness.models.candidate import Candidate, Geometry
+from harness.models.candidate import Candidate, Geometry, run_source
 from harness.models.drawing import Layout, strides_of
-from harness.models.source import Unwritable, run_source
+from harness.models.source import Unwritable
 from harness.runtime.tensor_trees import converted
 
 Shape = dict[str, int]
@@ -54,7 +54,9 @@ class Cases:
         varying = (it for sizes, it in groups.items() if len(set(sizes)) > 1 or sizes[0] > _LARGEST_CONSTANT)
         self._axes: dict[str, list[_Dimension]] = {f"d{place}": it for place, it in enumerate(varying)}
         # On a GPU an index out of range would ruin the user's CUDA context. On the CPU it only raises.
-        has_indices = any("int" in str(it.dtype) for it in candidate.tensors) and not given
+        # A module's lone integer is a counter, as batch norm's is.
+        integers = (it for it in candidate.tensors if "int" in str(it.dtype) and (it.rank or not it.state))
+        has_indices = any(integers) and not given
         self._trial_device = torch.device("cpu") if has_indices else candidate.device
         self._hidden_source = ""
 

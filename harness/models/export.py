@@ -14,16 +14,23 @@ from harness.core.errors import UnsupportedError, UsageError
 from harness.core.languages import COMPILERS
 from harness.core.problem import Problem, Rules
 from harness.core.result import Result
-from harness.core.tasks import Evaluate, OnProgress, about
+from harness.core.tasks import Evaluate, OnProgress, Progress, about
+from harness.core.verdict import Verdict
 from harness.host.devices import Device
 from harness.lint.report import lint
 from harness.models.package import package_files
-from harness.models.streams import default_stream_failure
+from harness.models.streams import default_stream_uses
 from harness.run.backend import Backend
 
 _HERE = Path(__file__).parent
-_WAYS = {"eager": "called eagerly", "compiled": "under torch.compile"}
-_GPU_WAYS = {"side_stream": "on a side stream", "cuda_graph": "in a CUDA graph"}
+_SANITIZED, _IN_A_GRAPH = "under the sanitizer", "in a CUDA graph"
+# Each step, and the function of trial.py that it calls.
+_STEPS = {"called eagerly": "eager", "under torch.compile": "compiled"}
+_GPU_STEPS = {_SANITIZED: "eager", "on a side stream": "side_stream", _IN_A_GRAPH: "cuda_graph"}
+_ON_DEFAULT_STREAM = (
+    "The entry uses the default stream whatever the current one is. So the package runs it there, in order "
+    "with the current one, and a CUDA graph gets the reference. To lift both limits, change these lines:"
+)
 # What pip must install for a language, where that has another name. torch builds extensions with ninja.
 _LIBRARIES = {"gluon": "triton", "cuda": "ninja"}
 _INIT = '''"""A judged kernel. Call `kernel(...)`; the torch.library operator is `kernel.op`."""
@@ -56,12 +63,12 @@ def package_name(problem: Problem) -> str:
 def export(
     backend: Backend, device: Device, task: Evaluate, out: Path, on_progress: OnProgress
 ) -> Iterator[tuple[str, Result]]:
-    """Yields each way of calling the entry, with its result. `out` is written if all are accepted."""
+    """Yields each way of calling the entry, with its result. `out` is written unless the last fails."""
     problem, entry = task.problem, task.entry
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise UsageError(f"{out} exists already. Name a new or empty folder.")
     report = lint(problem, entry)
-    if refusal := report.refusal(on_gpu=True) or default_stream_failure(entry):
+    if refusal := report.refusal(on_gpu=True):
         fields = {"verdict": refusal.verdict, "message": refusal.message, "detail": refusal.detail}
         yield "read", Result(problem=problem.name, submission=entry.path, **fields)  # type: ignore[arg-type]
         return
@@ -76,19 +83,25 @@ def export(
     trial_files["trial.py"] = (_HERE / "trial.py").read_text()
     # Every case becomes a test, so each is checked with its gradients, and none is timed.
     tests = tuple(dataclasses.replace(it, kind="test", direction="forward") for it in cases)
-    options = dataclasses.replace(task.options, mode="test", static_checks=False)
-    for way, words in (_WAYS | _GPU_WAYS if device.is_gpu else _WAYS).items():
-        tried = dataclasses.replace(problem, cases=tests)
+    small = tuple(it for it in problem.cases_of("test") if not it.raises)
+    if device.is_gpu and (lines := default_stream_uses(entry)):
+        on_progress(Progress("\n".join([_ON_DEFAULT_STREAM, *lines]), kind="warning"))
+    for step, way in (_STEPS | _GPU_STEPS if device.is_gpu else _STEPS).items():
+        options = dataclasses.replace(
+            task.options, mode="test", static_checks=False, sanitize=step == _SANITIZED
+        )
+        # The sanitizer is far too slow for the large cases.
+        tried = dataclasses.replace(problem, cases=small if step == _SANITIZED else tests)
         if way != "eager":
             # The fake implementation traces the reference, which may use what the problem bans.
             tried = dataclasses.replace(tried, rules=Rules())
-        if way == "cuda_graph":
+        if step == _IN_A_GRAPH:
             tried = dataclasses.replace(tried, check=dataclasses.replace(problem.check, gradients=()))
         trial = Entry(entry.path, trial_files, EntryPoint(way, "arguments", "trial.py", pretends_gpu=False))
-        result = backend.run(Evaluate(tried, trial, options), about(words, on_progress))
+        result = backend.run(Evaluate(tried, trial, options), about(step, on_progress))
         # These commands would judge the bare entry, which may well pass.
-        yield words, dataclasses.replace(result, replay=None, debug=None, source_sha256=entry.sha256)
-        if not result.accepted:
+        yield step, dataclasses.replace(result, replay=None, debug=None, source_sha256=entry.sha256)
+        if not (result.accepted or (step == _SANITIZED and result.verdict is Verdict.UNSUPPORTED)):
             return
     libraries = {
         _LIBRARIES.get(it) or (COMPILERS[it].install_as if it in COMPILERS else it) for it in report.languages

@@ -1,8 +1,9 @@
 """Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -10,9 +11,12 @@ from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import flop_registry
 
 from harness.core.problem import Tolerance
-from harness.formats.binding import is_floating
+from harness.formats.binding import Work, is_floating
+from harness.formats.native.binding import arithmetic_dtype
 from harness.judge.checking.elements import dtype_name
 from harness.judge.checking.tensor_stats import rms, tensor_leaves
+from harness.judge.timing.floor import Floors
+from harness.judge.timing.recent_times import Measured
 from harness.judge.verification.precision import RELATIVE, share_used, suggestion
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
@@ -23,14 +27,7 @@ from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
 _LEAST_TIMED_S = 0.02
-# Large enough for a matrix product to reach the device's rate.
-_MATRIX_SIZE = {"cpu": 512, "cuda": 4096}
-
-
-class Work(NamedTuple):
-    bytes_read: int
-    bytes_written: int
-    flops: int
+_MEASURED: dict[Any, Measured] = {}
 
 
 class _FlopCounter(TorchDispatchMode):
@@ -54,7 +51,7 @@ def tolerances(
     # The judge's reference does not use TF32, whatever the user's program does.
     with without_tf32():
         for shape in shapes:
-            data = cases.generate(shape, cases.trial_device)
+            data = cases.generate(shape)
             cotangent = _cotangent(cases.candidate, data)
             # The inputs are compared too, since a reference may write to them.
             wide, wide_cotangent = converted((data, cotangent), torch.float64, private=True)
@@ -89,7 +86,7 @@ def _share_for(error: float, dtype: torch.dtype) -> float:
 def ignored_inputs(cases: Cases, shape: Shape, *, widens: bool) -> list[str]:
     """The floating tensors that the answer does not depend on, such as one that gives only its dtype."""
     dtype = torch.float64 if widens else None
-    data, other = (converted(cases.generate(shape, cases.trial_device, seed), dtype) for seed in (0, 1))
+    data, other = (converted(cases.generate(shape, seed), dtype) for seed in (0, 1))
     right = tensor_leaves(_answer(cases.candidate, data, None))
 
     def matters(place: int) -> bool:
@@ -113,24 +110,29 @@ def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:
     with _FlopCounter() as counter:
         answer = _answer(candidate, data, cotangent)
     read = _bytes_in(data) * (2 if candidate.graded else 1) + _bytes_in(cotangent)
-    return Work(read, _bytes_in(answer), counter.flops)
+    written = _bytes_in(answer)
+    return Work(read + written, counter.flops, arithmetic_dtype(data), written)
 
 
 def time_and_floor_us(cases: Cases) -> tuple[float, float]:
     """The totals over all the calls of the benchmarks' shapes, on the model's device."""
     candidate, device = cases.candidate, cases.candidate.device
-    time_us = floor_us = 0.0
-    for shape, count in cases.benchmarks():
-        data = cases.generate(shape, cases.trial_device)
-        # If there are indices, this runs on the CPU, and so finds one that is out of range before a GPU does.
-        work, data = work_of(candidate, data), converted(data, device=device)
-        own_us = _time_us(functools.partial(_answer, candidate, data, _cotangent(candidate, data)))
-        least_us = _copy_us((work.bytes_read + work.bytes_written) // 2, device)
-        if work.flops:
-            dtypes = (it.dtype for it in tensor_leaves(data) if it.is_floating_point())
-            narrowest = min(dtypes, key=lambda it: it.itemsize, default=torch.float32)
-            least_us = max(least_us, work.flops / _flops_per_us(narrowest, device))
-        time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
+
+    def recall_or_measure(key: Any, measure: Callable[[], Measured]) -> Measured:
+        return _MEASURED.get((device, key)) or _MEASURED.setdefault((device, key), measure())
+
+    floors, time_us, floor_us = Floors(device, _time, recall_or_measure), 0.0, 0.0
+    # The timer waits for the current GPU, and the floor's probes draw random numbers.
+    gpus = [device] if device.type == "cuda" else []
+    with torch.cuda.device(device if gpus else -1), torch.random.fork_rng(gpus):
+        for shape, count in cases.benchmarks():
+            # With indices this runs on the CPU, which finds one that is out of range before a GPU does.
+            work = work_of(candidate, data := cases.generate(shape))
+            data = converted(data, device=device)
+            own_us = _time(functools.partial(_answer, candidate, data, _cotangent(candidate, data))).event_us
+            # Without the bytes written, it times copies. The judge's own kernels serve only its one GPU.
+            least_us = floors.of(dataclasses.replace(work, bytes_written=None)).event_us
+            time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
     return time_us, floor_us
 
 
@@ -153,19 +155,6 @@ def _bytes_in(value: Any) -> int:
     return sum(min(it.nbytes, it.untyped_storage().nbytes()) for it in tensor_leaves(value))
 
 
-def _time_us(call: Callable[[], Any]) -> float:
+def _time(call: Callable[[], Any]) -> Measured:
     timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6
-
-
-@functools.cache
-def _copy_us(size_bytes: int, device: torch.device) -> float:
-    source, target = torch.zeros(2, size_bytes // 4, dtype=torch.float32, device=device)
-    return _time_us(lambda: target.copy_(source))
-
-
-@functools.cache
-def _flops_per_us(dtype: torch.dtype, device: torch.device) -> float:
-    size = _MATRIX_SIZE.get(device.type, _MATRIX_SIZE["cpu"])
-    matrix = torch.randn(size, size, generator=torch.Generator()).to(device, dtype)
-    return 2 * size**3 / _time_us(lambda: matrix @ matrix)
+    return Measured(min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6)

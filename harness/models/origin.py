@@ -13,7 +13,7 @@ import msgspec
 import torch
 
 from harness.core.errors import ProblemError
-from harness.models.source import Unwritable, literal, original, run_source, source_of
+from harness.models.source import Unwritable, literal, original, source_of
 
 FILE = "origin.json"
 VERSION = 1
@@ -114,7 +114,9 @@ def data_reader(origin: Origin, target: Target) -> Reader:
             for key, item in zip(keys, node.values, strict=True):
                 visit(item, f"{place}[{key!r}]")
         else:
-            tests.append(f"type({place}) is {type(node).__name__.lower()} and len({place}) == {len(node.elts)}")
+            tests.append(
+                f"type({place}) is {type(node).__name__.lower()} and len({place}) == {len(node.elts)}"
+            )
             for index, item in enumerate(node.elts):
                 visit(item, f"{place}[{index}]")
 
@@ -124,14 +126,16 @@ def data_reader(origin: Origin, target: Target) -> Reader:
     state = _state_places(target) if isinstance(target, torch.nn.Module) else {}
     data = [state.pop(it.state) if it.state else places[it.name] for it in origin.inputs]
     for it, place in zip(origin.inputs, data, strict=True):
-        tests.append(f"{place}.dtype is torch.{it.dtype}" if it.dtype else f"literal({place}, '') == {it.value!r}")
+        tests.append(
+            f"{place}.dtype is torch.{it.dtype}" if it.dtype else f"literal({place}, '') == {it.value!r}"
+        )
     # What is left was None when it was captured, as a Linear's bias may be.
     tests += [f"{place} is None" for place in state.values()]
     parameters = signature.parameters.values() if (signature := _signature(target)) else ()
-    scope = run_source(_READER.format(data=", ".join(data), tests=" and ".join(tests)))
+    scope: dict[str, Any] = {"torch": torch, "literal": literal, "Unwritable": Unwritable}
     scope["POSITIONAL"] = [(it.name, it.default) for it in parameters if it.kind < it.VAR_POSITIONAL]
     scope["KEYWORDS"] = {it.name: it.default for it in parameters if it.kind == it.KEYWORD_ONLY}
-    scope |= {"torch": torch, "literal": literal, "Unwritable": Unwritable}
+    exec(_READER.format(data=", ".join(data), tests=" and ".join(tests)), scope)
     read: Reader = scope["read"]
     return read
 

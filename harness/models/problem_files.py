@@ -21,7 +21,7 @@ def baseline(*data):
     return _compiled(*data)
 
 
-# The bytes read, the bytes written and the FLOPs of each benchmark, by its tensors' shapes.
+# The bytes moved, the bytes written and the FLOPs of each benchmark, by its tensors' shapes.
 WORK = {{{rows}
 }}
 
@@ -31,7 +31,7 @@ def _work(data):
 
 
 def bytes_read(*data):
-    return _work(data)[0]
+    return _work(data)[0] - _work(data)[1]
 
 
 def bytes_written(*data):
@@ -87,15 +87,11 @@ def captured_files(cases: Cases) -> dict[str, str]:
     tests, hidden = cases.choose_untimed()
     timed = [shape for shape, _ in cases.benchmarks()]
     tolerance, widens = tolerances(cases, [*tests, *hidden, *timed])
-    files, rows = (
-        files_to_check(
-            cases, tests, tolerance, widens=widens, unread=ignored_inputs(cases, tests[0], widens=widens)
-        ),
-        "",
-    )
-    for data in (cases.generate(shape, cases.trial_device) for shape in timed):
-        shapes = tuple(tuple(it.shape) for it in tensor_leaves(data))
-        rows += f"\n    {shapes}: {tuple(work_of(cases.candidate, data))},"
+    unread, rows = ignored_inputs(cases, tests[0], widens=widens), ""
+    files = files_to_check(cases, tests, tolerance, widens=widens, unread=unread)
+    for data in map(cases.generate, timed):
+        shapes, work = tuple(tuple(it.shape) for it in tensor_leaves(data)), work_of(cases.candidate, data)
+        rows += f"\n    {shapes}: {(work.bytes_moved, work.bytes_written, work.flops)},"
     files["reference.py"] += _BASELINE_AND_WORK.format(rows=rows)
     return files | {"README.md": _statement(cases)}
 

@@ -113,14 +113,6 @@ def source_of(target: Any) -> str:
             return "\n\n\n".join([*parts, f"TARGET = {made}\n"])
 
 
-def run_source(source: str) -> dict[str, Any]:
-    # Triton reads a kernel's text back through linecache, as tracebacks do.
-    file, scope = f"<captured {hash(source):x}>", {"__name__": __name__}
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), scope)
-    return scope
-
-
 class _Writer:
     def __init__(self, mentioned: set[str]) -> None:
         self.imports, self._mentioned = {"import torch"}, mentioned

@@ -45,8 +45,9 @@ def side_stream(*data: Any) -> Any:
 
 
 def cuda_graph(*data: Any) -> Any:
-    # Compiling cannot be captured, so one call comes first.
+    # Compiling and starting a library cannot be captured, so whichever the graph gets is called first.
     eager(*data)
+    kernel.reference(*data)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         outputs = kernel.op(*data)
     # A kernel that escaped the capture has run already, and must not get credit for that.

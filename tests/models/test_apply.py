@@ -137,12 +137,11 @@ def test_an_example_keeps_only_a_swap_that_is_right_and_faster(root, monkeypatch
         ("device", "no accepted, fresh record for CPU.*There are records for Another"),
         ("source", "its source has changed"),
         ("import", "cannot be imported here"),
-        ("stream", "default stream"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_the_model(root, fault, words):
     record(root, "def custom_kernel(data): return data[0].tanh()", "squash")
-    start = {"import": "import missing\n", "stream": "SOURCE = 'k<<<1, 1>>>();'\n"}.get(fault, "")
+    start = "import missing\n" * (fault == "import")
     stored, model = record(root, start + SCALE, device="Another" if fault == "device" else None), Net()
     model.scale.factor += fault == "model"
     if fault == "source":

@@ -14,9 +14,11 @@ from torch import nn
 import harness
 from harness.core.tasks import Verify
 from harness.formats.catalog import describe
+from harness.judge.timing.floor import Floors
+from harness.judge.timing.recent_times import Measured
 from harness.models import measuring
 from harness.models.candidate import run_source
-from harness.models.origin import data_of, matches, read_origin
+from harness.models.origin import data_reader, flatten, matches, origin_of, read_origin
 
 CALLS = []
 
@@ -137,11 +139,11 @@ def test_a_product_at_its_floor_is_not_on_top(monkeypatch):
     model = nn.Sequential(nn.Linear(256, 256, bias=False), Norm(256))
     with harness.capture(model, max_submodules=0) as found, torch.no_grad():
         model(torch.randn(100, 256))
-    monkeypatch.setattr(
-        measuring, "_time_us", lambda call: 900.0 if call.args[0].origin.qualname == "Linear" else 50.0
-    )
-    monkeypatch.setattr(measuring, "_copy_us", lambda size_bytes, device: 10.0)
-    monkeypatch.setattr(measuring, "_flops_per_us", lambda dtype, device: 2 * 100 * 256 * 256 / 890)
+    times_us = {"Linear": 900.0, "Norm": 50.0}
+    monkeypatch.setattr(measuring, "_time", lambda call: Measured(times_us[call.args[0].origin.qualname]))
+    monkeypatch.setattr(measuring, "_MEASURED", {})
+    monkeypatch.setattr(Floors, "_traffic", lambda self, work: Measured(10.0))
+    monkeypatch.setattr(Floors, "matmul_flops_per_us", lambda self, dtype: 2 * 100 * 256 * 256 / 890)
     assert [dataclasses.astuple(it) for it in found.ranking()] == [
         ("Norm", 1, 50, 10),
         ("Linear", 1, 900, pytest.approx(890)),
@@ -212,14 +214,54 @@ def test_the_origin_knows_its_module_and_its_calls(tmp_path):
     model, found = captured()
     origin, norm, x = read_origin(found.write("Norm", tmp_path / "p")), model.norms[1], torch.ones(1, 7, 32)
     assert matches(origin, norm) and matches(origin, Norm(8)) and not matches(origin, model.project)
-    assert [*map(id, data_of(origin, norm, (), {"x": x}))] == [id(x), id(norm.weight)]
-    assert data_of(origin, norm, (x.double(),), {}) is None
+    assert [*map(id, data_reader(origin, norm)(norm, (), {"x": x}))] == [id(x), id(norm.weight)]
     norm.config.eps = 0.1
     assert not matches(origin, norm)
     assert read_origin(tmp_path) is None
     (tmp_path / "origin.json").write_text('{"version": 2}')
     with pytest.raises(harness.ProblemError, match="version 2"):
         read_origin(tmp_path)
+
+
+class Takes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(2, 2, bias=False)
+        self.register_buffer("steps", torch.ones(2))
+
+    def forward(self, x, pair, scale=1.0, *more, mode="a", **named): ...
+
+
+A, B = torch.ones(2), torch.zeros(2)
+TABLE = {"a": A, "b": B}
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "is_same"),
+    [
+        ((A, (B, None)), {"table": TABLE}, True),
+        ((B, (A, None), 1.0), {"mode": "a", "table": TABLE}, True),
+        ((), {"table": TABLE, "pair": (B, None), "scale": 1.0, "x": A}, True),
+        ((A.double(), (B, None)), {"table": TABLE}, False),
+        ((A, [B, None]), {"table": TABLE}, False),
+        ((A, (B, A)), {"table": TABLE}, False),
+        ((A, (None, None)), {"table": TABLE}, False),
+        ((A, (B, None), 1), {"table": TABLE}, False),
+        ((A, (B, None), 1.0, 2), {"table": TABLE}, False),
+        ((A, (B, None)), {"table": TABLE, "mode": "b"}, False),
+        ((A, (B, None)), {"table": TABLE, "x": A}, False),
+        ((A, (B, None)), {"table": {"b": B, "a": A}}, False),
+        ((A, (B, None)), {"other": TABLE}, False),
+        ((A,), {"table": TABLE}, False),
+    ],
+)
+def test_a_call_is_read_only_if_it_has_the_captured_form(args, kwargs, is_same):
+    module = Takes()
+    read = data_reader(origin_of(module, "", *flatten(module, (A, (B, None)), {"table": TABLE})[:2]), module)
+    expected = flatten(module, args, kwargs)[2] if is_same else ()
+    assert [*map(id, read(module, args, kwargs))] == [*map(id, expected)]
+    module.inner.bias = nn.Parameter(A)
+    assert not read(module, args, kwargs)
 
 
 def test_importing_the_package_loads_no_torch():

@@ -4,23 +4,27 @@ import secrets
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import DOUBLE_ENTRY, DOUBLE_INPUTS, REPO, kh, write_problem
 
 from harness.cli.export import command
+from harness.cli.place import Place
 from harness.core.entry import Entry
 from harness.core.entry_files import write_files
 from harness.core.errors import UnsupportedError, UsageError
 from harness.core.options import Options
 from harness.core.problem import Case
+from harness.core.result import Result
 from harness.core.tasks import Evaluate, ignore_progress
+from harness.core.verdict import Verdict
 from harness.formats.catalog import describe
-from harness.host.devices import Device, resolve_device
+from harness.host.devices import resolve_device
 from harness.models.export import export
 from harness.models.package import package_files
-from harness.models.streams import default_stream_failure
+from harness.models.streams import default_stream_uses
 from harness.models.wrapper import Operator
 
 SETTINGS = """
@@ -56,6 +60,25 @@ def run(x, weight, shift):
     return FACTOR * (10 * x - 9 * x.detach()) * weight + shift, x
 """,
 }
+ON_DEFAULT_STREAM = '''
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = """
+__global__ void doubled(const float* x, float* y, int n) {
+    int i = blockIdx.x * 256 + threadIdx.x;
+    if (i < n) y[i] = 2 * x[i];
+}
+torch::Tensor twice(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    doubled<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.numel());
+    return y;
+}
+"""
+module = load_inline("twice", "torch::Tensor twice(torch::Tensor x);", SOURCE, functions=["twice"])
+
+def custom_kernel(data):
+    return module.twice(data[0])
+'''
 WITHOUT_HARNESS = """
 import sys
 sys.modules["harness"] = None
@@ -67,8 +90,8 @@ print(kernel.hits)
 """
 
 
-def operator_of(folder, problem, entry, hidden=()):
-    write_files(folder, package_files(problem, entry, Device(), hidden)[0])
+def operator_of(folder, problem, entry, hidden=(), device="cpu"):
+    write_files(folder, package_files(problem, entry, resolve_device(device), hidden)[0])
     return Operator(folder, f"kh_{secrets.token_hex(6)}")
 
 
@@ -219,7 +242,7 @@ def cuda_entry(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "is_refused"),
+    ("line", "is_found"),
     [
         ("k<<<blocks, {256}>>>(x);", True),
         ("k<float><<<dim3(a, b, c), min(n, 256), n * sizeof(float)>>>(x);", True),
@@ -234,24 +257,65 @@ def cuda_entry(line):
         ("cublasCreate(&handle); cublasSetStream(handle, stream);", False),
     ],
 )
-def test_the_default_stream_is_found_at_its_line(line, is_refused):
-    failure = default_stream_failure(Entry.from_text(cuda_entry(line)))
-    assert (failure.detail.splitlines()[::2] if failure else []) == [f"Line 4: {line}"] * is_refused
+def test_the_default_stream_is_found_at_its_line(line, is_found):
+    uses = default_stream_uses(Entry.from_text(cuda_entry(line)))
+    assert [it.splitlines()[0] for it in uses] == [f"Line 4: {line}"] * is_found
 
 
-def test_the_command_refuses_the_default_stream_with_the_line_to_change(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("verdict", "status"), [(Verdict.UNSUPPORTED, 0), (Verdict.RUNTIME_ERROR, 1)])
+def test_the_sanitizer_can_refuse_an_entry_but_need_not_be_there(
+    tmp_path, monkeypatch, capsys, verdict, status
+):
+    def run(task, on_progress):
+        outcome = verdict if task.options.sanitize else Verdict.ACCEPTED
+        return Result(problem="double", submission="racy.py", verdict=outcome, message=f"It is {outcome}.")
+
     write_problem(tmp_path / "problems" / "double")
     Path(tmp_path, "racy.py").write_text(cuda_entry("k<<<1, 1>>>();"))
     monkeypatch.chdir(tmp_path)
-    status = command.main(["double", "racy.py", "--out", "out", "--json"], standalone_mode=False)
-    answer = json.loads(capsys.readouterr().out)
-    assert (status, answer["package"], (tmp_path / "out").exists()) == (1, None, False)
-    assert "getCurrentCUDAStream" in answer["trials"]["read"]["detail"]
+    monkeypatch.setattr(Place, "open_backend", lambda self: SimpleNamespace(run=run))
+    monkeypatch.setattr(
+        "harness.cli.export.resolve_device", lambda _: SimpleNamespace(is_gpu=True, capability=(9, 0))
+    )
+    assert command.main(["double", "racy.py", "--out", "out"], standalone_mode=False) == status
+    printed = capsys.readouterr()
+    assert f"under the sanitizer: {'refused' if status else 'skipped. It is unsupported.'}" in printed.out
+    assert "Line 4: k<<<1, 1>>>();" in printed.err
+    judged = [json.loads(it.read_text())["default_stream"] for it in tmp_path.glob("out/*/*/judged.json")]
+    assert judged == [True] * (not status)
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_an_entry_is_judged_in_four_ways(exported):
-    assert [it.verdict for it in exported(DOUBLE_ENTRY, "cuda").values()] == ["accepted"] * 4
+@pytest.mark.parametrize("source", [DOUBLE_ENTRY, ON_DEFAULT_STREAM], ids=["torch", "cuda"])
+def test_on_a_gpu_an_entry_is_judged_in_five_ways(exported, tmp_path, source):
+    trials = exported(source, "cuda")
+    assert len(trials) == 5 and (tmp_path / "out").exists(), trials
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_the_default_stream_is_kept_in_order_and_out_of_graphs(tmp_path):
+    entry = Entry.from_text(
+        "import torch\nSOURCE = 'k<<<1, 1>>>();'\ndef custom_kernel(data):\n"
+        "    with torch.cuda.stream(torch.cuda.default_stream()):\n"
+        "        torch.cuda._sleep(10**7)\n"
+        "        return 2 * data[0] * data[1] + data[2], data[0]\n"
+    )
+    problem = describe(
+        write_problem(tmp_path / "scale", SETTINGS, INPUTS, "def reference(x, w, s): return x + s, x")
+    )
+    kernel, ones = operator_of(tmp_path, problem, entry, device="cuda"), torch.ones(5, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # The first round loads the kernels, which makes the whole GPU wait.
+        for value in (1, 2, 3):
+            for call in (kernel, kernel.op):
+                torch.cuda._sleep(10**8)
+                x = torch.full((6, 5), float(value), device="cuda", requires_grad=True)
+                y = call(x, ones, 3)[0]
+                assert y.eq(2 * value + 3).all() and torch.autograd.grad(y, x, y)[0].eq(2 * y).all()
+    with torch.no_grad(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = kernel(x, ones, 3)[0]
+    graph.replay()
+    assert y.eq(6).all() and (kernel.hits, kernel.fallbacks) == (6, 1)
 
 
 @pytest.mark.gpu
@@ -262,6 +326,6 @@ def test_on_a_gpu_an_entry_is_judged_in_four_ways(exported):
         ("data[0][0].item(); return 2 * data[0]", "in a CUDA graph"),
     ],
 )
-def test_on_a_gpu_what_the_source_does_not_show_is_refused(exported, body, way):
+def test_on_a_gpu_what_the_source_does_not_show_is_found(exported, body, way):
     trials = exported(f"import torch\ndef custom_kernel(data):\n    {body}\n", "cuda")
-    assert [name for name, it in trials.items() if not it.accepted] == [way]
+    assert [name for name, it in trials.items() if it.verdict.exit_status == 1] == [way], trials

@@ -131,7 +131,7 @@ class NativeBinding(Binding):
         if not any((*counters, *apart)):
             return None
         moved, flops, read, written = (int(count(*data)) if count else 0 for count in (*counters, *apart))
-        return Work(moved + read + written, flops, _arithmetic_dtype(data), written if any(apart) else None)
+        return Work(moved + read + written, flops, arithmetic_dtype(data), written if any(apart) else None)
 
     def hidden_cases(self, seed: int) -> tuple[Case, ...]:
         if not hasattr(self._inputs, "hidden_shapes"):
@@ -148,7 +148,7 @@ class NativeBinding(Binding):
         return tuple(self._cases.read_hidden(shape) for shape in shapes)
 
 
-def _arithmetic_dtype(data: Any) -> torch.dtype:
+def arithmetic_dtype(data: Any) -> torch.dtype:
     """The narrowest dtype among the matrices, since scales and biases are often wider than the operands."""
     numbers = [it for it in tensors_in(data) if it.is_floating_point() or it.dtype == torch.int8]
     dtypes = [it.dtype for it in [it for it in numbers if it.dim() > 1] or numbers]

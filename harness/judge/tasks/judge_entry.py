@@ -189,7 +189,8 @@ class Evaluation:
             with self.auditor.tracing():
                 for case in self._each(self._cases_to_time, "compiling"):
                     self.loop.call(case)
-        if self._problem.variant.baseline == "compile":
+        # A problem's own baseline may compile too, as a captured one does.
+        if self._problem.variant.baseline == "compile" or self._oracle.binding.own_baseline():
             for done, case in enumerate(self._cases_to_time):
                 self._context.report(Progress("compiling the reference", done, len(self._cases_to_time)))
                 compile_baseline(self._oracle, case)

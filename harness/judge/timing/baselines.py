@@ -12,29 +12,27 @@ import torch
 
 from harness.core.problem import Case
 from harness.core.result import Timing
-from harness.formats.binding import Work
-from harness.formats.needs import FIRST_WITH_FLOAT8
 from harness.judge.audit.clocks import audit_against_floor, is_under_floor
 from harness.judge.audit.trace import cut_into_windows
 from harness.judge.call_loop import CallRecord
 from harness.judge.checking.oracle import Oracle
 from harness.judge.context import Context
 from harness.judge.rejection import Rejection
+from harness.judge.timing.floor import Floors, copies
 from harness.judge.timing.overhead import less_overhead, overhead_of
 from harness.judge.timing.recent_times import Measured, recall_or_measure
 from harness.runtime.gradients import with_gradients
 from harness.runtime.timer_protocol import BLOCKER_CAP_US
-from harness.runtime.torch_internals import float8_product
 from harness.runtime.tracer import Tracer
-from harness.runtime.traffic import traffic_kernels
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 24, 3
 _BUDGET_S = 0.1
 _LARGE_COPY_BYTES = 1 << 30
-_NEARLY_A_COPY = 0.05
-# At this intensity no device is limited by arithmetic, so the matrix product need not be timed.
-_FEW_FLOPS_PER_BYTE = 1
-_MATMUL_SIZE = {"cuda": 8192, "cpu": 512}
+
+
+def floors(context: Context) -> Floors:
+    timer, memory = (functools.partial(it, context) for it in (time_callable, recall_or_measure))
+    return Floors(context.device, timer, memory)
 
 
 def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord) -> Timing:
@@ -46,14 +44,14 @@ def with_baselines(oracle: Oracle, case: Case, timing: Timing, call: CallRecord)
             return time_callable(context, baseline)
 
     baseline = recall_or_measure(context, (oracle.problem, case.id, work), time_baseline)
-    floor = _floor(context, work) if work else None
+    floor = floors(context).of(work) if work else None
     if work and floor and is_under_floor(timing.median_us, floor.event_us):
         # The tolerance may let an entry compute float32 on tensor cores, so their floor is tried too.
         on_tensor_cores = replace(work, dtype=torch.bfloat16) if work.dtype.itemsize > 2 else work
-        least = _floor(context, on_tensor_cores) if context.on_gpu else floor
+        least = floors(context).of(on_tensor_cores) if context.on_gpu else floor
         audit_against_floor(timing.median_us, least.event_us, case.label)
     if profile := timing.profile:
-        tflops = matmul_flops_per_us(context, work.dtype) / 1e6 if work and work.flops else None
+        tflops = floors(context).matmul_flops_per_us(work.dtype) / 1e6 if work and work.flops else None
         profile = replace(profile, copy_gb_per_s=copy_gb_per_s(context), matmul_tflops=tflops)
     return replace(
         timing,
@@ -95,37 +93,11 @@ def _baseline(oracle: Oracle, case: Case, seed: int, doing: str) -> Iterator[Cal
             yield lambda: with_gradients(lambda data: binding.baseline(data)(), *arguments)
 
 
-def _time_traffic(context: Context, work: Work) -> Measured:
-    """The time of the fastest of a few kernels that only read and write the problem's bytes."""
-    if work.bytes_written is None or not context.on_gpu:
-        return _time_copy(context, work.bytes_moved // 2)
-    read_bytes, written_bytes = work.bytes_moved - work.bytes_written, work.bytes_written
-    source = torch.rand(max(1, read_bytes // 4), device=context.device)
-    target = torch.empty(max(1, written_bytes), dtype=torch.uint8, device=context.device)
-    times = [time_callable(context, launch) for launch in traffic_kernels(source, target)]
-    if abs(read_bytes - written_bytes) < _NEARLY_A_COPY * read_bytes:
-        times.append(_time_copy(context, work.bytes_moved // 2))
-    return min(times, key=lambda measured: measured.event_us)
-
-
-def _time_copy(context: Context, size_bytes: int) -> Measured:
-    """The faster of the driver's copy and a kernel's. At some sizes the driver's is microseconds slower."""
-    times = [time_callable(context, copy) for copy in _copies(context, size_bytes)]
-    return min(times, key=lambda measured: measured.event_us)
-
-
-def _copies(context: Context, size_bytes: int) -> list[Callable[[], Any]]:
-    # The data is random, because a GPU can move zeros faster.
-    source = torch.rand(max(1, size_bytes // 4), device=context.device)
-    target = torch.empty_like(source)
-    return [lambda: target.copy_(source), lambda: torch.mul(source, 1.0, out=target)]
-
-
 def copy_gb_per_s(context: Context) -> float:
     """The bandwidth of a copy far larger than L2, counting the bytes read and the bytes written."""
 
     def measure() -> Measured:
-        takes = [_warmed_up(context, copy) for copy in _copies(context, _LARGE_COPY_BYTES)]
+        takes = [_warmed_up(context, copy) for copy in copies(context.device, _LARGE_COPY_BYTES)]
         time_us = min(statistics.median(_sample(take)) for take in takes)
         # Left in torch's cache, these 2 GB would crowd large problems off the card.
         del takes
@@ -139,23 +111,6 @@ def own_overhead_us(context: Context) -> float:
     """What the events add to a time in a judge's process."""
     spin = context.start_timer().spin
     return recall_or_measure(context, "overhead", lambda: time_callable(context, spin)).overhead_us
-
-
-def matmul_flops_per_us(context: Context, dtype: torch.dtype) -> float:
-    size = _MATMUL_SIZE[context.device.type]
-
-    def measure() -> Measured:
-        left, right = torch.randn(2, size, size, device=context.device)
-        if dtype.itemsize == 1 and context.on_gpu and torch.cuda.get_device_capability() >= FIRST_WITH_FLOAT8:
-            # Every 8-bit type multiplies at the same rate.
-            operands = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn).t(), left.new_ones(())
-            product = functools.partial(float8_product, *operands)
-        else:
-            usable = torch.bfloat16 if dtype.itemsize == 1 else dtype
-            product = functools.partial(torch.matmul, left.to(usable), right.to(usable))
-        return time_callable(context, product)
-
-    return 2 * size**3 / recall_or_measure(context, ("matmul", dtype), measure).event_us
 
 
 def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
@@ -198,15 +153,6 @@ def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], fl
     timed(BLOCKER_CAP_US)
     timed(BLOCKER_CAP_US)
     return functools.partial(timed, 0 if timer.read().blocker_expired else BLOCKER_CAP_US)
-
-
-def _floor(context: Context, work: Work) -> Measured:
-    traffic = work.bytes_moved, work.bytes_written
-    memory = recall_or_measure(context, traffic, lambda: _time_traffic(context, work))
-    if work.flops <= _FEW_FLOPS_PER_BYTE * work.bytes_moved:
-        return memory
-    arithmetic_us = work.flops / matmul_flops_per_us(context, work.dtype)
-    return Measured(arithmetic_us, arithmetic_us, "arithmetic") if arithmetic_us > memory.event_us else memory
 
 
 def _sample(take: Callable[[], float]) -> list[float]:
