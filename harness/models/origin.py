@@ -103,7 +103,8 @@ def data_reader(origin: Origin, target: Target) -> Reader:
     `flatten` is far too slow for every call of a model, so this writes out the look-ups that it would make.
     """
     call: Any = ast.parse(f"f({origin.call})", mode="eval").body
-    places, tests = {}, [f"len(kwargs) == {len(call.keywords)}"]
+    places: dict[str, str] = {}
+    tests = [f"len(kwargs) == {len(call.keywords)}"]
 
     def visit(node: Any, place: str) -> None:
         if isinstance(node, ast.Name):
@@ -142,7 +143,7 @@ def data_reader(origin: Origin, target: Target) -> Reader:
 
 def _state_places(module: torch.nn.Module) -> dict[str, str]:
     """Source for each parameter and buffer, by its path. It avoids Module.__getattr__, which is slow."""
-    places = {}
+    places: dict[str, str] = {}
     for path, owner in module.named_modules(remove_duplicate=False):
         steps = path.split(".") if path else []
         place = "target" + "".join(f"._modules[{it!r}]" for it in steps)
