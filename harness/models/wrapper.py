@@ -40,15 +40,20 @@ class Operator:
         self._was_judged = functools.lru_cache(1024)(self._was_judged_uncached)
 
         inputs, returned = judged["schema"], ", ".join(["Tensor"] * self._outputs.num_leaves)
-        define: Any = functools.partial(torch.library.custom_op, mutates_args=())
-        self.op = define(f"{namespace}::kernel", self._forward, schema=f"({inputs}) -> ({returned})")
-        self.op.register_fake(self._fake)
+        self._library = torch.library.Library(namespace, "FRAGMENT")
+        self.op = self._define("kernel", f"({inputs}) -> ({returned})", self._forward, self._fake)
         schema = f"(Tensor?[] cotangents_, int[] wanted_, {inputs}) -> Tensor[]"
-        self._backward_op = define(f"{namespace}::kernel_backward", self._backward, schema=schema)
-        self._backward_op.register_fake(
-            lambda _, wanted, *data: [data[i].new_empty(data[i].shape) for i in wanted]
+        self._backward_op = self._define("kernel_backward", schema, self._backward, _fake_gradients)
+        torch.library.register_autograd(
+            self.op, self._differentiate, setup_context=_save_inputs, lib=self._library
         )
-        self.op.register_autograd(self._differentiate, setup_context=_save_inputs)
+
+    def _define(self, name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+        """torch.library.custom_op would do, but its checks take longer than all the rest of a call."""
+        self._library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        self._library.impl(name, real, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"{self._namespace}::{name}", fake, lib=self._library)
+        return getattr(getattr(torch.ops, self._namespace), name).default
 
     def __call__(self, *data: Any, fallback: Callable[[], Any] | None = None) -> Any:
         """`fallback` stands in for the reference, except inside a compiled operator."""
@@ -164,6 +169,10 @@ def _on_default_stream(function: Callable[..., Any], data: Sequence[Any]) -> Any
     return outputs
 
 
+def _fake_gradients(cotangents: Any, wanted: list[int], *data: Any) -> list[torch.Tensor]:
+    return [data[place].new_empty(data[place].shape) for place in wanted]
+
+
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.save_for_backward(*(it if isinstance(it, torch.Tensor) else None for it in inputs))
     ctx.others = [None if isinstance(it, torch.Tensor) else it for it in inputs]
@@ -215,9 +224,12 @@ def summary(data: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _facts(value: Any) -> tuple[Any, ...]:
-    if type(value) in _PLAIN_TENSORS and value.layout is torch.strided:
-        skew = value.storage_offset() * value.itemsize % _VECTOR_BYTES
-        return torch.Tensor, value.device, value.requires_grad, value.dtype, skew, value.shape, value.stride()
+    if type(value) in _PLAIN_TENSORS:
+        try:
+            skew, shape, strides = value.data_ptr() % _VECTOR_BYTES, value.shape, value.stride()
+            return torch.Tensor, value.device, value.requires_grad, value.dtype, skew, shape, strides
+        except RuntimeError:
+            pass  # It has no memory that a kernel could read: it is sparse, say, or inside torch.vmap.
     if isinstance(value, (int, float, str, torch.dtype)):
         return type(value), value
     return (list, summary(value)) if isinstance(value, (list, tuple)) else (type(None), type(value).__name__)

@@ -145,7 +145,7 @@ def test_a_llama_goes_round_the_loop_into_a_package_that_needs_no_harness(tmp_pa
 
     loaded = get_local_kernel(package, backend="cpu").kernel
     loaded(torch.randn(2, 64, 128), torch.randn(128))
-    assert loaded.hits == 1
+    assert loaded.hits == 1 and get_local_kernel(package, backend="cpu").kernel.op
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,9 @@ def test_only_a_call_like_those_judged_reaches_the_entry(kernel, x, weight, shif
     assert (kernel.hits - hits, kernel.fallbacks - fallbacks) == (is_covered, not is_covered)
 
 
-def test_autocast_was_not_judged(kernel):
+def test_autocast_and_vmap_were_not_judged(kernel):
+    hits, outputs = kernel.hits, torch.vmap(lambda x: kernel(x, torch.ones(5), 3)[0])(torch.ones(2, 6, 5))
+    assert outputs.eq(5).all() and kernel.hits == hits
     with torch.autocast("cpu"):
         assert not kernel.covers(torch.ones(6, 5), torch.ones(5), 3)
 
