@@ -1,5 +1,6 @@
 """Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -27,6 +28,8 @@ from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
 _LEAST_TIMED_S = 0.02
+# A product errs about as much on its small values as on its large ones, which is how this is shaped.
+_MOSTLY_RMS = Tolerance(rtol=0.25, rms=1.0)
 _MEASURED: dict[Any, Measured] = {}
 
 
@@ -46,7 +49,7 @@ def tolerances(
     cases: Cases, shapes: Sequence[Shape], share: float | None = None
 ) -> tuple[dict[str, Tolerance], bool]:
     """Each dtype's tolerance, measured unless `share` is given, and whether the reference takes float64."""
-    errors: dict[torch.dtype, float] = {}
+    errors: dict[torch.dtype, dict[Tolerance, float]] = collections.defaultdict(dict)
     widens = True
     # The judge's reference does not use TF32, whatever the user's program does.
     with without_tf32():
@@ -63,24 +66,28 @@ def tolerances(
                     raise
                 precise, widens = ours, False
             for mine, true in zip(ours, precise, strict=True):
-                if mine.is_floating_point():
-                    is_measured = mine.numel() and mine.shape == true.shape
-                    found = share_used(mine, true.double(), RELATIVE) if is_measured else 0.0
+                is_measured = mine.numel() and mine.shape == true.shape
+                for unit in (RELATIVE, _MOSTLY_RMS) if mine.is_floating_point() else ():
+                    found = share_used(mine, true.double(), unit) if is_measured else 0.0
                     least = 0.0 if widens else torch.finfo(mine.dtype).eps
-                    errors[mine.dtype] = max(errors.get(mine.dtype, 0.0), found, least)
-    shares = {dtype: _share_for(it, dtype) if share is None else share for dtype, it in errors.items()}
-    return {dtype_name(dtype): Tolerance(rtol=it, rms=it) for dtype, it in shares.items()}, widens
+                    errors[mine.dtype][unit] = max(errors[mine.dtype].get(unit, 0.0), found, least)
+    given = share is not None and Tolerance(rtol=share, rms=share)
+    return {dtype_name(dtype): given or _tolerance_for(it, dtype) for dtype, it in errors.items()}, widens
 
 
-def _share_for(error: float, dtype: torch.dtype) -> float:
+def _tolerance_for(errors: dict[Tolerance, float], dtype: torch.dtype) -> Tolerance:
     """What `kh verify` would suggest, unless that would let its planted scale error pass."""
-    planted = 0.05 if dtype.itemsize < 4 else 0.01
+    error, planted = errors[RELATIVE], 0.05 if dtype.itemsize < 4 else 0.01
     if error > 2 * planted:
         raise Unwritable(
             f"its {dtype_name(dtype)} answer is up to {error:.0%} from its float64 run, so no tolerance "
             "could tell right from wrong. It is random, or very sensitive to rounding"
         )
-    return min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
+    share = min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
+    of_rms = float(f"{2 * errors[_MOSTLY_RMS]:.2g}")
+    if of_rms * _MOSTLY_RMS.rtol <= planted / 2 < share:
+        return Tolerance(rtol=of_rms * _MOSTLY_RMS.rtol, rms=of_rms)
+    return Tolerance(rtol=share, rms=share)
 
 
 def ignored_inputs(cases: Cases, shape: Shape, *, widens: bool) -> list[str]:

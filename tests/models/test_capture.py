@@ -135,6 +135,19 @@ def test_an_input_that_gives_only_its_dtype_is_no_fault(backends, tmp_path):
     assert backends("cpu").run(Verify(describe(found.write("Cast", tmp_path / "p")))).passed
 
 
+def test_products_in_bfloat16_get_a_tolerance_that_shows_a_scale_error(backends, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        *(it for _ in range(4) for it in (nn.Linear(40, 40, bias=False), nn.SiLU()))
+    ).bfloat16()
+    with harness.capture(model) as found:
+        model(torch.randn(64, 40, dtype=torch.bfloat16)).sum().backward()
+    problem = describe(found.write("Sequential", tmp_path / "p"))
+    allowed = problem.check.tolerance_for("bfloat16")
+    assert allowed.rtol < 0.025 < allowed.rms
+    assert not backends("cpu").run(Verify(problem)).failures
+
+
 def test_a_product_at_its_floor_is_not_on_top(monkeypatch):
     model = nn.Sequential(nn.Linear(256, 256, bias=False), Norm(256))
     with harness.capture(model, max_submodules=0) as found, torch.no_grad():
