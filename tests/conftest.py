@@ -23,6 +23,7 @@ _GROUPS = {
         *("test_new", "test_tuning", "test_without_gpu"),
     ),
     "cluster": ("test_cluster",),
+    "transformers": ("test_export", "test_llama_entries"),
 }
 _GROUP_OF = {file: group for group, files in _GROUPS.items() for file in files}
 

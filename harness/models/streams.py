@@ -1,6 +1,5 @@
 """Finding the CUDA in an entry that ignores the current stream. The wrapper must then use the default one."""
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ from harness.core.entry import Entry
 from harness.core.text import printable
 
 _STREAM = "at::cuda::getCurrentCUDAStream()"
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"(?m)^[ \t]*//.*")
 _BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}|<[\w\s:,]*>")
 _DEFAULT = r"(0|NULL|nullptr|cudaStream(Default|Legacy|PerThread))"
 _CALLS = {
@@ -19,32 +18,15 @@ _CALLS = {
 
 
 def default_stream_uses(entry: Entry) -> list[str]:
-    """Each such line, with what to write in its place."""
+    """Each such line, with what to write in its place. A false alarm costs only speed."""
     found = []
     for file, text in entry.files.items():
-        lines = text.split("\n")
-        for first_line, source in _cpp_in(file, text):
-            code = _COMMENT.sub(lambda it: "\n" * it[0].count("\n"), source)
-            for start, remedy in sorted(_faults(code)):
-                line = first_line + code.count("\n", 0, start)
-                place = f"{file}, line {line}" if entry.is_folder else f"Line {line}"
-                found.append(printable(f"{place}: {lines[line - 1].strip()[:200]}\n  {remedy}."))
+        lines, code = text.split("\n"), _COMMENT.sub("", text)
+        for start, remedy in sorted(_faults(code)):
+            line = 1 + code.count("\n", 0, start)
+            place = f"{file}, line {line}" if entry.is_folder else f"Line {line}"
+            found.append(printable(f"{place}: {lines[line - 1].strip()[:200]}\n  {remedy}."))
     return list(dict.fromkeys(found))
-
-
-def _cpp_in(file: str, text: str) -> Iterator[tuple[int, str]]:
-    if file.endswith((".cu", ".cuh", ".cpp", ".cc", ".h", ".hpp")):
-        yield 1, text
-    pending: list[ast.AST] = [ast.parse(text)] if file.endswith(".py") else []
-    while pending:
-        match pending.pop():
-            case ast.Expr(ast.Constant()):
-                pass
-            case ast.JoinedStr() | ast.Constant(str()) as string:
-                # As it is written, so that an escaped line break does not shift the line numbers.
-                yield string.lineno, "\n".join(text.split("\n")[string.lineno - 1 : string.end_lineno])
-            case node:
-                pending += reversed(list(ast.iter_child_nodes(node)))
 
 
 def _faults(code: str) -> Iterator[tuple[int, str]]:

@@ -240,7 +240,7 @@ def test_a_folder_with_files_is_never_replaced(exported, tmp_path):
 
 
 def cuda_entry(line):
-    return f'"""k<<<1, 1>>>"""\nSOURCE = f"""\n// k<<<1, 1>>>();\n{line}\n"""\n{DOUBLE_ENTRY}'
+    return f'\nSOURCE = f"""\n// k<<<1, 1>>>();\n{line}\n"""\n{DOUBLE_ENTRY}'
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ import pytest
 import torch
 
 import harness
-from benchmarks import llama
 
 
-@pytest.mark.parametrize("candidate", llama.ENTRIES)
+@pytest.mark.parametrize("candidate", ["LlamaRMSNorm", "apply_rotary_pos_emb", "LlamaMLP"])
 def test_an_entry_passes_with_its_gradients_and_the_other_draws(judge, tmp_path, device, candidate):
+    # transformers takes seconds to import, which every process would pay as it collects.
+    from benchmarks import llama
+
     sizes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 64}
     model, ids = llama.llama(device, num_attention_heads=4, num_key_value_heads=2, **sizes)
     with harness.capture(model.to(torch.bfloat16), [llama.modeling_llama.apply_rotary_pos_emb]) as found:
