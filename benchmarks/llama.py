@@ -9,6 +9,7 @@ import operator
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -77,6 +78,16 @@ def patched(model: Any, patch: Callable[[Any], Any]) -> tuple[Way, Any]:
     with with_rotary(modeling_llama.apply_rotary_pos_emb):
         returned, rotary = patch(twin), modeling_llama.apply_rotary_pos_emb
     return with_rotary(rotary)(twin.__call__), returned
+
+
+def ours(root: Path, ids: torch.Tensor, model: Any) -> Any:
+    applied, x = harness.apply(model, root), model.model.embed_tokens(ids)
+    for name, module in (("llama_norm", model.model.norm), ("llama_mlp", model.model.layers[0].mlp)):
+        with mock.patch.object(kernel := applied.kernels[name], "entry", lambda *data: None):
+            time_us = 1e3 * min(timeit.repeat(functools.partial(module.forward, x), number=1000))
+        say(f"A call of {name} takes {time_us:.1f} us on the host with an entry that does nothing.")
+        kernel.hits = 0
+    return applied
 
 
 def liger(model: Any) -> None:
@@ -176,7 +187,7 @@ def run(
     for future in pending:
         future.result()
     if "ours" in steps:
-        ways["ours"], applied = patched(model, lambda twin: harness.apply(twin, root / "llama"))
+        ways["ours"], applied = patched(model, functools.partial(ours, root / "llama", ids))
     figures = {mode: measure(model, ids, ways, mode) for mode in MODES}
     say(applied or "Nothing was applied.")
     for mode, it in compilers.items():
