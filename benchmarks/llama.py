@@ -22,12 +22,11 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.models.llama import modeling_llama
 
 import harness
-from benchmarks.model_loop import FAMILIES, relative_error, say, start_judging, try_family
+from benchmarks.model_loop import FAMILIES, gpu_lock, relative_error, say, start_judging, try_family
 from benchmarks.running import REPO
 from harness.cli.options import device_option
 from harness.core.statistics import median_interval
 from harness.host.devices import resolve_device
-from harness.judge.timing.gpu_lock import GpuLock
 
 STEPS = ("ours", "liger", "compile", *FAMILIES, "verify")
 MODES = ("forward", "training")
@@ -106,7 +105,7 @@ def in_float32(model: Any, ids: torch.Tensor, mode: str) -> list[torch.Tensor]:
 
 def measure(model: Any, ids: torch.Tensor, ways: Mapping[str, Way], mode: str) -> dict[str, Figures]:
     figures, wait = {}, torch.get_device_module(ids.device).synchronize
-    with GpuLock(resolve_device(str(ids.device)).gpu_uuid, lambda: None).exclusive():
+    with gpu_lock(ids.device).exclusive():
         right = in_float32(model, ids, mode)
         for name, way in ways.items():
             logits = step(way, ids, mode)

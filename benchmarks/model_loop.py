@@ -14,6 +14,8 @@ import transformers
 
 import harness
 from benchmarks.running import REPO
+from harness.host.devices import resolve_device
+from harness.judge.timing.gpu_lock import GpuLock
 
 _THREADS = ThreadPoolExecutor(16)
 # Each family's model class, and the sizes that make it small enough for a CPU.
@@ -28,6 +30,11 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 def say(text: object) -> None:
     print(f"[{time.time() - psutil.Process().create_time():3.0f} s] {text}", flush=True)
+
+
+def gpu_lock(device: torch.device) -> GpuLock:
+    """The judges' own lock, so that nothing else runs while one of them, or we, take a time."""
+    return GpuLock(resolve_device(str(device)).gpu_uuid, lambda: None)
 
 
 def kh(*words: object) -> None:
@@ -46,12 +53,12 @@ def start_judging(
     verify: bool,
 ) -> list[Future[None]]:
     """Writes a problem for each candidate in `entries`, or else for the top one, and submits side by side."""
-    with harness.capture(model, functions) as found:
-        run()
-    model.zero_grad()
-    device = next(model.parameters()).device
-    say(f"Captured a {type(model).__name__}.")
-    say(f"Its ranking:\n{(ranking := str(found))}")
+    with gpu_lock(device := next(model.parameters()).device).shared():
+        with harness.capture(model, functions) as found:
+            run()
+        model.zero_grad()
+        say(f"Captured a {type(model).__name__}.")
+        say(f"Its ranking:\n{(ranking := str(found))}")
     place, started = ("--root", root, "--device", device), []
     for candidate in entries or ranking.splitlines()[1].split()[:1]:
         name = entries[candidate].stem if entries else "top"

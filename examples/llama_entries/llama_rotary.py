@@ -13,7 +13,8 @@ one token, since they share their angles.
 
 Layout. q looks like (batch, head, token, feature), but it is a view of a product whose rows are tokens. The
 kernel follows the strides that it is given, and writes tokens as rows. So nothing is copied on the way in,
-and the product's backward pass gets its gradient in the layout that it needs.
+and the product's backward pass gets its gradient in the layout that it needs. Turning q in place would be
+a little quicker still, but an entry may not write to its inputs.
 """
 
 from typing import Any
