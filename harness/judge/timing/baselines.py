@@ -77,7 +77,8 @@ def rough_baseline_us(oracle: Oracle, case: Case) -> float:
 
 
 def compile_baseline(oracle: Oracle, case: Case) -> None:
-    with oracle.context.lock.shared(), _baseline(oracle, case, 0, "compiling") as baseline:
+    doing = "compiling" if oracle.problem.variant.baseline == "compile" else "timing"
+    with oracle.context.lock.shared(), _baseline(oracle, case, 0, doing) as baseline:
         baseline()
 
 
