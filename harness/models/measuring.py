@@ -1,8 +1,10 @@
 """Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
 
+import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -10,9 +12,12 @@ from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import flop_registry
 
 from harness.core.problem import Tolerance
-from harness.formats.binding import is_floating
+from harness.formats.binding import Work, is_floating
+from harness.formats.native.binding import arithmetic_dtype
 from harness.judge.checking.elements import dtype_name
 from harness.judge.checking.tensor_stats import rms, tensor_leaves
+from harness.judge.timing.floor import Floors
+from harness.judge.timing.recent_times import Measured
 from harness.judge.verification.precision import RELATIVE, share_used, suggestion
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
@@ -23,14 +28,9 @@ from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
 _LEAST_TIMED_S = 0.02
-# Large enough for a matrix product to reach the device's rate.
-_MATRIX_SIZE = {"cpu": 512, "cuda": 4096}
-
-
-class Work(NamedTuple):
-    bytes_read: int
-    bytes_written: int
-    flops: int
+# A product errs about as much on its small values as on its large ones, which is how this is shaped.
+_MOSTLY_RMS = Tolerance(rtol=0.25, rms=1.0)
+_MEASURED: dict[Any, Measured] = {}
 
 
 class _FlopCounter(TorchDispatchMode):
@@ -49,12 +49,12 @@ def tolerances(
     cases: Cases, shapes: Sequence[Shape], share: float | None = None
 ) -> tuple[dict[str, Tolerance], bool]:
     """Each dtype's tolerance, measured unless `share` is given, and whether the reference takes float64."""
-    errors: dict[torch.dtype, float] = {}
+    errors: dict[torch.dtype, dict[Tolerance, float]] = collections.defaultdict(dict)
     widens = True
     # The judge's reference does not use TF32, whatever the user's program does.
     with without_tf32():
         for shape in shapes:
-            data = cases.generate(shape, cases.trial_device)
+            data = cases.generate(shape)
             cotangent = _cotangent(cases.candidate, data)
             # The inputs are compared too, since a reference may write to them.
             wide, wide_cotangent = converted((data, cotangent), torch.float64, private=True)
@@ -66,30 +66,34 @@ def tolerances(
                     raise
                 precise, widens = ours, False
             for mine, true in zip(ours, precise, strict=True):
-                if mine.is_floating_point():
-                    is_measured = mine.numel() and mine.shape == true.shape
-                    found = share_used(mine, true.double(), RELATIVE) if is_measured else 0.0
+                is_measured = mine.numel() and mine.shape == true.shape
+                for unit in (RELATIVE, _MOSTLY_RMS) if mine.is_floating_point() else ():
+                    found = share_used(mine, true.double(), unit) if is_measured else 0.0
                     least = 0.0 if widens else torch.finfo(mine.dtype).eps
-                    errors[mine.dtype] = max(errors.get(mine.dtype, 0.0), found, least)
-    shares = {dtype: _share_for(it, dtype) if share is None else share for dtype, it in errors.items()}
-    return {dtype_name(dtype): Tolerance(rtol=it, rms=it) for dtype, it in shares.items()}, widens
+                    errors[mine.dtype][unit] = max(errors[mine.dtype].get(unit, 0.0), found, least)
+    given = share is not None and Tolerance(rtol=share, rms=share)
+    return {dtype_name(dtype): given or _tolerance_for(it, dtype) for dtype, it in errors.items()}, widens
 
 
-def _share_for(error: float, dtype: torch.dtype) -> float:
+def _tolerance_for(errors: dict[Tolerance, float], dtype: torch.dtype) -> Tolerance:
     """What `kh verify` would suggest, unless that would let its planted scale error pass."""
-    planted = 0.05 if dtype.itemsize < 4 else 0.01
+    error, planted = errors[RELATIVE], 0.05 if dtype.itemsize < 4 else 0.01
     if error > 2 * planted:
         raise Unwritable(
             f"its {dtype_name(dtype)} answer is up to {error:.0%} from its float64 run, so no tolerance "
             "could tell right from wrong. It is random, or very sensitive to rounding"
         )
-    return min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
+    share = min(suggestion(error, dtype).rtol, max(planted / 2, float(f"{2 * error:.2g}")))
+    of_rms = float(f"{2 * errors[_MOSTLY_RMS]:.2g}")
+    if of_rms * _MOSTLY_RMS.rtol <= planted / 2 < share:
+        return Tolerance(rtol=of_rms * _MOSTLY_RMS.rtol, rms=of_rms)
+    return Tolerance(rtol=share, rms=share)
 
 
 def ignored_inputs(cases: Cases, shape: Shape, *, widens: bool) -> list[str]:
     """The floating tensors that the answer does not depend on, such as one that gives only its dtype."""
     dtype = torch.float64 if widens else None
-    data, other = (converted(cases.generate(shape, cases.trial_device, seed), dtype) for seed in (0, 1))
+    data, other = (converted(cases.generate(shape, seed), dtype) for seed in (0, 1))
     right = tensor_leaves(_answer(cases.candidate, data, None))
 
     def matters(place: int) -> bool:
@@ -113,24 +117,29 @@ def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:
     with _FlopCounter() as counter:
         answer = _answer(candidate, data, cotangent)
     read = _bytes_in(data) * (2 if candidate.graded else 1) + _bytes_in(cotangent)
-    return Work(read, _bytes_in(answer), counter.flops)
+    written = _bytes_in(answer)
+    return Work(read + written, counter.flops, arithmetic_dtype(data), written)
 
 
 def time_and_floor_us(cases: Cases) -> tuple[float, float]:
     """The totals over all the calls of the benchmarks' shapes, on the model's device."""
     candidate, device = cases.candidate, cases.candidate.device
-    time_us = floor_us = 0.0
-    for shape, count in cases.benchmarks():
-        data = cases.generate(shape, cases.trial_device)
-        # If there are indices, this runs on the CPU, and so finds one that is out of range before a GPU does.
-        work, data = work_of(candidate, data), converted(data, device=device)
-        own_us = _time_us(functools.partial(_answer, candidate, data, _cotangent(candidate, data)))
-        least_us = _copy_us((work.bytes_read + work.bytes_written) // 2, device)
-        if work.flops:
-            dtypes = (it.dtype for it in tensor_leaves(data) if it.is_floating_point())
-            narrowest = min(dtypes, key=lambda it: it.itemsize, default=torch.float32)
-            least_us = max(least_us, work.flops / _flops_per_us(narrowest, device))
-        time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
+
+    def recall_or_measure(key: Any, measure: Callable[[], Measured]) -> Measured:
+        return _MEASURED.get((device, key)) or _MEASURED.setdefault((device, key), measure())
+
+    floors, time_us, floor_us = Floors(device, _time, recall_or_measure), 0.0, 0.0
+    # The timer waits for the current GPU, and the floor's probes draw random numbers.
+    gpus = [device] if device.type == "cuda" else []
+    with torch.cuda.device(device if gpus else -1), torch.random.fork_rng(gpus):
+        for shape, count in cases.benchmarks():
+            # With indices this runs on the CPU, which finds one that is out of range before a GPU does.
+            work = work_of(candidate, data := cases.generate(shape))
+            data = converted(data, device=device)
+            own_us = _time(functools.partial(_answer, candidate, data, _cotangent(candidate, data))).event_us
+            # Without the bytes written, it times copies. The judge's own kernels serve only its one GPU.
+            least_us = floors.of(dataclasses.replace(work, bytes_written=None)).event_us
+            time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
     return time_us, floor_us
 
 
@@ -153,19 +162,6 @@ def _bytes_in(value: Any) -> int:
     return sum(min(it.nbytes, it.untyped_storage().nbytes()) for it in tensor_leaves(value))
 
 
-def _time_us(call: Callable[[], Any]) -> float:
+def _time(call: Callable[[], Any]) -> Measured:
     timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6
-
-
-@functools.cache
-def _copy_us(size_bytes: int, device: torch.device) -> float:
-    source, target = torch.zeros(2, size_bytes // 4, dtype=torch.float32, device=device)
-    return _time_us(lambda: target.copy_(source))
-
-
-@functools.cache
-def _flops_per_us(dtype: torch.dtype, device: torch.device) -> float:
-    size = _MATRIX_SIZE.get(device.type, _MATRIX_SIZE["cpu"])
-    matrix = torch.randn(size, size, generator=torch.Generator()).to(device, dtype)
-    return 2 * size**3 / _time_us(lambda: matrix @ matrix)
+    return Measured(min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6)

@@ -132,7 +132,7 @@ class NativeBinding(Binding):
             return None
         moved, flops, read, written = (int(count(*data)) if count else 0 for count in (*counters, *apart))
         stated = self.problem.check.computed_in
-        dtype = getattr(torch, stated) if stated else _arithmetic_dtype(data)
+        dtype = getattr(torch, stated) if stated else arithmetic_dtype(data)
         return Work(moved + read + written, flops, dtype, written if any(apart) else None)
 
     def hidden_cases(self, seed: int) -> tuple[Case, ...]:
@@ -150,7 +150,7 @@ class NativeBinding(Binding):
         return tuple(self._cases.read_hidden(shape) for shape in shapes)
 
 
-def _arithmetic_dtype(data: Any) -> torch.dtype:
+def arithmetic_dtype(data: Any) -> torch.dtype:
     """The narrowest dtype among the matrices, since scales and biases are often wider than the operands."""
     numbers = [it for it in tensors_in(data) if it.is_floating_point() or it.dtype == torch.int8]
     dtypes = [it.dtype for it in [it for it in numbers if it.dim() > 1] or numbers]
