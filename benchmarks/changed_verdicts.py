@@ -2,7 +2,7 @@
 
     python -m benchmarks.changed_verdicts KernelBenchLeaderboard OTHER_CHECKOUT --out FOLDER
 
-In place of that clone it takes a jobs file, whose lines each name a problem and a submission by whole paths.
+In place of that clone it takes one of technoabsurdist/KernelBench, or a jobs file with whole paths.
 Both batches have cold caches, and start-up is included. It needs a GPU.
 """
 

@@ -30,7 +30,13 @@ Pair = tuple[Path, Path]
 
 
 def draw(clone: Path, count: int, seed: int) -> list[Pair]:
+    """`clone` is KernelBenchLeaderboard, or technoabsurdist/KernelBench, which has the present sizes."""
     assets, pairs = clone.resolve() / "docs/assets", []
+    if (runs := clone.resolve() / "runs").is_dir():
+        for entry in sorted(map(str, runs.glob("*/*_kernel.py"))):
+            level, number = re.findall(r"level(\d)[^/]*/[^/]*problem_(\d+)[^/]*$", entry)[0]
+            pairs.append((next(clone.resolve().glob(f"KernelBench/level{level}/{number}_*.py")), Path(entry)))
+        return random.Random(seed).sample(pairs, count)
     for title, entries in json.loads((assets / "data.json").read_text()).items():
         level, number = re.findall(r"\d+", title)[:2]
         problem = assets / f"problems/l{level}_p{number}.py"

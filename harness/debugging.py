@@ -79,7 +79,10 @@ class _OneCall(CallLoop):
 
     def next_sample(self, case: Case) -> SampleInput:
         self.calls[case.kind, case.label] = self._call - 1
-        return super().next_sample(case)
+        sample = super().next_sample(case)
+        # A person may stay at a breakpoint for hours, and other jobs must not wait for that.
+        self.context.lock.reserve(0.0)
+        return sample
 
     def ask(self, sample: SampleInput, **options: Any) -> Attempt:
         saved = {"inputs": sample.data, "output_gradient": sample.cotangent, "output": None}

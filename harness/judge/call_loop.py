@@ -67,6 +67,8 @@ class CallRecord:
     """From the blocker to the fence by the GPU's clock, read from the shared buffer."""
     spin_us: float | None = None
     seed: int = 0
+    is_first: bool = False
+    """Whether the entry had never been called on this shape, in this direction."""
     work: Work | None = None
     """The bytes and FLOPs that a timed call's inputs need."""
     window: Window | None = None
@@ -114,6 +116,7 @@ class CallLoop:
         """The least time from request to reply, on each case. Most of it is usually the entry's host code."""
         self.secret = secret
         self._largest_answer: collections.Counter[str] = collections.Counter()
+        self._called: set[tuple[str, str]] = set()
         self._spare_bytes = 0
         self._slowest_s = 0.0
         self._next_configs = ""
@@ -201,6 +204,8 @@ class CallLoop:
         buffer = self._stage(packed, output_bytes, room_for_other_offsets, where)
 
         record = CallRecord(len(sizes), evictions=request.evict_parts, seed=sample.seed, work=work)
+        record.is_first = (shape := (case.label, case.direction)) not in self._called
+        self._called.add(shape)
         reply = self._exchange(request, record, where, packed.blob, self._patience(spec, timed=timed))
         self._slowest_s = max(self._slowest_s, record.wall_us / 1e6)
         self.quickest_us[case.id] = min(self.quickest_us.get(case.id, math.inf), record.wall_us)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -55,7 +55,9 @@ def require_tools(options: Options, *, on_gpu: bool) -> None:
 
 def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejection | None) -> list[Finding]:
     """Returns warnings, or raises a Rejection. `judged` has ended, with the failure `known` or with none."""
-    warnings, calls_a_library = [], not all(map(_TORCHS_OWN.match, seen.library_kernels))
+    # After a crash there is no trace, so nothing is known of its kernels.
+    calls_a_library = not (seen.own_kernels and all(map(_TORCHS_OWN.match, seen.library_kernels)))
+    warnings = []
     with contextlib.ExitStack() as stack:
         # They start side by side, since each takes seconds to import torch.
         loops = [
@@ -63,17 +65,14 @@ def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejecti
         ]
         for done, (check, loop) in enumerate(zip(CHECKS, loops, strict=True)):
             loop.context.report(Progress(f"sanitizing with {check}", done, len(CHECKS)))
-            failure = _failure_on_the_tests(loop, setup)
-            report = _report_of(loop) if loop.worker.alive else ToolReport()
+            report = _run_under_tool(loop, setup, _call_the_tests)
             loop.close()
             if report.hazards and check == "initcheck" and _may_write_by_tma(judged, calls_a_library):
                 message = f"compute-sanitizer's initcheck reports: {_describe(report.hazards[0])}."
                 warnings.append(Finding("initcheck-unsure", "warning", message, remedy=_TMA_REMEDY))
             elif report.hazards:
                 raise _rejection_for(check, report.hazards, known)
-            elif failure or report.complaint:
-                # The entry has run these cases without the tool, so the tool is the likelier cause.
-                reason = failure.message if failure else printable(report.complaint, 500)
+            elif reason := printable(report.complaint, 500):
                 raise known or UnsupportedError(f"compute-sanitizer's {check} could not finish. {reason}")
     return warnings
 
@@ -86,17 +85,11 @@ def _may_write_by_tma(judged: CallLoop, calls_a_library: bool) -> bool:
     )
 
 
-def _failure_on_the_tests(loop: CallLoop, setup: ModelSetup) -> Rejection | None:
-    """The sanitizer ends the CUDA context at most errors, so a failure may be explained by its report."""
-    try:
-        loop.worker.start(setup)
-        with loop.context.lock.shared():
-            for case in loop.problem.cases_of("test"):
-                has_backward = loop.problem.gradient_inputs and not case.raises
-                loop.ask(loop.next_sample(replace(case, direction="backward") if has_backward else case))
-    except Rejection as rejection:
-        return rejection
-    return None
+def _call_the_tests(loop: CallLoop) -> None:
+    with loop.context.lock.shared():
+        for case in loop.problem.cases_of("test"):
+            has_backward = loop.problem.gradient_inputs and not case.raises
+            loop.ask(loop.next_sample(replace(case, direction="backward") if has_backward else case))
 
 
 def read_counters(
@@ -110,9 +103,8 @@ def read_counters(
                 f"A call on {case.label} launches {launches:.0f} kernels, and --counters takes "
                 f"{limits.PROFILED_LAUNCHES} at most. Use --mode profile."
             )
-    loop.context.report(Progress("starting Nsight Compute"))
-    try:
-        loop.worker.start(setup)
+
+    def call_each_twice(loop: CallLoop) -> None:
         with loop.context.lock.shared():
             for case in cases:
                 loop.ask(loop.next_sample(case))
@@ -120,10 +112,9 @@ def read_counters(
             for done, case in enumerate(cases):
                 loop.context.report(Progress(f"reading the counters of {case.label}", done, len(cases)))
                 loop.ask(loop.next_sample(case), timed=True)
-        report = _report_of(loop, tuple(case.label for case in cases))
-    except Rejection as rejection:
-        # The entry has been accepted without the tool.
-        report = ToolReport(complaint=rejection.message)
+
+    loop.context.report(Progress("starting Nsight Compute"))
+    report = _run_under_tool(loop, setup, call_each_twice, tuple(case.label for case in cases))
     if not report.counters:
         raise UnsupportedError(
             f"Nsight Compute could not profile the entry: {printable(report.complaint, 500)} "
@@ -151,11 +142,24 @@ def under(
         yield loop
 
 
-def _report_of(loop: CallLoop, labels: tuple[str, ...] = ()) -> ToolReport:
-    loop.worker.ask(LeaveTool(), Done, "as it ended")
-    asked = ReadReport(loop.worker.task.entry.files, labels)
-    report: ToolReport = loop.worker.ask(asked, ToolReport, "while the tool's report was read")
-    return report
+def _run_under_tool(
+    loop: CallLoop, setup: ModelSetup, make_calls: Callable[[CallLoop], None], labels: tuple[str, ...] = ()
+) -> ToolReport:
+    """The entry has run without the tool, so an unexplained failure here is the tool's."""
+    failures, report = [], ToolReport()
+    try:
+        loop.worker.start(setup)
+        make_calls(loop)
+    except Rejection as rejection:
+        failures.append(rejection.message)
+    try:
+        if loop.worker.alive:
+            loop.worker.ask(LeaveTool(), Done, "as it ended")
+            asked = ReadReport(loop.worker.task.entry.files, labels)
+            report = loop.worker.ask(asked, ToolReport, "while the tool's report was read")
+    except Rejection as rejection:
+        failures.append(f"{rejection.message} {loop.worker.stop()[-300:]}")
+    return replace(report, complaint=failures[0], counters=None) if failures else report
 
 
 def _rejection_for(check: Tool, hazards: Sequence[Hazard], known: Rejection | None) -> Rejection:

@@ -32,7 +32,7 @@ def read_hazards(report: str, files: Mapping[str, str], kernels: Collection[str]
         frames = record.findall(".//*[func]")
         names = [identifier(it.findtext("func", "")) for it in frames]
         places = (
-            place_of(it.findtext("path", ""), int(it.findtext("line", "0")), name)
+            place_of(it.findtext("path", ""), int(it.findtext("line") or 0), name)
             for it, name in zip(frames, names, strict=True)
         )
         lines = tuple(dict.fromkeys(filter(None, places)))

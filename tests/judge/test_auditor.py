@@ -41,7 +41,7 @@ class ScriptedGpu:
     def ask(self, message, reply, where):
         if isinstance(message, StartTrace):
             return self.traces.append([])
-        return Trace(NAMES, tuple(self.traces[-1]), (), **self._fields)
+        return Trace((*NAMES, "at::fill"), tuple(self.traces[-1]), (), **self._fields)
 
     def run(self, kernel_us, wall_s, gap_us=2.0, **fields):
         now, event_us = len(self.records) * 10**10, kernel_us + gap_us
@@ -69,6 +69,16 @@ def test_every_call_keeps_its_own_window_across_traces():
         records = [gpu.call(None) for _ in range(7)]
     assert [len(trace) // len(NAMES) for trace in gpu.traces] == [3, 3, 1]
     assert [record.window.span_us for record in records] == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_an_autotuners_first_call_does_not_make_the_entry_torchs():
+    gpu = ScriptedGpu(own_kernels={"own": "triton"})
+    with (auditor := TraceAuditor(gpu)).tracing():
+        gpu.run(500, 0.1, is_first=True)
+        gpu.traces[-1][2] = gpu.traces[-1][2]._replace(name_index=len(NAMES))
+        gpu.run(2, 0.1)
+    seen = auditor.evidence
+    assert (seen.language, seen.own_kernel_percent, seen.library_kernels) == ("triton", 100, {"at::fill"})
 
 
 def test_interleaved_cases_each_get_the_times_of_their_own_calls():

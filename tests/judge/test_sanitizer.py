@@ -1,13 +1,25 @@
 """`--sanitize`. The reports in sanitizer_reports/ are the start of real ones, on the entries here."""
 
+import contextlib
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from model_support import model
 
 from harness.core.errors import UnsupportedError
+from harness.core.gpu_tools import CHECKS, Hazard, LeaveTool, ReadReport, ToolReport, UseTool
+from harness.core.messages import Done, Raised, Ready, StartDevice
 from harness.core.source_lines import Place
+from harness.core.verdict import Verdict
 from harness.host import nvidia_tools
+from harness.judge import gpu_tools
+from harness.judge.rejection import Rejection
+from harness.sandbox.requests import SpawnRequest
+from harness.sandbox.scratch import new_directory
+from harness.sandbox.spawner import ForkServer
 from harness.worker.sanitizer_reader import read_hazards
 
 REPORTS = Path(__file__).with_name("sanitizer_reports")
@@ -116,3 +128,67 @@ def test_counters_that_are_for_administrators_are_unsupported_with_the_remedy(tm
     settings.write_text("ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 1\n")
     with pytest.raises(UnsupportedError, match="NVreg_RestrictProfilingToAdminUsers=0"):
         nvidia_tools.require("ncu")
+
+
+# It takes one request, as the worker would, and then aborts, as torch does after a kernel's fault.
+CRASHING_TOOL = """#!/bin/sh
+dd bs=4096 count=1 of=/dev/null 2>/dev/null
+printf started > .tool.state
+cp "$(dirname "$0")/memcheck.xml" .tool.xml
+exit 6
+"""
+
+
+def test_the_report_of_a_worker_that_crashed_under_the_tool_is_still_read(tmp_path):
+    (tool := tmp_path / "tool").write_text(CRASHING_TOOL)
+    tool.chmod(0o755)
+    shutil.copy(REPORTS / "memcheck.xml", tmp_path)
+    with contextlib.closing(ForkServer({"CUDA_VISIBLE_DEVICES": ""})) as server:
+        child = server.spawn(SpawnRequest("harness.worker.under_tool", new_directory()))
+
+        def ask(message, reply):
+            child.channel.send(message)
+            return child.channel.receive(reply, timeout_s=60)
+
+        child.channel.receive(Ready, timeout_s=120)
+        child.channel.send(UseTool("memcheck", str(tool), (), ("twice",)))
+        assert "status 6" in ask(StartDevice(), Raised).summary
+        ask(LeaveTool(), Done)
+        (hazard,) = ask(ReadReport({}, ()), ToolReport).hazards
+        child.stop()
+    assert hazard.text.startswith("Invalid __global__ read")
+
+
+FOUND = ToolReport((Hazard("A fault", "own", (Place("submission.py", 7),)),))
+WRONG = Rejection(Verdict.WRONG_ANSWER, "Wrong.")
+
+
+def sanitized(monkeypatch, reports, known=None, library="at::native::add"):
+    """Each check gives its report, and any other check gives an empty one."""
+    loop = mock.MagicMock()
+    loop.worker.task.entry.files, checks = {}, iter(CHECKS)
+    monkeypatch.setattr(gpu_tools, "under", lambda *args: contextlib.nullcontext(loop))
+    monkeypatch.setattr(gpu_tools, "_run_under_tool", lambda *args: reports.get(next(checks), ToolReport()))
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (9, 0))
+    seen = SimpleNamespace(own_kernels={"own": "cuda"}, library_kernels={library})
+    return gpu_tools.sanitize(loop, None, seen, known)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_what_any_check_finds_is_a_runtime_error_that_keeps_the_first_failure(monkeypatch, check):
+    with pytest.raises(Rejection, match=f"{check} reports: A fault in the kernel own, at .*line 7") as raised:
+        sanitized(monkeypatch, {check: FOUND}, WRONG)
+    assert raised.value.verdict is Verdict.RUNTIME_ERROR and "Wrong." in raised.value.detail
+
+
+def test_initcheck_is_not_believed_where_a_library_may_have_written_the_memory(monkeypatch):
+    (warning,) = sanitized(monkeypatch, {"initcheck": FOUND}, library="nvjet_sm90")
+    assert "line 7" in warning.message
+
+
+def test_a_check_that_cannot_finish_neither_passes_nor_blames_the_entry(monkeypatch):
+    broken = {"racecheck": ToolReport(complaint="It crashed.")}
+    with pytest.raises(UnsupportedError, match=r"racecheck could not finish\. It crashed"):
+        sanitized(monkeypatch, broken)
+    with pytest.raises(Rejection, match="Wrong"):
+        sanitized(monkeypatch, broken, WRONG)

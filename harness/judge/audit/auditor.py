@@ -59,7 +59,6 @@ class TraceAuditor:
     def _audit(self) -> None:
         traced, self._is_tracing = self.loop.records, False
         trace = self.loop.worker.ask(StopTrace(), Trace, "between calls")
-        windows = []
         try:
             self.evidence.refuse_banned(trace)
             if trace.overflowed:
@@ -75,7 +74,8 @@ class TraceAuditor:
                 for record, window in zip(traced, windows, strict=True):
                     record.window = window
         finally:
-            self.evidence.add(trace, windows)
+            # In a first call, an autotuner's trials spend most of the GPU's time in torch, clearing L2.
+            self.evidence.add(trace, (it.window for it in traced if it.window and not it.is_first))
 
 
 def _require_working_profiler() -> None:

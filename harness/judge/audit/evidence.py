@@ -25,17 +25,20 @@ class Evidence:
         self._rules = rules
         self._kernel_us: collections.defaultdict[str, float] = collections.defaultdict(float)
         self._warnings: dict[tuple[str, str], None] = {}
+        self._names: set[str] = set()
         self._seen = False
         self.ran_triton = False
         self.own_kernels: dict[str, Language] = {}
         self.build: Build | None = None
 
     def add(self, trace: Trace, windows: Iterable[Window]) -> None:
+        """`windows` are those of the calls that show where the entry spends its time."""
         self._seen = True
         self.ran_triton |= bool(trace.triton_kernels)
         self._warnings = dict.fromkeys(list(self._warnings | dict.fromkeys(trace.warnings))[:_MOST_WARNINGS])
         self.own_kernels |= {name: it for name, it in trace.own_kernels.items() if name not in _MARKERS}
         self.build = trace.build
+        self._names |= set(trace.names).difference(_MARKERS)
         for window in windows:
             for kernel in window.kernels:
                 if kernel.name != SPIN:
@@ -70,7 +73,7 @@ class Evidence:
 
     @property
     def library_kernels(self) -> set[str]:
-        return self._kernel_us.keys() - self.own_kernels
+        return self._names - self.own_kernels.keys()
 
     @property
     def own_kernel_percent(self) -> float | None:

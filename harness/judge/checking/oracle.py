@@ -75,9 +75,9 @@ class Oracle:
 
     @contextlib.contextmanager
     def _room_to_try(self, case: Case) -> Iterator[None]:
-        """A problem's needs are not known until its first case has run."""
+        """A problem's needs are unknown until its first case has run. A quick check waits on no guess."""
         lock = self.context.lock
-        if is_first := case == self.problem.cases[0] and not lock.reserved_share:
+        if is_first := case == self.problem.cases[0] and not (lock.reserved_share or lock.is_quick):
             lock.reserve(_UNKNOWN_MEMORY_SHARE)
         yield
         if is_first:

@@ -51,7 +51,7 @@ class GpuLock:
         self.begin_job(is_quick=False)
 
     def begin_job(self, *, is_quick: bool, cpu_lock_file: str = "") -> None:
-        self._is_quick, self._cpu_lock_file = is_quick, cpu_lock_file
+        self.is_quick, self._cpu_lock_file = is_quick, cpu_lock_file
         self._place = int(1e6 * (time.time() - is_quick * _QUICK_HEAD_START_S))
 
     def clock_s(self) -> float:
@@ -127,7 +127,7 @@ class GpuLock:
             if self._gpu_uuid
             else os.open(self._cpu_lock_file, os.O_RDONLY)
         )
-        self._operation, self._ahead_until = operation, math.inf if self._is_quick else ahead_until
+        self._operation, self._ahead_until = operation, math.inf if self.is_quick else ahead_until
         try:
             self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
             self._take()
