@@ -63,7 +63,7 @@ def describe(path: Path) -> Problem:
 
 def read_entry(path: str | Path) -> Entry:
     readers = {suffix: read for it in FORMATS.values() for suffix, read in it.entry_readers.items()}
-    return (Entry.read if os.path.isdir(path) else readers.get(Path(path).suffix, Entry.read))(path)
+    return (Entry.read if os.path.isdir(path) else readers.get(Path(path).suffix.lower(), Entry.read))(path)
 
 
 def find_problem(name_or_path: str | Path, root: Path, variant: Variant = AS_WRITTEN) -> Problem:

@@ -221,7 +221,7 @@ def test_a_solution_is_an_entry_that_can_be_stored(tmp_path):
     assert entry.entry_point == EntryPoint("run", "destination", "src/kernel.py")
     assert (entry.source, entry.files["helper.py"]) == (RUN, "FACTOR = 1\n")
     assert Entry.from_files(entry.files, entry.path) == entry
-    returning = read_entry(write_solution(tmp_path / "s.json", RUN, destination_passing_style=False))
+    returning = read_entry(write_solution(tmp_path / "S.JSON", RUN, destination_passing_style=False))
     assert returning.entry_point.convention == "arguments"
 
 

@@ -61,6 +61,14 @@ def check_constants_are_weak_and_arguments_are_not():
     same(apply(lambda a, b, s: tl.where(s, a, b), scalar=False), Y)
 
 
+def check_a_constexpr_on_the_left_of_a_tensor_gives_a_tensor():
+    three = tl.constexpr(3)
+    same(apply(lambda a, b, s: (three - a).to(tl.float32)), 3 - X)
+    same(apply(lambda a, b, s: (three * a > three + b).to(tl.float32)), 3 * X > 3 + Y)
+    same(apply(lambda a, b, s: (three < 4 * a).to(tl.float32)), 4 * X > 3)
+    same(apply(lambda a, b, s: (three << (a > 0).to(tl.int32)).to(tl.float32)), 3 << (X > 0).int())
+
+
 def check_casts_round_to_nearest_even():
     edges = [1 + 2**-8, 1 + 3 * 2**-8, 2 - 2**-9, 3.4e38, 1e-40, -0.0, float("inf"), float("nan")]
     x = torch.cat([torch.tensor(edges), torch.randn(N - len(edges))])

@@ -92,7 +92,7 @@ def describe(path: Path) -> Problem:
 
 def _trace_set_of(file: Path) -> Path | None:
     """The trace set's root. FlashInfer-Bench stores a definition as definitions/[KIND/]NAME.json in it."""
-    folders = Path(os.path.abspath(file)).parents[:2] if file.suffix == ".json" else ()
+    folders = Path(os.path.abspath(file)).parents[:2] if file.suffix.lower() == ".json" else ()
     return next((folder.parent for folder in folders if folder.name == _DEFINITIONS_FOLDER), None)
 
 

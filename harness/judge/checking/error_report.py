@@ -127,7 +127,8 @@ def _examples(got: torch.Tensor, expected: torch.Tensor, indices: Sequence[tuple
     rows = [("index", "got", "expected")]
     rows += [(str(list(index)), _number(got[index]), _number(expected[index])) for index in indices]
     width = max(len(row[0]) for row in rows)
-    lines = [f"{index:<{width}}  {ours:>16}  {theirs:>16}" for index, ours, theirs in rows]
+    room = max(16, *(len(number) for row in rows for number in row[1:]))
+    lines = [f"{index:<{width}}  {ours:>{room}}  {theirs:>{room}}" for index, ours, theirs in rows]
     if any(ours == "nan" for _, ours, _ in rows):
         lines.append("A NaN often marks an element that was never written, or a read outside an input.")
     return "\n".join(lines)

@@ -35,6 +35,10 @@ FLOAT_ARITHMETIC = frozenset({
     "maxnumf", "clampf", "cos", "sin", "exp", "exp2", "log", "log2", "floor", "ceil", "sqrt", "precise_sqrt",
     "rsqrt", "erf", "fneg", "approx_divf",
 })
+_CONSTEXPR_OPERATORS = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift",
+    "lt", "le", "gt", "ge", "eq", "ne",
+)
 # fmt: on
 _TF32_BITS = np.uint32(0xFFFFE000)
 
@@ -61,12 +65,19 @@ def install() -> None:
     if release("triton") < (3, 8):
         wrap(builder, create_tensor_pointer_load=_without_nan_padding)
 
+    wrap(tl.constexpr, **{f"__{name}__": _unless_with_a_tensor for name in _CONSTEXPR_OPERATORS})
+
     for attribute in list(vars(builder)):
         name = attribute.removeprefix("create_")
         if name.startswith(("fcmp", "icmp")):
             wrap(builder, **{attribute: _comparison})
         elif name != attribute and name not in _RIGHT_ON_BITS | _REPLACED_BELOW:
             wrap(builder, **{attribute: functools.partial(_widened_or_declined, name)})
+
+
+def _unless_with_a_tensor(operator: Operation, constant: Any, other: Any) -> Any:
+    """The compiler lets the tensor do the operation. The interpreter would wrap the result as a constant."""
+    return NotImplemented if isinstance(other, tl.tensor) else operator(constant, other)
 
 
 def _decline(feature: str) -> NoReturn:
