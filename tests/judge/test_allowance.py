@@ -10,7 +10,7 @@ from model_support import model
 from harness.core.options import Variant
 from harness.core.problem import Check, Tolerance
 from harness.judge.checking import rough_reference
-from harness.judge.checking.elements import Mismatch, is_well_within, wrong_elements
+from harness.judge.checking.elements import Expected, Mismatch, compare, is_well_within, wrong_elements
 from harness.judge.checking.near_miss import with_rounding_hint
 from harness.judge.checking.rough_reference import compare_with_rough
 
@@ -105,3 +105,9 @@ def test_the_quick_comparison_accepts_nothing_that_the_full_one_refuses(dtype):
             accepted += 1
             assert not any(mask.any() for mask in wrong_elements(got, expected, tolerance)), pair
     assert accepted > len(values)
+
+
+@pytest.mark.parametrize("wrong", [0.0, math.inf])
+def test_values_whose_rms_overflows_do_not_make_the_tolerance_infinite(wrong):
+    expected = Expected(torch.full((8,), 1e30), torch.float32, Tolerance(rtol=1e-3, rms=1e-3))
+    assert compare(torch.full((8,), wrong), expected, CHECK, explain=False)

@@ -1,6 +1,7 @@
 """Comparing an output with the expected one: structure, shape, dtype, and every element."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -136,22 +137,27 @@ def tolerance_of(dtype: torch.dtype, check: Check) -> Tolerance:
     return tolerance
 
 
+def _absolute_part(tolerance: Tolerance, expected: torch.Tensor) -> float:
+    """It is infinite if the values are so large that their rms overflows."""
+    return tolerance.atol + (tolerance.rms * rms(expected) if tolerance.rms else 0.0)
+
+
 def is_well_within(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> bool:
     """A quick way to accept most right answers. If it says no, `wrong_elements` decides."""
     if not (is_inexact(got) and got.numel()):
         return False
-    atol = tolerance.atol + (tolerance.rms * rms(expected) if tolerance.rms else 0.0)
+    atol = _absolute_part(tolerance, expected)
     excesses = (
         (widened(ours) - (wide := widened(theirs))).abs().sub_(wide.abs(), alpha=_WELL * tolerance.rtol).max()
         for ours, theirs in paired_chunks(got, expected)
     )
     # NaN fails this comparison, and an infinity on either side gives NaN or infinity.
-    return all(excess <= _WELL * atol for excess in numbers(excesses))
+    return math.isfinite(atol) and all(excess <= _WELL * atol for excess in numbers(excesses))
 
 
 def wrong_elements(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> Iterator[torch.Tensor]:
     """A mask for each chunk of the flattened tensors. NaN and infinity match only themselves."""
-    atol = tolerance.atol + (tolerance.rms * rms(expected) if tolerance.rms else 0.0)
+    atol = _absolute_part(tolerance, expected)
     for got_part, expected_part in paired_chunks(got, expected):
         if not is_inexact(got):
             yield got_part != expected_part
