@@ -23,6 +23,12 @@ _C_LAUNCHERS = (
 )
 
 
+def name_parts(kernel: str) -> list[str]:
+    """`ours` and `scan`, for `void ours::scan<4>(float*)`."""
+    found = _QUALIFIED_NAME.search(kernel.replace("(anonymous namespace)::", ""))
+    return found[0].split("::") if found else [kernel]
+
+
 class OwnKernels:
     def __init__(self, files: Mapping[str, str], folders: Collection[Path]) -> None:
         """`folders` are those that the entry can write to, and so the only ones that hold what it built."""
@@ -56,8 +62,7 @@ class OwnKernels:
             return None
         if name.startswith(kernel_languages.KERNEL_PREFIXES):
             return kernel_languages.language_of(name, self._functions)
-        found = _QUALIFIED_NAME.search(name.replace("(anonymous namespace)::", ""))
-        parts = found[0].split("::") if found else [name]
+        parts = name_parts(name)
         if "__global__" in self._source and self._words >= set(parts):
             return "cuda"
         if language := kernel_languages.language_of(name, self._functions):

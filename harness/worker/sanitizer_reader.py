@@ -1,7 +1,6 @@
 """Reading compute-sanitizer's XML report, and keeping what concerns the entry's own kernels."""
 
 import functools
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,19 +8,12 @@ from xml.etree import ElementTree
 from harness.builds.extension import SCRATCH_PREFIX
 from harness.core.gpu_tools import Hazard
 from harness.core.source_lines import Place, entrants_line
-
-_IDENTIFIER = re.compile(r"\w+(?=[<(]|$)")
-
-
-def identifier(kernel: str) -> str:
-    """`scan`, for `void ours::scan<4>(float*)`."""
-    found = _IDENTIFIER.search(kernel.replace("(anonymous namespace)::", ""))
-    return found[0] if found else kernel
+from harness.worker.own_kernels import name_parts
 
 
 def read_hazards(report: str, files: Mapping[str, str], kernels: Collection[str]) -> tuple[Hazard, ...]:
     """A record counts if it names one of `kernels`, or a line of the entry's `files`."""
-    own, hazards = set(map(identifier, kernels)), dict[Hazard, None]()
+    own, hazards = {name_parts(it)[-1] for it in kernels}, dict[Hazard, None]()
     # The tool leaves the report unfinished if it crashes, and this parser takes that.
     parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser()
     parser.feed(report)
@@ -30,7 +22,7 @@ def read_hazards(report: str, files: Mapping[str, str], kernels: Collection[str]
         if not (isinstance(record, ElementTree.Element) and record.tag == "record"):
             continue
         frames = record.findall(".//*[func]")
-        names = [identifier(it.findtext("func", "")) for it in frames]
+        names = [name_parts(it.findtext("func", ""))[-1] for it in frames]
         places = (
             place_of(it.findtext("path", ""), int(it.findtext("line") or 0), name)
             for it, name in zip(frames, names, strict=True)

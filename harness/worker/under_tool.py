@@ -15,7 +15,8 @@ from harness.core.gpu_tools import CASE_RANGE, LeaveTool, ReadReport, ToolReport
 from harness.core.messages import Done, Raised, Ready
 from harness.sandbox.requests import Startup
 from harness.sandbox.spawner import boot_command
-from harness.worker import sanitizer_reader
+from harness.worker.own_kernels import name_parts
+from harness.worker.sanitizer_reader import read_hazards
 
 STATE_FILE, STARTED, LEFT = ".tool.state", "started", "left"
 """The worker writes its state there. The tool's exit status does not tell a crash from an orderly end."""
@@ -52,7 +53,7 @@ def serve(startup: Startup) -> None:
         os._exit(abs(done.returncode))
     asked = channel.receive(ReadReport)
     if use.tool != "ncu":
-        hazards = sanitizer_reader.read_hazards(_text_of(_XML_REPORT), asked.files, use.kernels)
+        hazards = read_hazards(_text_of(_XML_REPORT), asked.files, use.kernels)
         channel.send(ToolReport(hazards, complaint=complaint))
     elif complaint or not Path(_NCU_REPORT).exists():
         channel.send(ToolReport(complaint=complaint or "it saw no kernel."))
@@ -67,19 +68,15 @@ def _text_of(file: str) -> str:
 def _ncu_flags() -> list[str]:
     return [
         *("--set=basic", *(f"--section={it}" for it in _SECTIONS), f"--metrics={','.join(_METRICS)}"),
-        *(
-            "--clock-control=none",
-            f"--export={_NCU_REPORT}",
-            "--nvtx",
-            f"--nvtx-include=regex:{CASE_RANGE}.*",
-        ),
+        *("--clock-control=none", f"--export={_NCU_REPORT}"),
+        *("--nvtx", f"--nvtx-include=regex:{CASE_RANGE}.*"),
         # An extension was built in a folder that is gone, but its sources have been written here too.
         *("--import-source=yes", f"--source-folders={Path.cwd()}"),
     ]
 
 
 def _sanitizer_flags(use: UseTool) -> list[str]:
-    own = [f"--kernel-name=kns={sanitizer_reader.identifier(name)}" for name in use.kernels]
+    own = [f"--kernel-name=kns={name_parts(name)[-1]}" for name in use.kernels]
     for_the_check = {
         # Without padding, an access past one tensor may land in the next.
         "memcheck": [*own, "--padding=4096"],

@@ -80,20 +80,20 @@ def unconfirmed_win(
 def confirm(
     loop: CallLoop,
     cases: Sequence[Case],
-    timings: dict[str, Timing],
+    claimed: dict[str, Timing],
     copy_gb_per_s: float,
 ) -> tuple[dict[str, Timing], list[Finding]]:
     """Returns the timings with what the judge's clock read, and a warning for each that it did not confirm.
 
     A short run gives a longer time for each call, but it is quicker, and is enough to confirm most entries.
     """
-    timings, warnings, plans = dict(timings), [], {}
+    timings, warnings, plans = dict(claimed), [], {}
     for case in cases:
-        if plan := _plan(loop, case, timings[case.id]):
+        if plan := _plan(loop, case, claimed[case.id]):
             plans[case.id] = plan
         else:
             warnings.append(not_confirmed(case, "its tensors are too large for this GPU"))
-    claimed, sustained_us = dict(timings), dict.fromkeys(plans, math.inf)
+    sustained_us = dict.fromkeys(plans, math.inf)
 
     def is_confirmed(case_id: str) -> bool:
         return least_time_us(sustained_us[case_id]) <= claimed[case_id].median_us
