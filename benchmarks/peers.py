@@ -83,6 +83,42 @@ def _liger_rms_norm(binding: Binding, data: Any) -> Calls:
     return tuple(partial(norm, *data, epsilon, offset, casting, in_place) for casting in ("llama", "gemma"))
 
 
+def _quack_rms_norm(binding: Binding, data: Any) -> Calls:
+    norm = importlib.import_module("quack").rmsnorm
+    return (partial(norm, *data, eps=importlib.import_module("task").EPSILON),)
+
+
+def _flashinfer_top_k(name: str, *modes: dict[str, bool]) -> Peer:
+    def prepare(binding: Binding, data: Any) -> Calls:
+        top_k = importlib.import_module("flashinfer").top_k
+        return tuple(partial(top_k, *data, **mode) for mode in modes)
+
+    return Peer(
+        name,
+        prepare,
+        solves_problem=False,
+        as_speedup=True,
+        imports=("flashinfer",),
+        package="flashinfer-python",
+        needs_gpu=True,
+    )
+
+
+def _deep_gemm(binding: Binding, data: Any) -> Calls:
+    """It wants a scale for each 128 terms, and one for 128 rows of its right operand. That is as much work."""
+    multiply = importlib.import_module("deep_gemm").fp8_gemm_nt
+    a, b, a_scale, b_scale = data
+
+    def product(left: Any, right: Any, left_scale: Any, right_scale: Any) -> Callable[[], Any]:
+        blocks = -(-left.size(1) // 128)
+        # Laid out as its kernel reads them, so that no other kernel runs first.
+        scales = left_scale.repeat(blocks, 1).T, right_scale[::128, None].repeat(1, blocks)
+        out = left.new_empty(len(left), len(right), dtype=torch.bfloat16)
+        return partial(multiply, (left, scales[0]), (right, scales[1]), out, compiled_dims="mnk")
+
+    return product(a, b, a_scale, b_scale), product(b, a, b_scale, a_scale)
+
+
 def _fast_scaled_mm(binding: Binding, data: Any) -> Calls:
     a, b, a_scale, b_scale = data
     operands = a, b.T, a_scale[:, None], b_scale[None, :]
@@ -174,6 +210,14 @@ PEERS = {
     ),
     "rms_norm": (
         Peer(
+            "quack",
+            _quack_rms_norm,
+            as_speedup=True,
+            imports=("quack",),
+            package="quack-kernels",
+            needs_gpu=True,
+        ),
+        Peer(
             "Liger-Kernel",
             _liger_rms_norm,
             as_speedup=True,
@@ -184,8 +228,23 @@ PEERS = {
         Peer("F.rms_norm", _baseline, as_speedup=True),
         _COMPILED,
     ),
-    "top_k": (Peer("torch.topk", _reference, solves_problem=False, as_speedup=True),),
+    # These may break a tie differently from the reference, so their answers are not compared.
+    "top_k": (
+        # It sorts with a kernel of its own if it is deterministic, and otherwise with torch's.
+        _flashinfer_top_k("FlashInfer", {"sorted": True}, {"sorted": True, "deterministic": True}),
+        _flashinfer_top_k("FlashInfer unsorted", {}),
+        Peer("torch.topk", _reference, solves_problem=False, as_speedup=True),
+    ),
     "fp8_matmul": (
+        Peer(
+            "DeepGEMM",
+            _deep_gemm,
+            solves_problem=False,
+            as_speedup=True,
+            imports=("deep_gemm",),
+            package="sgl-deep-gemm",
+            needs_gpu=True,
+        ),
         Peer("torch._scaled_mm", _baseline, as_speedup=True),
         # It leaves the whole sum to the tensor cores' short accumulator, so it is not held to the tolerance.
         Peer("with fast_accum", _fast_scaled_mm, solves_problem=False, as_speedup=True, needs_gpu=True),
