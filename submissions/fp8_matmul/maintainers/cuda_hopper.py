@@ -113,11 +113,11 @@ __device__ inline void fetch_for_both(uint32_t tile, const CUtensorMap& map, int
 template <int COUNT>
 __device__ inline void start_product(float (&sums)[COUNT], uint32_t left, uint32_t right, bool add) {
     // 128-byte swizzle, with 1024 bytes from one group of 8 rows to the next. Addresses are in 16 bytes.
-    constexpr uint64_t LAYOUT = 1ull << 62 | 64ull << 32 | 1ull << 16;
+    constexpr uint64_t LAYOUT = 1ull << 62 | 64ull << 32;
+    left = (left & 0x3FFFF) / 16, right = (right & 0x3FFFF) / 16;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int k = 0; k < DEPTH; k += 32)
-        multiply(sums, LAYOUT | (left + k & 0x3FFFF) / 16, LAYOUT | (right + k & 0x3FFFF) / 16, add || k);
+    for (int k = 0; k < DEPTH / 32; ++k) multiply(sums, LAYOUT | left + 2 * k, LAYOUT | right + 2 * k, add || k);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -125,7 +125,7 @@ template <int COUNT> __device__ inline void finish_products(float (&sums)[COUNT]
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     // The compiler does not know that the sums change until here, and would read them early.
 #pragma unroll
-    for (float& sum : sums) asm volatile("" : "+f"(sum) :: "memory");
+    for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i]) :: "memory");
 }
 
 __device__ inline uint32_t pack(float low, float high) {
@@ -144,10 +144,7 @@ struct Problem {
 
 namespace large {
 constexpr int ROWS = 128, COLUMNS = 256, SLOTS = 4, SLOT_BYTES = (ROWS + COLUMNS) * DEPTH;
-// The tensor cores add this many tiles on their own. Twice as many is about 5% faster, but at K = 4096 its
-// worst error is as large as with no pause at all, and a call's worst of 16 million outputs comes too near
-// the tolerance.
-constexpr int STRETCH = 8;
+constexpr int HALF = COLUMNS / 2;
 constexpr int WARPS = 8, BOX_BYTES = 16 * 64 * 2;  // A warp stores 16 x 64 outputs at a time, from two boxes.
 constexpr int BOXES = SLOTS * SLOT_BYTES, BARRIERS = BOXES + WARPS * 2 * BOX_BYTES;
 
@@ -157,11 +154,48 @@ __device__ inline int2 corner_of(int tile, int down, int across) {
     return {((first + place % height) * 2 + int(blockIdx.x % 2)) * ROWS, place / height * COLUMNS};
 }
 
+// Scales a warp's 16 x HALF totals, and sends them off. Lanes share out b's scales. It waits for no other warp.
+__device__ inline void store(const CUtensorMap& out, const float (&totals)[HALF / 2], const float* a_scales,
+                             const float* b_scales, int row, int column) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int part = 0; part < 2; ++part) {
+        const uint32_t box = address_of(shared) + BOXES + (threadIdx.x / 32 * 2 + part) * BOX_BYTES;
+        if (lane == 0) asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
+        __syncwarp();
+#pragma unroll
+        for (int chunk = 0; chunk < 8; chunk += 2) {
+            uint32_t pairs[4];
+#pragma unroll
+            for (int i = 0; i < 2; ++i) {
+                const int j = 8 * part + chunk + i, holder = 8 * (j % 4) + 2 * (lane % 4);
+                const float low = __shfl_sync(~0u, b_scales[j / 4], holder);
+                const float high = __shfl_sync(~0u, b_scales[j / 4], holder + 1);
+#pragma unroll
+                for (int h = 0; h < 2; ++h)
+                    pairs[2 * i + h] = pack(totals[4 * j + 2 * h] * low * a_scales[h],
+                                            totals[4 * j + 2 * h + 1] * high * a_scales[h]);
+            }
+            const uint32_t swizzled = box + lane % 16 * 128 + ((chunk + lane / 16) ^ lane % 8) * 16;
+            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                         :: "r"(swizzled), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                         : "memory");
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        __syncwarp();
+        if (lane == 0)
+            asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+                         "cp.async.bulk.commit_group;"
+                         :: "l"(&out), "r"(column + 64 * part), "r"(row), "r"(box) : "memory");
+    }
+}
+
 __global__ __cluster_dims__(2) __launch_bounds__(384, 1)
 void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
                       const __grid_constant__ CUtensorMap out, const Problem p) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x % 2;
-    const int down = cdiv(p.M, 2 * ROWS), across = cdiv(p.N, COLUMNS), steps = cdiv(p.K, DEPTH);
+    const int down = cdiv(p.M, 2 * ROWS), across = cdiv(p.N, COLUMNS);
+    const int steps = 2 * cdiv(p.K, 2 * DEPTH);
     Ring<SLOTS, SLOT_BYTES> ring{address_of(shared) + BARRIERS};
     if (threadIdx.x == 0) ring.initialise(2 * WARPS);
     sync_cluster();
@@ -172,9 +206,9 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
         if (threadIdx.x == 32 * WARPS)
             for (int tile = blockIdx.x / 2; tile < down * across; tile += gridDim.x / 2) {
                 const int2 corner = corner_of(tile, down, across);
-                for (int k = 0; k < p.K; k += DEPTH, ring.advance()) {
+                for (int k = 0; k < steps * DEPTH; k += DEPTH, ring.advance()) {
                     ring.claim();
-                    const int half = rank * COLUMNS / 2;
+                    const int half = rank * HALF;
                     fetch(ring.tiles(), a, corner.x, k, ring.full());
                     fetch_for_both(ring.tiles() + (ROWS + half) * DEPTH, b, corner.y + half, k, ring.full());
                 }
@@ -182,76 +216,58 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
         sync_cluster();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-        float sums[COLUMNS / 2];
+        float sums[HALF / 2], left[HALF / 2], right[HALF / 2], a_scales[2], b_scales[COLUMNS / 32];
+        int row = -1, column;
+        const auto start = [&](int half, bool add) {
+            const uint32_t tiles = ring.tiles();
+            start_product(sums, tiles + warp / 4 * 64 * DEPTH, tiles + (ROWS + half * HALF) * DEPTH, add);
+        };
+        // Starts one half's products with this slot and the next, and leaves this slot behind.
+        const auto start_across = [&](int half) {
+            const uint32_t behind = ring.empty();
+            start(half, false);
+            ring.advance();
+            ring.wait_until_full();
+            start(half, true);
+            asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+            if (lane < 2) release(behind, lane);
+        };
+        const auto finish = [&](float (&totals)[HALF / 2], const float (&before)[HALF / 2]) {
+            finish_products(sums);
+#pragma unroll
+            for (int i = 0; i < HALF / 2; ++i) totals[i] = before[i] + sums[i];
+        };
+
         for (int tile = blockIdx.x / 2; tile < down * across; tile += gridDim.x / 2) {
+            ring.wait_until_full();
+            start(0, false);
             const int2 corner = corner_of(tile, down, across);
-            // Asked for now, the scales have arrived when the sums are done. Lanes share out b's.
-            const int row = corner.x + 16 * warp;
-            float a_scales[2], b_scales[COLUMNS / 32];
+            finish(left, {});
+
+            start_across(1);
+            if (row >= 0) store(out, right, a_scales, b_scales, row, column);
+            // Asked for now, the scales have arrived when the totals are done.
+            row = corner.x + 16 * warp, column = corner.y;
 #pragma unroll
             for (int h = 0; h < 2; ++h) a_scales[h] = p.a_scale[min(row + lane / 4 + 8 * h, p.M - 1)];
 #pragma unroll
-            for (int i = 0; i < COLUMNS / 32; ++i)
-                b_scales[i] = p.b_scale[min(corner.y + 32 * i + lane, p.N - 1)];
+            for (int i = 0; i < COLUMNS / 32; ++i) b_scales[i] = p.b_scale[min(column + 32 * i + lane, p.N - 1)];
+            finish(right, {});
 
-            uint32_t parked[COLUMNS / 4] = {};
-            for (int step = 0;;) {
-                uint32_t in_use = 0;
-                for (const int end = min(step + STRETCH, steps); step < end; ++step, ring.advance()) {
-                    ring.wait_until_full();
-                    const uint32_t tiles = ring.tiles();
-                    start_product(sums, tiles + warp / 4 * 64 * DEPTH, tiles + ROWS * DEPTH, step > 0);
-                    // This product stays in flight. The one before is done, and its slot is free.
-                    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-                    if (in_use && lane < 2) release(in_use, lane);
-                    in_use = ring.empty();
-                }
-                finish_products(sums);
-                if (lane < 2) release(in_use, lane);
-                if (step == steps) break;
-                // There is no room for a second set of float32 sums. So their leading bits are parked as
-                // bfloat16, and the tensor cores go on from the small remainder. Nothing is lost.
-#pragma unroll
-                for (int i = 0; i < COLUMNS / 4; ++i) {
-                    const float low = sums[2 * i] + low_of(parked[i]);
-                    const float high = sums[2 * i + 1] + high_of(parked[i]);
-                    parked[i] = pack(low, high);
-                    sums[2 * i] = low - low_of(parked[i]), sums[2 * i + 1] = high - high_of(parked[i]);
-                }
+#pragma unroll 1
+            for (int step = 2; step < steps; step += 2) {
+                start_across(0), finish(left, left);
+                start_across(1), finish(right, right);
             }
 
-            // Each warp sends off its own 16 rows, so it waits for no other.
-#pragma unroll
-            for (int part = 0; part < COLUMNS / 64; ++part) {
-                const uint32_t box = address_of(shared) + BOXES + (2 * warp + part % 2) * BOX_BYTES;
-                if (lane == 0) asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
-                __syncwarp();
-#pragma unroll
-                for (int chunk = 0; chunk < 8; chunk += 2) {
-                    uint32_t pairs[4];
-#pragma unroll
-                    for (int i = 0; i < 4; ++i) {
-                        const int j = 8 * part + chunk + i / 2, at = 2 * j + i % 2;
-                        const int holder = 8 * (j % 4) + 2 * (lane % 4);
-                        float low = sums[2 * at] + low_of(parked[at]);
-                        float high = sums[2 * at + 1] + high_of(parked[at]);
-                        low *= __shfl_sync(~0u, b_scales[j / 4], holder);
-                        high *= __shfl_sync(~0u, b_scales[j / 4], holder + 1);
-                        pairs[i] = pack(low * a_scales[i % 2], high * a_scales[i % 2]);
-                    }
-                    const uint32_t swizzled = box + lane % 16 * 128 + ((chunk + lane / 16) ^ lane % 8) * 16;
-                    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                                 :: "r"(swizzled), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                                 : "memory");
-                }
-                asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-                __syncwarp();
-                if (lane == 0)
-                    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                                 "cp.async.bulk.commit_group;"
-                                 :: "l"(&out), "r"(corner.y + 64 * part), "r"(row), "r"(box) : "memory");
-            }
+            start(0, false);
+            store(out, right, a_scales, b_scales + HALF / 32, row, column + HALF);
+            // The left half waits in the right half's registers, which the next tile needs last.
+            finish(right, left);
+            if (lane < 2) release(ring.empty(), lane);
+            ring.advance();
         }
+        store(out, right, a_scales, b_scales, row, column);
         // A block's shared memory must outlive its stores, and its partner's last releases.
         if (lane == 0) asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
         sync_cluster();
@@ -402,7 +418,7 @@ extern "C" int launch(const void* a, const void* b, const float* a_scale, const 
 LIBRARY = load_inline(
     "fp8_matmul_hopper",
     "",
-    cuda_sources=[HEADERS, *map(multiply_function, (16, 128, 256)), SOURCE],
+    cuda_sources=[HEADERS, *map(multiply_function, (16, 128)), SOURCE],
     extra_cuda_cflags=["-gencode=arch=compute_90a,code=sm_90a"],
     no_implicit_headers=True,
     is_python_module=False,

@@ -26,7 +26,7 @@ from task import EPSILON
 # block_sizes is [rows a program, rows a step].
 SHAPE_CONFIGS: dict[tuple[int, int, str], helion.Config] = {
     (16384, 4096, "bfloat16"): helion.Config(block_sizes=[64, 2], num_warps=8, range_num_stages=[0, 3]),
-    (8192, 7168, "bfloat16"): helion.Config(block_sizes=[64, 1], num_warps=8, range_num_stages=[0, 3]),
+    (8192, 7168, "bfloat16"): helion.Config(block_sizes=[64, 1], num_warps=16, range_num_stages=[0, 4]),
     (4096, 16384, "bfloat16"): helion.Config(block_sizes=[32, 1], num_warps=8, range_num_stages=[0, 3]),
     (262144, 128, "bfloat16"): helion.Config(block_sizes=[1024, 32], num_warps=8, range_num_stages=[0, 3]),
 }
@@ -87,8 +87,8 @@ def assert_same_gradients(got: tuple[torch.Tensor, ...], expected: tuple[torch.T
 def kernels_for(height: int, width: int, dtype: torch.dtype) -> tuple[helion.Kernel, ...]:
     padded = helion.next_power_of_2(width)
     rows = min(max(1, STEP_VALUES // padded), helion.next_power_of_2(height))
-    warps = min(max(1, rows * padded // VALUES_PER_WARP), 16)
-    untuned = helion.Config(block_sizes=[16 * rows, rows], num_warps=warps)
+    warps = min(max(1, rows * padded // VALUES_PER_WARP), 32)
+    untuned = helion.Config(block_sizes=[16 * rows, rows], num_warps=min(warps, 16))
     config = SHAPE_CONFIGS.get((height, width, str(dtype).removeprefix("torch.")), untuned)
     kernel = functools.partial(helion.kernel, static_shapes=True)
     checked = {
