@@ -8,6 +8,7 @@ import click
 
 from harness.cli import batch_view, terminal
 from harness.cli.options import json_option, root_option, scheduler_option, variant_options, with_options
+from harness.cli.place import Place
 from harness.core.errors import UsageError
 from harness.core.options import Options, Variant
 from harness.core.result import Result
@@ -19,7 +20,6 @@ from harness.run.batch.results_file import ResultsFile
 from harness.run.batch.resume import device_names, resume, settings_of
 from harness.run.batch.run_directory import SETTINGS_FILE, RunDirectory
 from harness.run.batch.summary import Tally
-from harness.run.opening import open_backend
 
 
 @click.command("batch")
@@ -84,11 +84,9 @@ def command(
     if eval_results and os.path.realpath(eval_results) in map(os.path.realpath, (source, out)):
         raise UsageError(f"'{eval_results}' holds this batch's jobs or results. Give another --eval-results.")
     export, tally = EvalResults(eval_results, jobs) if eval_results else None, Tally()
-    if server and device != "auto":
-        terminal.warn("--device is ignored: a server chooses its own.")
-    backend = open_backend(device, root, scheduler, every_gpu=True, at_once=at_once, server=server or None)
+    backend = Place(root, device, scheduler, server or None).open_backend(every_gpu=True, at_once=at_once)
     loader = Loader(source if source.is_dir() else source.parent, root, variant, backend)
-    with backend, ResultsFile(out) as results:
+    with ResultsFile(out) as results:
         devices = device_names(backend.describe())
         resumption = resume(jobs, results, loader, options, devices, tally)
         resumed = tally.verdicts.total()

@@ -46,8 +46,9 @@ def command(
     if as_json:
         terminal.print_json({"package": package_name(problem) if last.accepted else None, "trials": trials})
         return last.verdict.exit_status
+    ending = "refused" if last.verdict.exit_status == 1 else "not finished"
     for way, result in trials.items():
-        outcome = "refused" if result is last else f"skipped. {result.message}"
+        outcome = ending if result is last else f"skipped. {result.message}"
         terminal.say(terminal.text(f"{way}: ", "bold"), result.message if result.accepted else outcome)
     if last.accepted:
         terminal.say(

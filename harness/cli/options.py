@@ -95,8 +95,8 @@ def _gathered(kind: type[Any], flags: dict[str, Decorator]) -> Decorator:
     return decorate
 
 
-def with_options(kind: type[Options | Variant], *only: str, without: str = "") -> Decorator:
-    names = (name for name in only or vars(kind()) if name != without)
+def with_options(kind: type[Options | Variant], *only: str, without: tuple[str, ...] = ()) -> Decorator:
+    names = (name for name in only or vars(kind()) if name not in without)
     return _gathered(kind, {name: _click_option(OPTIONS[name]) for name in names})
 
 
@@ -110,6 +110,7 @@ def with_place(*names: str) -> Decorator:
     return _gathered(Place, {name: flags[name] for name in names})
 
 
-judging_options = with_options(Options, without="mode")
+# For the commands that choose the mode themselves. --counters is a kind of profile mode.
+judging_options = with_options(Options, without=("mode", "counters"))
 gate_options = with_options(Options, "timeout_s", "require_sandbox", *STRICTER_RULES, "plain_build")
 variant_options = with_options(Variant)

@@ -6,7 +6,7 @@ A backend is imported only once it is needed, so that the commands that use none
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -42,12 +42,13 @@ class Place:
         remote = ServerBackend(self.server, on_progress=lambda step: terminal.warn(step.text))
         return click.get_current_context().with_resource(remote)
 
-    def open_backend(self, device: str | None = None) -> "Backend":
+    def open_backend(self, device: str | None = None, **settings: Any) -> "Backend":
+        """`settings` are those of `run.opening.open_backend`, and a server has no use for them."""
         from harness.run.opening import open_backend
 
         context = click.get_current_context()
         return self.remote or context.with_resource(
-            open_backend(device or self.device, self.root, self.scheduler)
+            open_backend(device or self.device, self.root, self.scheduler, **settings)
         )
 
     def find_problem(self, name: str, variant: Variant = AS_WRITTEN) -> Problem:

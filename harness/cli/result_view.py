@@ -28,6 +28,8 @@ def show_result(result: Result) -> None:
         say("  The entry's last output:\n", textwrap.indent(output, "    "), style="dim")
     if result.replay:
         say("  Replay: ", text(result.replay, "cyan"))
+    if result.replay and "add --sanitize" in result.detail and "--sanitize" not in result.replay.split():
+        say("  Find the line: ", text(f"{result.replay} --sanitize", "cyan"))
     if result.debug:
         say("  Debug:  ", text(result.debug, "cyan"))
     say("")

@@ -180,6 +180,11 @@ class Result:
         return json.dumps(encode(self), allow_nan=False)
 
 
+def is_todays_method(timing_method: int, device_type: str | None) -> bool:
+    """Whether a time can be compared with new ones."""
+    return timing_method == TIMING_METHODS[device_type]
+
+
 def counted_speedup(result: Result, baseline_us: float | None, score_us: float | None) -> float | None:
     if not (baseline_us and score_us):
         return None

@@ -101,7 +101,9 @@ def export(
         result = backend.run(Evaluate(tried, trial, options), about(step, on_progress))
         # These commands would judge the bare entry, which may well pass.
         yield step, dataclasses.replace(result, replay=None, debug=None, source_sha256=entry.sha256)
-        if not (result.accepted or (step == _SANITIZED and result.verdict is Verdict.UNSUPPORTED)):
+        # A missing sanitizer is reported before any case is called. One that began and gave up is no pass.
+        is_skipped = step == _SANITIZED and result.verdict is Verdict.UNSUPPORTED and not result.cases
+        if not (result.accepted or is_skipped):
             return
     libraries = {
         _LIBRARIES.get(it) or (COMPILERS[it].install_as if it in COMPILERS else it) for it in report.languages

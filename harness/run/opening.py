@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.core.errors import UnsupportedError, UsageError
+from harness.core.errors import UnsupportedError
 from harness.host.devices import resolve_device
 from harness.host.local_judging import require_judging, require_linux
 from harness.run.backend import Backend
@@ -20,8 +20,6 @@ def open_backend(
 ) -> Backend:
     """On a cluster, each machine resolves `device` for itself. A server chooses its own."""
     if server is not None:
-        if scheduler is not None:
-            raise UsageError("Choose one of --scheduler and a server (--server or KH_SERVER).")
         from harness.run.server.backend import ServerBackend
 
         return ServerBackend(server, token)

@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
 from support import write_problem
 
 from harness.cli.result_view import show_result
+from harness.core.problem import Case
 from harness.core.result import CaseResult, Result, Timing
 from harness.core.verdict import Verdict
+from harness.judge.rejection import BadAccess, OutOfBounds, Rejection
 
 SETTINGS = """\
 schema = 2
@@ -48,3 +51,23 @@ def test_a_result_names_its_mean_and_weights(capsys):
     show_result(Result(**fields, score_us=2.0, cases=cases, mean="arithmetic"))
     shown = capsys.readouterr().out
     assert "N=3 (weight 3)" in shown and "score (weighted arithmetic mean)" in shown
+
+
+@pytest.mark.parametrize("command", ["submit", "rejudge", "tune", "mcp", "eval", "batch"])
+def test_only_a_command_that_can_profile_offers_counters(kh_here, command):
+    shown = kh_here(command, "--help").stdout
+    assert "--sanitize" in shown and ("--counters" in shown) == (command in ("eval", "batch"))
+
+
+def test_a_memory_fault_comes_with_the_whole_command_for_the_sanitizer(capsys):
+    def shown(rejection, replay):
+        failure = {key: getattr(rejection, key) for key in ("verdict", "message", "detail")}
+        show_result(Result(problem="p", submission="k.py", replay=replay, **failure))
+        return capsys.readouterr().out
+
+    fault = OutOfBounds(BadAccess("on import", Case("test", {}), 0, True, "read past the end of x", None))
+    replay = "kh eval p 'my k.py' --seed 5"
+    assert f"Find the line: {replay} --sanitize\n" in shown(fault, replay)
+    assert "add --sanitize" in shown(fault, None) and "Find the line:" not in shown(fault, None)
+    assert "Find the line:" not in shown(fault, f"{replay} --sanitize")
+    assert "--sanitize" not in shown(Rejection(Verdict.RUNTIME_ERROR, "It raised."), replay)

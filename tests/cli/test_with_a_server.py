@@ -147,7 +147,8 @@ def test_a_batch_is_judged_by_the_server_and_resumes(kh_here, server, team, tmp_
     ]
     (tmp_path / "jobs.jsonl").write_text("\n".join(map(json.dumps, jobs)))
     line = ("batch", "jobs.jsonl", "--out", "out.jsonl", "--mode", "test", "--json", "--server", server.url)
-    first, again = kh_here(*line), kh_here(*line)
+    first, again = kh_here(*line), kh_here(*line, "--device", "cpu")
+    assert [it.stderr.count("--device is ignored") for it in (first, again)] == [0, 1]
     verdicts = ["accepted", "wrong_answer", "harness_error", "harness_error"]
     assert verdicts_in(tmp_path / "out.jsonl") == list(zip("abcd", verdicts, strict=True))
     assert "static" in first.stderr and json.loads(again.stdout)["resumed"] == 2

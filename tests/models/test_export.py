@@ -17,7 +17,7 @@ from harness.core.entry_files import write_files
 from harness.core.errors import UnsupportedError, UsageError
 from harness.core.options import Options
 from harness.core.problem import Case
-from harness.core.result import Result
+from harness.core.result import CaseResult, Result
 from harness.core.tasks import Evaluate, ignore_progress
 from harness.core.verdict import Verdict
 from harness.formats.catalog import describe
@@ -264,13 +264,23 @@ def test_the_default_stream_is_found_at_its_line(line, is_found):
     assert [it.splitlines()[0] for it in uses] == [f"Line 4: {line}"] * is_found
 
 
-@pytest.mark.parametrize(("verdict", "status"), [(Verdict.UNSUPPORTED, 0), (Verdict.RUNTIME_ERROR, 1)])
-def test_the_sanitizer_can_refuse_an_entry_but_need_not_be_there(
-    tmp_path, monkeypatch, capsys, verdict, status
+@pytest.mark.parametrize(
+    ("verdict", "has_run", "status", "words"),
+    [
+        (Verdict.UNSUPPORTED, False, 0, "skipped. It is unsupported."),
+        (Verdict.UNSUPPORTED, True, 3, "not finished"),
+        (Verdict.RUNTIME_ERROR, True, 1, "refused"),
+    ],
+)
+def test_the_sanitizer_need_not_be_there_but_must_finish_and_find_nothing(
+    tmp_path, monkeypatch, capsys, verdict, has_run, status, words
 ):
     def run(task, on_progress):
         outcome = verdict if task.options.sanitize else Verdict.ACCEPTED
-        return Result(problem="double", submission="racy.py", verdict=outcome, message=f"It is {outcome}.")
+        cases = (CaseResult("test", "N=7", {}, True, 2),) * has_run
+        return Result(
+            problem="double", submission="racy.py", verdict=outcome, message=f"It is {outcome}.", cases=cases
+        )
 
     write_problem(tmp_path / "problems" / "double")
     Path(tmp_path, "racy.py").write_text(cuda_entry("k<<<1, 1>>>();"))
@@ -281,7 +291,7 @@ def test_the_sanitizer_can_refuse_an_entry_but_need_not_be_there(
     )
     assert command.main(["double", "racy.py", "--out", "out"], standalone_mode=False) == status
     printed = capsys.readouterr()
-    assert f"under the sanitizer: {'refused' if status else 'skipped. It is unsupported.'}" in printed.out
+    assert f"under the sanitizer: {words}" in printed.out
     assert "Line 4: k<<<1, 1>>>();" in printed.err
     judged = [json.loads(it.read_text())["default_stream"] for it in tmp_path.glob("out/*/*/judged.json")]
     assert judged == [True] * (not status)

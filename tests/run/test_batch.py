@@ -8,8 +8,8 @@ import shlex
 import pytest
 from support import write_problem
 
-from harness.cli import batch as batch_command
 from harness.cli.main import kh
+from harness.cli.place import Place
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
 from harness.core.result import CaseResult, Environment, Timing
@@ -95,7 +95,7 @@ class Workspace:
 def space(tmp_path, monkeypatch, capsys):
     made = Workspace(tmp_path, capsys)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batch_command, "open_backend", lambda *arguments, **options: made.pool)
+    monkeypatch.setattr(Place, "open_backend", lambda *arguments, **options: made.pool)
     return made
 
 

@@ -15,7 +15,7 @@ from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import AS_WRITTEN, STRICTER_RULES, Variant
 from harness.core.record import Record
-from harness.core.result import TIMING_METHODS
+from harness.core.result import TIMING_METHODS, is_todays_method
 from harness.core.score import Scoring
 from harness.core.text import printable
 from harness.core.timestamps import read_timestamp
@@ -73,7 +73,8 @@ class Run(NamedTuple):
         return self.method == method if self.device_type else self.problem_sha256 == method[0]
 
     def fits_today(self, problem_sha256: str) -> bool:
-        return self.fits(self.method_today(problem_sha256))
+        is_current = not self.device_type or is_todays_method(self.timing_method, self.device_type)
+        return is_current and self.problem_sha256 == problem_sha256
 
     def follows(self, rules: Rules) -> bool:
         """Whether its verdict would have been the same under these rules."""

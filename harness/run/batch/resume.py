@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import OPTIONS, Options
-from harness.core.result import TIMING_METHODS, Result
+from harness.core.result import Result, is_todays_method
 from harness.core.verdict import Verdict
 from harness.host.entry_caches import quota_bytes
 from harness.run.backend import DeviceDescription
@@ -50,7 +50,7 @@ def resume(
             dropped_lines.add(line.number)
             continue
         result = line.result
-        is_current = result.timing_method == TIMING_METHODS[result.environment.device_type]
+        is_current = is_todays_method(result.timing_method, result.environment.device_type)
         has_old_times |= result.score_us is not None and not is_current
         settings = line.settings or _evident_settings(result, line.rules, devices)
         judged[line.id] = _Judged(
