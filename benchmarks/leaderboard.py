@@ -18,7 +18,7 @@ from harness.contest.store.workspace import Store
 from harness.core.entry import Entry
 from harness.core.problem import Problem
 from harness.core.result import TIMING_METHODS, CaseResult, Environment, Result, Timing
-from harness.core.statistics import median_interval
+from harness.core.score import median_interval
 from harness.core.verdict import Verdict
 from harness.formats.catalog import describe, problem_paths
 

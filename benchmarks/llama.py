@@ -25,7 +25,7 @@ import harness
 from benchmarks.model_loop import FAMILIES, gpu_lock, relative_error, say, start_judging, try_family
 from benchmarks.running import REPO
 from harness.cli.options import device_option
-from harness.core.statistics import median_interval
+from harness.core.score import median_interval
 from harness.host.devices import resolve_device
 
 STEPS = ("ours", "liger", "compile", *FAMILIES, "verify")

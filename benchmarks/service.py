@@ -26,7 +26,7 @@ import psutil
 
 from benchmarks.leaderboard import fill
 from benchmarks.service_rig import DOUBLE_ENTRY, Server, new_workspace, submission
-from harness.contest.store.record_file import read_record
+from harness.contest.store.record import read_record
 from harness.core.entry import Entry
 
 MOST_P95_MS = 200

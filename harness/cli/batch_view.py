@@ -10,8 +10,8 @@ from rich.table import Table
 
 from harness.cli import terminal
 from harness.cli.terminal import say
-from harness.contest.board.render.figures import counted, share
 from harness.core.explanation import ratio
+from harness.core.figures import counted, share
 from harness.core.result import Result
 from harness.core.verdict import Verdict
 from harness.run.batch.job import Job

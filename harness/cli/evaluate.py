@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from harness.cli import gpumode_form, judging, terminal, tune
-from harness.cli.counters_view import save_report, show_counters
+from harness.cli import gpumode_form, terminal, tune
 from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
 from harness.cli.place import Place
-from harness.cli.profile_view import show_profile, write_chrome_trace
-from harness.cli.result_view import show_comparison
+from harness.cli.profile_view import save_report, show_counters, show_profile, write_chrome_trace
+from harness.cli.result_view import errors_as_results, report_result, show_comparison
 from harness.contest.store.names import path_part, slug
 from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
@@ -78,7 +77,7 @@ def command(
         raise UsageError("--autotune takes one file.")
     if not autotune and (budget_s or out):
         raise UsageError("--budget and --out go with --autotune.")
-    with judging.errors_as_results(problem_name, files, as_json, as_feedback):
+    with errors_as_results(problem_name, files, as_json, as_feedback):
         problem = place.find_problem(problem_name, variant)
         entries = [read_entry(path) for path in files or _stored_files(problem, place.root)]
         backend = place.open_backend()
@@ -94,7 +93,7 @@ def command(
         both_timed = len(files) == len(results) == 2 and all(result.score_us for result in results)
         comparison = _compare(backend, Compare(problem, entries[0], options, entry)) if both_timed else None
         further_keys = {"comparison": comparison} if comparison else {}
-        judging.report(results[-1], as_json, as_feedback, **further_keys)
+        report_result(results[-1], as_json, as_feedback, **further_keys)
         if mode == "profile" and results[-1].accepted:
             _report_profile(results, trace_dir, quietly=quietly, as_json=as_json)
         if comparison and not quietly:

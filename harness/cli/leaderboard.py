@@ -14,12 +14,11 @@ from harness.cli.options import (
 from harness.cli.place import Place
 from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import read_leaderboard
-from harness.contest.board.render import figures
-from harness.contest.board.render.markdown import as_markdown
-from harness.contest.board.render.tables import Table
 from harness.contest.browse import BoardQuery, board_report, recorded_name
+from harness.core import figures
 from harness.core.errors import UsageError
-from harness.core.text import printable
+from harness.core.tables import Table, as_markdown
+from harness.core.text import one_line
 
 
 @click.command("leaderboard")
@@ -76,7 +75,7 @@ def command(
 
 def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> None:
     # Imported here: Jinja and Pygments take longer to load than the table takes to show.
-    from harness.contest.board.render.site.pages import site_pages, write_pages
+    from harness.contest.site.pages import site_pages, write_pages
 
     count = write_pages(folder, site_pages(leaderboard))
     message = f"Wrote {figures.counted(count, 'page')}. Open {folder / 'index.html'}"
@@ -103,7 +102,7 @@ def show_table(table: Table) -> None:
 
 
 def _one_line(text: str) -> str:
-    return text if text.isprintable() else " ".join(printable(text).split())
+    return text if text.isprintable() else one_line(text)
 
 
 def _width(cell: str) -> int:

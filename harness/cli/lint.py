@@ -6,7 +6,7 @@ from harness.cli import terminal
 from harness.cli.options import file_argument, json_option, problem_argument, with_place
 from harness.cli.place import Place
 from harness.cli.result_view import show_findings
-from harness.contest.board.render.figures import counted
+from harness.core.figures import counted
 from harness.formats.catalog import read_entry
 from harness.lint.report import lint
 

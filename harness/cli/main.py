@@ -34,7 +34,7 @@ COMMANDS = {
     "export": "export:command",
     "batch": "batch:command",
     "report": "report:command",
-    "init": "init:command",
+    "init": "new:init_command",
     "serve": "serve:command",
     "token": "serve:token_command",
     "backup": "serve:backup_command",

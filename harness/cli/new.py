@@ -1,16 +1,19 @@
-"""kh new"""
+"""The commands that write files to start from: kh new and kh init."""
 
+import os
 import shlex
 from pathlib import Path
 
 import click
 
 from harness.cli import terminal
-from harness.cli.options import optional_problem_argument, with_place
+from harness.cli.options import json_option, optional_problem_argument, with_place
 from harness.cli.place import Place
 from harness.formats.catalog import bundled_folder
+from harness.host.atomic_file import write_atomically
 from harness.starters.entry import STARTERS, default_path, write_entry
 from harness.starters.problem import write_problem
+from harness.starters.workspace import installed_from, workspace_files
 
 
 @click.command("new")
@@ -59,3 +62,34 @@ def _new_problem(name: str, root: Path) -> None:
 def _suggest(root: Path, *words: str) -> None:
     workspace = [] if root == Path() else ["--root", str(root)]
     terminal.say("  ", shlex.join(["kh", *words, *workspace]))
+
+
+@click.command("init")
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--name", help="The contest's name.  [default: the folder's]")
+@click.option(
+    "--harness",
+    "harness_url",
+    metavar="URL",
+    help="Where the workflows get kernel-harness, as git+https://...  [default: where this one came from]",
+)
+@json_option
+def init_command(folder: Path, name: str | None, harness_url: str | None, as_json: bool) -> None:
+    """Make a contest workspace. A file that is already there is never replaced."""
+    harness_url = harness_url or installed_from()
+    written, kept = [], []
+    for path, text in workspace_files(name or folder.resolve().name, harness_url).items():
+        if os.path.lexists(folder / path):
+            kept.append(path)
+        else:
+            write_atomically(folder / path, text)
+            written.append(path)
+    if harness_url is None and "pyproject.toml" in written:
+        terminal.warn(f"The workflows need the harness's git URL. Put it in {folder / 'pyproject.toml'}.")
+    if as_json:
+        terminal.print_json({"root": str(folder), "written": written, "kept": kept})
+        return
+    for verb, paths in (("Wrote", written), ("Kept", kept)):
+        for path in paths:
+            terminal.say(f"{verb} {folder / path}")
+    terminal.say("Set the deadline and the points in competition.toml. README.md has the next steps.")

@@ -1,5 +1,6 @@
-"""A profile, for a person and for a trace viewer."""
+"""A profile and its hardware counters: for a person, for a trace viewer and for Nsight Compute's."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -8,15 +9,20 @@ from typing import Any
 from rich.table import Table
 
 from harness.cli import terminal
-from harness.contest.board.render.figures import microseconds
-from harness.core.explanation import what_binds
+from harness.core.counters import CaseCounters, KernelCounters
+from harness.core.errors import HarnessError
+from harness.core.explanation import advice_in_words, counted_cases, percent, traffic_in_words, what_binds
+from harness.core.figures import microseconds
 from harness.core.result import Result, Timing
+from harness.core.text import one_line
 from harness.host.atomic_file import write_output
 
 _BAR_CELLS = 20
 # A kernel much shorter than the floor cannot have done the problem's work, so it has no rate to show.
 _LEAST_SHARE_OF_FLOOR = 0.5
 _GAP_BETWEEN_SHAPES_US = 10.0
+_COLUMNS = ("kernel", ">us", ">DRAM", ">compute", ">occupancy", ">uncoalesced", ">conflicts", ">spilled")
+_DETAILED_KERNELS = 3
 
 
 def show_profile(result: Result) -> None:
@@ -84,3 +90,55 @@ def write_chrome_trace(result: Result, path: Path) -> None:
             )
         origin_us += case.timing.median_us + _GAP_BETWEEN_SHAPES_US
     write_output(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode())
+
+
+def show_counters(result: Result) -> None:
+    for case, timing in counted_cases(result):
+        _show_case(case, timing)
+
+
+def _show_case(case: CaseCounters, timing: Timing) -> None:
+    table = terminal.table(*_COLUMNS, title=f"{case.label}, by the hardware counters")
+    for it in case.kernels:
+        busy = map(percent, (it.memory_percent, it.compute_percent, it.occupancy_percent))
+        wasted = map(percent, (it.uncoalesced_percent, it.bank_conflict_percent))
+        spilled = "-" if it.spilled_bytes is None else f"{it.spilled_bytes / 1e6:,.1f} MB"
+        table.add_row(terminal.text(_name(it.name)), microseconds(it.time_us), *busy, *wasted, spilled)
+    terminal.out.print(table)
+    terminal.say(f"  {traffic_in_words(case, timing)}")
+    for kernel in case.kernels[:_DETAILED_KERNELS]:
+        _show_kernel(kernel)
+    for number, advice in enumerate(case.advice):
+        label = terminal.text("  Then: " if number else "  Try first: ", "bold")
+        terminal.say(label, advice_in_words(advice, _name(advice.kernel)))
+    terminal.say("" if case.advice else "  The counters show no flaw that is worth fixing.\n")
+
+
+def _show_kernel(kernel: KernelCounters) -> None:
+    waits = ", ".join(f"{what} ({percent(share)})" for what, share in kernel.stall_percents.items())
+    limit = kernel.occupancy_limit and f" Occupancy is limited by {kernel.occupancy_limit}."
+    terminal.say(terminal.text(f"  {_name(kernel.name)}", "bold"))
+    terminal.say("    ", one_line(f"{waits and f'Warps wait for {waits}.'}{limit}"))
+    for it in kernel.lines:
+        terminal.say(
+            f"    {percent(it.sample_percent):>4}  ", one_line(f"{it.file}, line {it.line} {it.reason}")
+        )
+
+
+def _name(kernel: str) -> str:
+    return one_line(short_name(kernel))
+
+
+def save_report(report: bytes, folder: Path, name: str) -> Path:
+    """Writes NAME.ncu-rep, or else NAME-2.ncu-rep and so on: an earlier report is the one to compare with."""
+    for number in itertools.count(1):
+        path = folder / f"{name}{f'-{number}' if number > 1 else ''}.ncu-rep"
+        try:
+            with path.open("xb") as file:
+                file.write(report)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise HarnessError(f"Cannot write {path}: {error.strerror}.") from None
+    return path

@@ -9,13 +9,14 @@ from harness.cli import terminal
 from harness.cli.leaderboard import show_table
 from harness.cli.options import json_option, judging_options, optional_problem_argument, with_place
 from harness.cli.place import Place
-from harness.contest.board.render import figures, tables
-from harness.contest.board.render.tables import Column, Table
+from harness.contest.board import tables
 from harness.contest.board.rows import Row
 from harness.contest.browse import entry_json
 from harness.contest.rejudge import Outcome, Rejudged, rejudge
 from harness.contest.store.names import shown_name
+from harness.core import figures
 from harness.core.options import Options
+from harness.core.tables import Column, Table
 from harness.core.timestamps import read_timestamp
 
 _COLUMNS = (

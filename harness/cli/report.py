@@ -9,11 +9,10 @@ import click
 from harness.cli import terminal
 from harness.cli.leaderboard import show_table
 from harness.cli.options import json_option
-from harness.contest.board.render.report_tables import failure_table, figure_tables, second_look_table
 from harness.core.errors import UsageError
 from harness.host.atomic_file import write_output
 from harness.run.report.report import Report, read_report, report_json
-from harness.run.report.spreadsheet import as_csv
+from harness.run.report.tables import as_csv, failure_table, figure_tables, second_look_table
 
 _MOST_LISTED = 12
 
@@ -67,8 +66,8 @@ def command(
 
 def _read_into_pages(results: tuple[Path, ...], by: tuple[str, ...], folder: Path) -> Report:
     # Imported here: Jinja and Pygments are slow to load.
-    from harness.contest.board.render.site.pages import write_pages
-    from harness.contest.board.render.site.report_pages import ReportPages
+    from harness.contest.site.pages import write_pages
+    from harness.contest.site.report_pages import ReportPages
 
     with tempfile.TemporaryFile() as spool:
         pages = ReportPages(spool)

@@ -1,22 +1,58 @@
-"""A result, or a comparison of two, for a person."""
+"""Reporting a result, or a comparison of two."""
 
+import contextlib
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
+import click
 from rich.table import Table
 
 from harness.cli import terminal
 from harness.cli.terminal import say, text
-from harness.contest.board.render.figures import interval, microseconds
+from harness.core.codec import encode
 from harness.core.comparison import Comparison, Ratio
 from harness.core.compilation import CompileReport
 from harness.core.debugging import DebugReport
+from harness.core.errors import ProblemError, Unreachable, UnsupportedError
 from harness.core.explanation import explanation, finding_in_words, last_output, ratio
+from harness.core.feedback import feedback
+from harness.core.figures import interval, microseconds
+from harness.core.options import Options
 from harness.core.result import Result, Timing
 from harness.core.score import Scoring
 from harness.core.verdict import Finding
+from harness.run.evaluation import unjudged
 
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+
+
+def report_result(
+    result: Result, as_json: bool, as_feedback: bool = False, /, **further_keys: object
+) -> None:
+    if as_json:
+        terminal.print_json(
+            encode(result) | further_keys | ({"feedback": feedback(result)} if as_feedback else {})
+        )
+    elif as_feedback:
+        terminal.print_plain(f"{feedback(result)}\n")
+    else:
+        show_result(result)
+
+
+@contextlib.contextmanager
+def errors_as_results(
+    problem_name: str, files: Sequence[str], as_json: bool, as_feedback: bool = False
+) -> Iterator[None]:
+    """With --json, a broken problem, a missing GPU or a silent server still gives a result for each entry."""
+    try:
+        yield
+    except (ProblemError, UnsupportedError, Unreachable) as error:
+        if not as_json:
+            raise
+        terminal.complain(str(error))
+        for file in files or [""]:
+            report_result(unjudged(error, problem_name, file, Options()), as_json, as_feedback)
+        raise click.exceptions.Exit(3) from None
 
 
 def show_result(result: Result) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from harness.cli import judging, terminal
+from harness.cli import terminal
 from harness.cli.options import (
     file_argument,
     json_option,
@@ -14,6 +14,7 @@ from harness.cli.options import (
     with_place,
 )
 from harness.cli.place import Place
+from harness.cli.result_view import errors_as_results, report_result
 from harness.contest.submit import submit
 from harness.core.options import Options, Variant
 from harness.formats.catalog import read_entry
@@ -62,7 +63,7 @@ def command(
     """
     place.require_local("--no-record", not record)
     place.require_local("--no-robust", not options.robust)
-    with judging.errors_as_results(problem_name, [file], as_json):
+    with errors_as_results(problem_name, [file], as_json):
         problem, entry = place.find_problem(problem_name, variant), read_entry(file)
         backend = place.open_backend()
     with terminal.progress() as on_progress:
@@ -73,7 +74,7 @@ def command(
             submitted = submit_to_server(place.remote, *task, author=author, name=name)
         else:
             submitted = submit(backend, place.root, *task, author=author or "", name=name, record=record)
-    judging.report(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
+    report_result(submitted.result, as_json, **({"error": submitted.error} if submitted.error else {}))
     for _, note in submitted.notes:
         terminal.say(note, console=terminal.err if as_json else terminal.out)
     if submitted.error:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from harness.cli import judging, terminal
+from harness.cli import terminal
 from harness.cli.options import (
     file_argument,
     json_option,
@@ -14,7 +14,8 @@ from harness.cli.options import (
     with_place,
 )
 from harness.cli.place import Place
-from harness.contest.board.render.figures import microseconds
+from harness.cli.result_view import report_result
+from harness.core.figures import microseconds
 from harness.core.options import Options
 from harness.core.result import Result
 from harness.run.tuning.tuner import DEFAULT_BUDGET_S, Tuned, tune
@@ -59,7 +60,7 @@ def command(
 
 def report(tuned: Tuned | Result, as_json: bool) -> int:
     if isinstance(tuned, Result):
-        judging.report(tuned, as_json)
+        report_result(tuned, as_json)
         return tuned.verdict.exit_status
     if as_json:
         terminal.print_json(

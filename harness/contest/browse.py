@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from harness.contest.board.boards import Board, Leaderboard
-from harness.contest.board.render import figures
-from harness.contest.board.render.tables import Table, board_table, shape_table, standings_table
 from harness.contest.board.rows import Row, pooled_figure
 from harness.contest.board.shapes import shape_times
 from harness.contest.board.standings import overall_standings
+from harness.contest.board.tables import board_table, shape_table, standings_table
 from harness.contest.store.workspace import Store
+from harness.core import figures
 from harness.core.codec import encode
 from harness.core.errors import HarnessError, UsageError
 from harness.core.problem import Problem
+from harness.core.tables import Table
 from harness.formats import catalog
 from harness.formats.needs import why_unsupported
 from harness.host.devices import resolve_device

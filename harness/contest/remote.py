@@ -12,7 +12,7 @@ from harness.contest.store.names import checked_name
 from harness.contest.submit import Note, Submitted
 from harness.core.codec import encode
 from harness.core.entry import Entry
-from harness.core.errors import HarnessError, UsageError
+from harness.core.errors import HarnessError, Unreachable, UsageError
 from harness.core.options import Options
 from harness.core.problem import Problem
 from harness.core.tasks import Evaluate, OnProgress, Progress, about
@@ -22,7 +22,6 @@ from harness.host.atomic_file import write_atomically
 from harness.host.cache import cache_root
 from harness.run.evaluation import unjudged
 from harness.run.server.backend import ServerBackend
-from harness.run.server.errors import Unreachable
 from harness.run.server.jobs import new_key
 from harness.run.server.tokens import checked_token, keep_token
 

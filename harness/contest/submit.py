@@ -11,12 +11,12 @@ from typing import Literal, NamedTuple
 
 from harness.contest.board.boards import Leaderboard, setting_label
 from harness.contest.board.index import BoardIndex
-from harness.contest.board.render import figures
 from harness.contest.store.arrival import arrival_time
 from harness.contest.store.contest import Contest
 from harness.contest.store.entry_forms import holds
 from harness.contest.store.names import checked_name
 from harness.contest.store.workspace import Store
+from harness.core import figures
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options

@@ -4,8 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.core.score import Scoring
-from harness.core.statistics import OVERHEAD_SPREAD_US, median_interval
+from harness.core.score import OVERHEAD_SPREAD_US, Scoring, median_interval
 
 # The same kernel's time differs by this fraction between two processes, however many samples each takes.
 _PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1

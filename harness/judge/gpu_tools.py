@@ -19,7 +19,7 @@ from harness.core.result import Timing
 from harness.core.tasks import Progress
 from harness.core.text import printable
 from harness.core.verdict import Finding, Verdict
-from harness.host import nvidia_tools
+from harness.host import toolkit
 from harness.judge.audit.evidence import Evidence
 from harness.judge.call_loop import CallLoop
 from harness.judge.rejection import Rejection
@@ -48,9 +48,9 @@ def require_tools(options: Options, *, on_gpu: bool) -> None:
             "--sanitize and --counters need a GPU. Without one, use a server that has one."
         )
     if options.sanitize:
-        nvidia_tools.require("compute-sanitizer")
+        toolkit.require_tool("compute-sanitizer")
     if options.counters:
-        nvidia_tools.require("ncu")
+        toolkit.require_tool("ncu")
 
 
 def sanitize(judged: CallLoop, setup: ModelSetup, seen: Evidence, known: Rejection | None) -> list[Finding]:
@@ -132,7 +132,7 @@ def under(
     tool: Tool, judged: CallLoop, kernels: Collection[str] = (), calls_a_library: bool = False
 ) -> Iterator[CallLoop]:
     """Starts a worker for the same entry under the tool. It does not touch the GPU until it is started."""
-    installed = nvidia_tools.require("ncu" if tool == "ncu" else "compute-sanitizer")
+    installed = toolkit.require_tool("ncu" if tool == "ncu" else "compute-sanitizer")
     task = judged.worker.task
     # With a time limit of its own, a call that the tool slows down is not taken for one that hangs.
     task = replace(task, options=replace(task.options, timeout_s=judged.worker.timeout_s))

@@ -20,7 +20,7 @@ from torch._subclasses.fake_tensor import (
 from torch.utils import _pytree as pytree
 
 from harness.contest.board.boards import Board
-from harness.contest.store.record_file import read_record
+from harness.contest.store.record import read_record
 from harness.core.entry import Entry
 from harness.core.entry_files import write_files
 from harness.core.errors import HarnessError, ProblemError, UnsupportedError, UsageError

@@ -6,12 +6,12 @@ from http import HTTPStatus
 from django.db.models import Q, QuerySet
 
 from harness.contest.board.index import Snapshot
-from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
 from harness.contest.board.shapes import full_record
+from harness.contest.store.record import Record
+from harness.core import figures
 from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
-from harness.core.record import Record
 from harness.core.text import did_you_mean, printable
 from harness.core.timestamps import now
 from harness.core.wire import JobStatus

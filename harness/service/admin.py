@@ -10,10 +10,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
 
-from harness.contest.board.render import figures
 from harness.contest.store.disqualified import Subject, disqualify, reinstate
+from harness.core import figures
 from harness.core.errors import HarnessError, UsageError
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 from harness.service.accounts import token_for
 from harness.service.contest import boards, contest
 from harness.service.models import LARGE_COLUMNS, Account, Invitation, Job, Machine, Team, Token
@@ -64,7 +64,7 @@ class _Page(admin.ModelAdmin):
         return False
 
     def reason_given(self, request: HttpRequest) -> str:
-        if not (reason := " ".join(printable(request.POST.get("reason", "")).split())):
+        if not (reason := one_line(request.POST.get("reason", ""))):
             self.message_user(request, "Nothing was done. Give a reason, beside the action.", messages.ERROR)
         return reason
 

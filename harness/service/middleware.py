@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
 
-from harness.contest.board.render.site.templating import STYLE_SOURCE
+from harness.contest.site.templating import STYLE_SOURCE
 from harness.contest.store.names import folded
 from harness.service.access import Viewer
 from harness.service.accounts import TOKEN_PREFIX, account_for

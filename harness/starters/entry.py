@@ -10,8 +10,7 @@ from harness.core.errors import UsageError
 from harness.core.languages import LANGUAGES
 from harness.core.problem import Case, Problem
 from harness.core.text import printable
-from harness.starters import render
-from harness.starters.new_files import write_new_file
+from harness.starters import render, write_new_file
 
 _PLAIN_CUDA = "cu"
 STARTERS = {name: it.label for name, it in LANGUAGES.items()} | {_PLAIN_CUDA: "CUDA file"}

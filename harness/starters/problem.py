@@ -5,8 +5,7 @@ from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.core.problem import Problem
-from harness.starters import render
-from harness.starters.new_files import write_new_folder
+from harness.starters import render, write_new_folder
 
 _FILES = ("README.md", "problem.toml", "task.py", "inputs.py", "reference.py")
 

@@ -12,13 +12,13 @@ import pytest
 from flaky_proxy import QuietHandler, serving
 from support import DOUBLE_ENTRY, write_problem
 
-from harness.contest.board.render.tables import Column, Table
 from harness.contest.browse import BoardReport, BrokenProblem, ProblemList, ProblemRow
 from harness.core import limits
 from harness.core.codec import encode
 from harness.core.compilation import Code, CompileReport, Kernel
 from harness.core.errors import UsageError
 from harness.core.result import Result
+from harness.core.tables import Column, Table
 from harness.core.tasks import Progress
 from harness.core.verdict import Finding, Verdict
 from harness.core.wire import PREFIX, Identity, JobStatus, ProblemView, Refusal

@@ -185,9 +185,7 @@ def test_results_are_neither_overwritten_nor_counted_twice(kh_here):
 
 @pytest.mark.parametrize("most_coloured", [0, 10**6])
 def test_users_text_stays_text(kh_here, monkeypatch, most_coloured):
-    monkeypatch.setattr(
-        "harness.contest.board.render.site.report_pages._MOST_COLOURED_CHARACTERS", most_coloured
-    )
+    monkeypatch.setattr("harness.contest.site.report_pages._MOST_COLOURED_CHARACTERS", most_coloured)
     notes = {"model": HOSTILE, "name": HOSTILE, HOSTILE: " \t@SUM(A1)", "verdict": -1}
     failed = result(HOSTILE, verdict="runtime_error", message=HOSTILE, replay=HOSTILE)
     write("r.jsonl", (notes, failed), ({"model": "+1"}, result(HOSTILE, 20)), code=HOSTILE)
@@ -203,7 +201,7 @@ def test_users_text_stays_text(kh_here, monkeypatch, most_coloured):
 
 
 def test_each_entry_is_on_one_page_and_each_link_leads_somewhere(kh_here, monkeypatch):
-    monkeypatch.setattr("harness.contest.board.render.site.report_pages._ENTRIES_PER_PAGE", 2)
+    monkeypatch.setattr("harness.contest.site.report_pages._ENTRIES_PER_PAGE", 2)
     write(
         "r.jsonl", *(({}, it) for it in (result("p", 2), wrong(), result("q", 50), wrong("q"), result("r")))
     )

@@ -13,8 +13,7 @@ from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
 from harness.core.options import Variant
 from harness.core.result import CaseResult, Environment, Timing
-from harness.core.score import Scoring
-from harness.core.statistics import RUN_SPREAD, pooled_score
+from harness.core.score import RUN_SPREAD, Scoring, pooled_score
 from harness.core.verdict import Verdict
 
 STEP = 1 + 3 * RUN_SPREAD

@@ -9,9 +9,9 @@ from support import DOUBLE_REFERENCE, write_problem
 
 from harness.contest.board import index, summaries
 from harness.contest.board.index import BoardIndex, read_leaderboard
-from harness.contest.board.render.site.pages import site_pages
-from harness.contest.board.render.site.site import Links, Site
-from harness.contest.board.render.site.templating import environment
+from harness.contest.site.pages import site_pages
+from harness.contest.site.site import Links, Site
+from harness.contest.site.templating import environment
 from harness.contest.store.disqualified import Disqualification, write_disqualified
 from harness.core.errors import UsageError
 

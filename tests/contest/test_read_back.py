@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import REPO
 
-from harness.contest.store.record_file import read_record
+from harness.contest.store.record import read_record
 from harness.run.batch.results_file import ResultsFile
 
 WORKSPACE = REPO / "tests" / "released" / "fixtures" / "workspace"

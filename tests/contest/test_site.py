@@ -9,9 +9,9 @@ from browser_support import PHONE, chromium, overflow, watched_page
 from support import write_problem
 
 from harness.contest.board.index import read_leaderboard
-from harness.contest.board.render.site.highlight import listings
-from harness.contest.board.render.site.pages import site_pages
-from harness.contest.board.render.site.templating import statement_html
+from harness.contest.site.highlight import listings
+from harness.contest.site.pages import site_pages
+from harness.contest.site.templating import statement_html
 from harness.contest.store.disqualified import Disqualification, write_disqualified
 from harness.core.errors import UsageError
 from harness.core.result import CaseResult, Timing

@@ -16,10 +16,10 @@ from support import REPO
 from harness.contest.board import runs, summaries
 from harness.contest.board.index import read_leaderboard
 from harness.contest.store.names import checked_name
+from harness.contest.store.record import Record
 from harness.core import result
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
-from harness.core.record import Record
 
 NAN = float("nan")
 

@@ -8,7 +8,7 @@ import pytest
 from harness.core.messages import Activity, Trace
 from harness.core.problem import Rules
 from harness.core.result import KernelTime, Launch
-from harness.core.statistics import median_interval
+from harness.core.score import median_interval
 from harness.judge.audit.clocks import Sample, audit_against_floor, audit_clocks
 from harness.judge.audit.evidence import Evidence
 from harness.judge.audit.trace import Window, cut_into_windows

@@ -14,7 +14,7 @@ from harness.core.gpu_tools import CHECKS, Hazard, LeaveTool, ReadReport, ToolRe
 from harness.core.messages import Done, Raised, Ready, StartDevice
 from harness.core.source_lines import Place
 from harness.core.verdict import Verdict
-from harness.host import nvidia_tools
+from harness.host import toolkit
 from harness.judge import gpu_tools
 from harness.judge.rejection import Rejection
 from harness.sandbox.requests import SpawnRequest
@@ -116,18 +116,18 @@ def test_a_missing_tool_is_unsupported_with_the_remedy(name, package, tmp_path, 
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     with pytest.raises(UnsupportedError, match=f"{name} was not found.*{package}"):
-        nvidia_tools.require(name)
+        toolkit.require_tool(name)
 
 
 def test_counters_that_are_for_administrators_are_unsupported_with_the_remedy(tmp_path, monkeypatch):
     (tmp_path / "ncu").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(nvidia_tools, "_DRIVER_SETTINGS", settings := tmp_path / "params")
+    monkeypatch.setattr(toolkit, "_DRIVER_SETTINGS", settings := tmp_path / "params")
     settings.write_text("ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 0\n")
-    assert str(tmp_path) not in nvidia_tools.require("ncu").folders
+    assert str(tmp_path) not in toolkit.require_tool("ncu").folders
     settings.write_text("ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 1\n")
     with pytest.raises(UnsupportedError, match="NVreg_RestrictProfilingToAdminUsers=0"):
-        nvidia_tools.require("ncu")
+        toolkit.require_tool("ncu")
 
 
 # It takes one request, as the worker would, and then aborts, as torch does after a kernel's fault.

@@ -9,8 +9,8 @@ from harness.core.errors import ProblemError
 from harness.core.problem import Tolerance
 from harness.core.tasks import Verify
 from harness.formats.catalog import describe, find_problem
-from harness.formats.filed_entries import filed_entries
 from harness.run import verification
+from harness.run.verification import filed_entries
 
 BUNDLED = ["causal_conv1d", "dilated_conv1d", "masked_row_broadcast", "paged_kv_sum", "paged_kv_dequant"]
 SAVE_WORK = {"zeros", "constant", "other-output"}

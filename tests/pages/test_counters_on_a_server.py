@@ -13,7 +13,7 @@ from service_support import contest_root, running_service, set_rules
 from support import DOUBLE_ENTRY, REPO
 
 import harness
-from harness.contest.board.render.site.charts import roofline
+from harness.contest.site.charts import roofline
 from harness.core.result import CaseResult, Profile, Timing
 
 FOLDERS = [str(REPO), str(Path(__file__).parent)]

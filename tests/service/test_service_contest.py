@@ -12,7 +12,7 @@ from service_support import contest_root, records_in, running_service, set_rules
 from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, write_problem
 
 from harness.contest.board.index import read_leaderboard
-from harness.contest.board.render.site.pages import site_pages
+from harness.contest.site.pages import site_pages
 from harness.contest.store.contest import read_contest
 from harness.core.timestamps import now
 

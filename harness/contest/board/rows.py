@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from harness.contest.board.runs import Method, Run, Sources
 from harness.contest.store.competition import Competition, Rules
-from harness.core.statistics import pooled_score
+from harness.core.score import pooled_score
 from harness.core.verdict import Verdict
 
 Status = Literal["ranked", "outdone", "late", "trial", "stale", "failed", "disqualified"]

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from harness.contest.store.competition import Rules
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import name_of_part
-from harness.contest.store.record_file import read_record
+from harness.contest.store.record import Record, read_record
 from harness.core.codec import decode, encode
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import AS_WRITTEN, STRICTER_RULES, Variant
-from harness.core.record import Record
 from harness.core.result import TIMING_METHODS, is_todays_method
 from harness.core.score import Scoring
 from harness.core.text import printable

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.contest.board.rows import Row, pooled_figure
-from harness.contest.store.record_file import read_record
+from harness.contest.store.record import Record, read_record
 from harness.core.errors import HarnessError
-from harness.core.record import Record
 from harness.core.result import Timing
-from harness.core.score import Scoring
-from harness.core.statistics import pooled_score
+from harness.core.score import Scoring, pooled_score
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.contest.board.boards import Board
-from harness.contest.board.render.figures import interval, microseconds
 from harness.contest.board.rows import Row
 from harness.contest.ci.checks import GateCheck, entry_check
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import name_of_part
+from harness.core.figures import interval, microseconds
 from harness.core.problem import Problem
 from harness.core.result import Result
-from harness.core.statistics import pooled_score
+from harness.core.score import pooled_score
 
 # One run may meet a busy machine, so an entry fails only if this many in a row are slower.
 _RUNS = 3

@@ -12,10 +12,9 @@ from typing import Any
 
 from harness.contest.store import entry_forms
 from harness.contest.store.names import name_of_part, path_part, require_unlike, slug
-from harness.contest.store.record_file import record_bytes
+from harness.contest.store.record import Record, record_bytes
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
-from harness.core.record import Record
 from harness.core.result import Result
 from harness.host.atomic_file import write_atomically
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 from harness.core.problem import Case
 from harness.core.result import KernelTime, Profile, Timing
-from harness.core.score import Scoring
-from harness.core.statistics import median_interval
+from harness.core.score import Scoring, median_interval
 from harness.core.text import printable
 from harness.judge.audit.clocks import Sample, audit_clocks
 from harness.judge.audit.trace import Window

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.core.statistics import Z_95, median_interval
+from harness.core.score import Z_95, median_interval
 from harness.run.batch.summary import THRESHOLDS, ProblemTally, Tally, speeds_are_unknown
 
 # With fewer values, even their whole range holds the median less than 95% of the time.

@@ -1,22 +1,27 @@
-"""Requests to one server. Each is safe to repeat, so it is sent again until it is answered."""
+"""Requests to one server, whose answers are untrusted.
+
+Each request is safe to repeat, so it is sent again until it is answered.
+"""
 
 import contextlib
 import functools
 import json
+import math
+import ssl
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx2
 import tenacity
 
-from harness.core.codec import encode
-from harness.core.errors import HarnessError, UsageError
+from harness.core import limits
+from harness.core.codec import decode, encode
+from harness.core.errors import HarnessError, NotFound, Unreachable, UsageError
 from harness.core.tasks import OnProgress, Progress
-from harness.core.wire import PREFIX
-from harness.run.server.answers import read_answer, transport_failure
-from harness.run.server.errors import Unreachable
+from harness.core.text import printable
+from harness.core.wire import PREFIX, Refusal
 from harness.run.server.tokens import checked_token, server_address, token_for
 
 T = TypeVar("T")
@@ -101,13 +106,13 @@ class Connection:
         try:
             with contextlib.closing(self._client.send(request, stream=True)) as response:
                 self._answering = self._answering or response.status_code < 500
-                return read_answer(kind, self.address, response)
+                return _read_answer(kind, self.address, response)
         except (httpx2.RequestError, RuntimeError) as error:
             if self._closed.is_set():
                 raise HarnessError(f"The connection to {self.address} has been closed.") from None
             if isinstance(error, RuntimeError):
                 raise
-            raise transport_failure(self.address, error) from None
+            raise _transport_failure(self.address, error) from None
 
 
 def _http_client(address: str, token: str | None) -> httpx2.Client:
@@ -123,3 +128,60 @@ def _http_client(address: str, token: str | None) -> httpx2.Client:
         )
     except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
         raise UsageError(f"SSL_CERT_FILE, HTTPS_PROXY or ALL_PROXY cannot be used: {error}") from None
+
+
+def _read_answer(kind: type[T], address: str, response: httpx2.Response) -> T:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > limits.MESSAGE_BYTES:
+            raise HarnessError(f"{address} answered with more than {limits.MESSAGE_BYTES >> 20} MiB.")
+    if response.status_code >= 300:
+        raise _refusal(address, response.status_code, response.headers, body)
+    try:
+        return cast(T, bytes(body)) if kind is bytes else _decoded(kind, body)
+    except (ValueError, RecursionError) as error:
+        raise HarnessError(
+            f"The answer from {address} is not one that `kh serve` gives ({error!s:.200}). "
+            "Check the address, or upgrade kernel-harness."
+        ) from None
+
+
+def _decoded(kind: type[T], body: bytearray) -> T:
+    return decode(kind, json.loads(body, parse_float=_finite, parse_constant=_finite))
+
+
+def _refusal(address: str, status: int, headers: httpx2.Headers, body: bytearray) -> HarnessError:
+    reason = None
+    with contextlib.suppress(ValueError, RecursionError):
+        reason = printable(_decoded(Refusal, body).error, limits.TEXT_CHARS)
+    bare = f"{address} answered {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+    if status >= 500 or status in (408, 429):
+        wait = headers.get("Retry-After", "")
+        return Unreachable(reason or f"{bare}.", float(wait) if wait.isdecimal() else 0.0)
+    if status < 400:
+        target = printable(headers.get("Location", ""), 200)
+        return UsageError(f"{bare}, to '{target}'. A token is never sent on: give the right address.")
+    if status == 401:
+        return UsageError(f"{reason or bare + '.'} Run `kh login {address}`, or set KH_TOKEN.")
+    if reason:
+        return NotFound(reason) if status == 404 else UsageError(reason)
+    if status == 413:
+        return UsageError(f"The request is too large for {address}.")
+    return UsageError(f"{bare}. Check that this is the address of a `kh serve`.")
+
+
+def _transport_failure(address: str, error: httpx2.RequestError) -> HarnessError:
+    message = f"Cannot reach {address}: {printable(str(error), 300).rstrip('.') or type(error).__name__}."
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return HarnessError(f"{message} If its certificate is a private one, set SSL_CERT_FILE.")
+    return Unreachable(message)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a number")
+    return number

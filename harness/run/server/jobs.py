@@ -6,12 +6,11 @@ import os
 import secrets
 import threading
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, Unreachable
 from harness.core.tasks import OnProgress, Progress
 from harness.core.wire import LONGEST_WAIT_S, JobRequest, JobStatus
 from harness.run.cancellation import stoppable
 from harness.run.server.connection import Connection
-from harness.run.server.errors import Unreachable
 
 # Windows delivers Ctrl-C only once a read from a socket has returned.
 _WAIT_S = 3.0 if os.name == "nt" else LONGEST_WAIT_S

@@ -5,13 +5,12 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from harness.core.errors import UsageError
+from harness.core.errors import NotFound, UsageError
 from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
 from harness.core.wire import Identity, ProblemView
 from harness.formats import catalog
 from harness.run.server.connection import Connection
-from harness.run.server.errors import NotFound
 
 
 class Problems:

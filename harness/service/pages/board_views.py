@@ -6,8 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from harness.contest.board.boards import Board
-from harness.contest.board.render.site.site import Site
 from harness.contest.board.rows import Row
+from harness.contest.site.site import Site
 from harness.service.pages.links import board_key
 from harness.service.pages.rendering import file_download, page, site_of, starters_for
 from harness.service.refusals import Refused

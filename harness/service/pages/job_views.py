@@ -11,9 +11,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 
 from harness.contest.board.boards import Board
-from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
-from harness.core import explanation, wire
+from harness.core import explanation, figures, wire
 from harness.core.codec import encode
 from harness.core.counters import Counters
 from harness.core.result import Result

@@ -7,8 +7,8 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from harness.contest.board.boards import Board
-from harness.contest.board.render.site.site import Links
 from harness.contest.board.rows import Row
+from harness.contest.site.site import Links
 from harness.contest.store.names import slug
 
 
@@ -23,6 +23,8 @@ def board_key(board: Board) -> str:
 
 
 class ServerLinks(Links):
+    """The addresses of the boards' pages on a server."""
+
     def home(self) -> str:
         return url("home")
 

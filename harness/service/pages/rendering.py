@@ -16,10 +16,9 @@ from django.utils.http import content_disposition_header
 
 from harness.contest.board.boards import Leaderboard
 from harness.contest.board.index import Snapshot
-from harness.contest.board.render import figures
-from harness.contest.board.render.site.site import Site
-from harness.contest.board.render.site.templating import environment
-from harness.core import limits
+from harness.contest.site.site import Site
+from harness.contest.site.templating import environment
+from harness.core import figures, limits
 from harness.core.entry import LONE_FILES
 from harness.core.errors import UsageError
 from harness.core.problem import Problem

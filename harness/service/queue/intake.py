@@ -13,8 +13,8 @@ from pathlib import PurePath
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from harness.contest.board.render import figures
 from harness.contest.store.names import folded
+from harness.core import figures
 from harness.core.codec import encode
 from harness.core.errors import UsageError
 from harness.core.tasks import Progress, is_quick_check

@@ -5,13 +5,11 @@ import importlib.metadata
 import json
 from pathlib import Path
 
-import jinja2
+from harness.core.tables import escaped
+from harness.core.text import one_line, printable
+from harness.starters import render
 
-from harness.contest.board.render.markdown import escaped
-from harness.contest.store.competition import FILE
-from harness.core.text import printable
-
-_HERE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parent.parent
 # A bare package name would install whatever a registry has under that name. This address fails instead.
 _UNKNOWN_URL = "git+https://example.invalid/put-the-harness-repository-here"
 _CONSTRAINTS = (
@@ -33,19 +31,14 @@ def installed_from() -> str | None:
 
 def workspace_files(name: str, harness_url: str | None) -> dict[str, str]:
     """The text of each file, keyed by its path relative to the workspace."""
-    name = " ".join(printable(name).split())
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "workspace_templates"),
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    name = one_line(name)
     values = {
         "markdown_name": escaped(name),
         "quoted_name": _toml_string(name),
         "quoted_requirement": _toml_string(f"kernel-harness @ {harness_url or _UNKNOWN_URL}"),
     }
-    templated = (FILE, "README.md", "pyproject.toml")
-    files = {path: templates.get_template(f"{path}.in").render(values) for path in templated}
+    templated = ("competition.toml", "README.md", "pyproject.toml")
+    files = {path: render(f"workspace/{path}", **values) for path in templated}
     files["constraints.txt"] = _CONSTRAINTS
     files[".gitignore"] = "__pycache__/\n*.egg-info/\n.venv/\n/build/\n/site/\n"
     files |= {f"{folder}/.gitkeep": "" for folder in ("problems", "submissions", "leaderboard")}
@@ -58,5 +51,5 @@ def _toml_string(text: str) -> str:
 
 
 def _workflow_folder() -> Path:
-    in_wheel = _HERE.parents[1] / "bundled_workflows"
-    return in_wheel if in_wheel.is_dir() else _HERE.parents[2] / ".github" / "workflows"
+    in_wheel = _PACKAGE / "bundled_workflows"
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / ".github" / "workflows"

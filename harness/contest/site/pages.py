@@ -9,10 +9,10 @@ from typing import Any
 
 from harness.contest.board.boards import Board, Leaderboard, is_chosen
 from harness.contest.board.index import BoardIndex
-from harness.contest.board.render.site.site import Links, Site
-from harness.contest.board.render.site.templating import environment
 from harness.contest.board.rows import Row
 from harness.contest.board.shapes import full_record
+from harness.contest.site.site import Links, Site
+from harness.contest.site.templating import environment
 from harness.core.errors import UsageError
 from harness.core.problem import Problem
 from harness.core.timestamps import now

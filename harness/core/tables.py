@@ -1,10 +1,10 @@
-"""Tables as GitHub's Markdown, escaped so that users' text cannot become markup, a link or a mention."""
+"""A table of plain text, which the terminal, a page or GitHub's Markdown can show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from harness.contest.board.render.tables import Table
-from harness.core.text import printable
+from harness.core.text import one_line
 
 # An underscore inside a word is not markup, and problem names are full of them, so it is left alone.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<=\d)[.)](?= )|#")
@@ -13,8 +13,23 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<
 _FOUND_LATER = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[-+\w]+:)|\bwww(?=\.)", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    cells: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+
 def escaped(text: str) -> str:
-    text = _FOUND_LATER.sub("\\g<0>\u2060", " ".join(printable(text).split()))
+    """As Markdown in which users' text cannot become markup, a link or a mention."""
+    text = _FOUND_LATER.sub("\\g<0>\u2060", one_line(text))
     return _MARKUP.sub(r"\\\g<0>", text)
 
 

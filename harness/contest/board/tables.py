@@ -2,29 +2,14 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from harness.contest.board.boards import Board
-from harness.contest.board.render import figures
 from harness.contest.board.rows import Row
 from harness.contest.board.shapes import shape_times
 from harness.contest.board.standings import Standings
 from harness.contest.store.names import shown_name
-
-
-@dataclass(frozen=True)
-class Column:
-    heading: str
-    numeric: bool = True
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[Column]
-    cells: Sequence[Sequence[str]]
-    notes: Sequence[str] = ()
-
+from harness.core import figures
+from harness.core.tables import Column, Table
 
 _WHO = (Column("rank"), Column("author", False), Column("entry", False))
 _FIGURES = ("score us", "95% interval", "runs", "kernel us", "speed-up", "efficiency", "escape")

@@ -1,16 +1,17 @@
-"""One record as a file: its text, and the checks that keep a damaged one off the board."""
+"""A leaderboard record (docs/records.md): its fields, its file, and the checks that refuse a damaged one."""
 
 import json
 import math
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.contest.store.names import storable_name
 from harness.core.codec import decode, encode
-from harness.core.entry import hash_of
+from harness.core.entry import MAIN_FILE, hash_of
 from harness.core.errors import UsageError
-from harness.core.record import Record
-from harness.core.result import SCHEMA, Timing
+from harness.core.options import AS_WRITTEN, Variant
+from harness.core.result import SCHEMA, Result, Timing
 from harness.core.score import Scoring
 from harness.core.timestamps import read_timestamp
 
@@ -19,6 +20,31 @@ _SHORTEST_US, _LONGEST_US = 1e-6, 1e12
 _HEAVIEST = 1e200
 """Beyond this, a weighted sum could overflow."""
 _ROUNDING = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Result):
+    """A result, who sent it, and the source that was judged."""
+
+    author: str
+    name: str
+    submitted_at: str | None = None
+    """When the source was submitted, for comparing with the deadline. None means `created_at`."""
+    origin: str | None = None
+    """The problem's path, if its name is not enough to find it. Relative to the workspace if inside it."""
+    variant: Variant = AS_WRITTEN
+    trial: bool = False
+    """An organiser sent it, so it is shown and not ranked."""
+    source: str
+    """A copy of the source, since a later entry of the same name replaces the entry's file."""
+    source_name: str = MAIN_FILE
+    """The name of the file that `source` came from, which holds the entry point."""
+    other_files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Every file of the entry by name, with the entry point's first."""
+        return {self.source_name: self.source} | self.other_files
 
 
 def record_bytes(record: Record) -> bytes:

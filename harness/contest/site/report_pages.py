@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import IO
 
 from harness.contest.board.boards import Leaderboard
-from harness.contest.board.render import report_tables
-from harness.contest.board.render.site.charts import Axis
-from harness.contest.board.render.site.site import Links, Site
-from harness.contest.board.render.site.templating import environment
+from harness.contest.site.charts import Axis
+from harness.contest.site.site import Links, Site
+from harness.contest.site.templating import environment
 from harness.contest.store.competition import Competition
 from harness.core.verdict import Verdict
 from harness.run.batch.result_lines import Line
+from harness.run.report import tables
 from harness.run.report.report import Group, Report, Row
 
 _ENTRIES_PER_PAGE, _MOST_LISTED, _MOST_CURVES = 100, 200, 6
@@ -55,7 +55,7 @@ class ReportPages:
             name: functools.partial(entries, rows=chunks[at], at=at, names=names)
             for at, name in enumerate(names)
         }
-        values = {"tables": report_tables, "most": _MOST_LISTED, "chart": _curves(report.groups)}
+        values = {"tables": tables, "most": _MOST_LISTED, "chart": _curves(report.groups)}
         return pages | {"index.html": functools.partial(index, values)}
 
     def _text_of(self, row: Row) -> object:

@@ -10,12 +10,12 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from harness.contest.board.render import figures
-from harness.contest.board.render.site import charts
-from harness.contest.board.render.site.highlight import listings
 from harness.contest.board.shapes import shape_times
 from harness.contest.board.standings import points_in
+from harness.contest.site import charts
+from harness.contest.site.highlight import listings
 from harness.contest.store.names import shown_name
+from harness.core import figures
 from harness.core.score import Scoring
 from harness.core.text import printable
 

@@ -1,1 +1,0 @@
-"""A board as tables, Markdown, JSON and a site."""
