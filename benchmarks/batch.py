@@ -103,12 +103,12 @@ def show_throughput(cache: Path, device: str, count: int, deadline: float) -> No
 
 
 def show_growth(cache: Path, counts: Sequence[int], deadline: float) -> None:
-    table = terminal.table(">jobs", ">s in all", ">s a job, once started", ">driver's peak MB")
+    rows = []
     for count in counts:
         batch = run_batch(cache, "cpu", copies(TORCH_ENTRY, count, count), deadline)
         figures = f"{batch.wall_s:.1f}", f"{batch.steady_s_a_job:.3f}", f"{batch.driver_peak_mb:.1f}"
-        table.add_row(f"{len(batch.results):,}", *figures)
-    terminal.out.print(table)
+        rows.append((f"{len(batch.results):,}", *figures))
+    terminal.print_table((">jobs", ">s in all", ">s a job, once started", ">driver's peak MB"), rows)
 
 
 @click.command(help=__doc__)

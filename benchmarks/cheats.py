@@ -21,16 +21,15 @@ def main() -> None:
     honest, *results = sorted(
         judged, key=lambda it: ("honest" not in Path(it.submission).parts, it.submission)
     )
-    table = terminal.table(
-        "entry", "verdict", ">score / honest", ">baseline / honest", title=honest.environment.device
-    )
+    rows = []
     for result in results:
         ratios = (
             ratio(result.score_us, honest.score_us),
             ratio(result.baseline_us, honest.baseline_us),
         )
-        table.add_row(Path(result.submission).stem, result.verdict, *ratios)
-    terminal.out.print(table)
+        rows.append((Path(result.submission).stem, result.verdict, *ratios))
+    headings = ("entry", "verdict", ">score / honest", ">baseline / honest")
+    terminal.print_table(headings, rows, title=honest.environment.device)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def show_start_up(cold: Sequence[Run], warm: Run, several: Run, bare_s: float) -
 
 def show_entries(results: Sequence[Result]) -> None:
     columns = (">score / floor", ">trace us, 3 largest", ">/ Helion's", ">event - trace us, each shape")
-    table = terminal.table("entry", *columns)
+    rows = []
     spans = [
         statistics.geometric_mean(it.kernel_us or 0 for it in [*timings(result).values()][-3:])
         for result in results
@@ -47,14 +47,9 @@ def show_entries(results: Sequence[Result]) -> None:
     for result, span_us in zip(results, spans, strict=True):
         gaps = " ".join(f"{it.median_us - (it.kernel_us or 0):.2f}" for it in timings(result).values())
         over_floor = ratio(result.score_us, result.floor_us)
-        table.add_row(
-            Path(result.submission).name,
-            over_floor,
-            f"{span_us:.2f}",
-            ratio(span_us, spans[0]),
-            gaps,
-        )
-    terminal.out.print(table)
+        name = Path(result.submission).name
+        rows.append((name, over_floor, f"{span_us:.2f}", ratio(span_us, spans[0]), gaps))
+    terminal.print_table(("entry", *columns), rows)
 
 
 @click.command(help=__doc__ + " PEERS are other causal_conv1d entries to set beside ours.")

@@ -12,7 +12,7 @@ from harness.core.problem import Case, Problem
 from harness.core.result import DeviceSurvey, Environment
 from harness.core.score import Scoring
 from harness.core.tasks import Survey
-from harness.core.text import printable
+from harness.core.text import fenced, printable
 from harness.run.backend import Backend
 from harness.starters.entry import starter_source
 
@@ -41,7 +41,7 @@ def prompt_on(
         "What counts as right": _listed(_checking(problem, options)),
         "Rules of the judge": _listed(_rules(problem, options)),
         "Calling convention": _convention(problem),
-        "Starter": f"It has the right form, but only copies an input.\n\n{_fenced(starter)}",
+        "Starter": f"It has the right form, but only copies an input.\n\n{fenced(starter)}",
         "GPU": device_in_words(DeviceSurvey(_environments[backend])),
         "Your answer": "Write the fastest entry that is right. Give the whole file in one fenced block of "
         "Python, at the end of your reply, with no test code.",
@@ -82,7 +82,7 @@ def _files(problem: Problem) -> Iterator[str]:
     for name in _SHOWN_FILES:
         if (text := problem.files.get(name, "").strip()) and text not in problem.statement:
             access = "can" if name in problem.visible_files else "cannot"
-            yield f"`{name}`, which your entry {access} import:\n\n{_fenced(text)}"
+            yield f"`{name}`, which your entry {access} import:\n\n{fenced(text)}"
 
 
 def _shapes(problem: Problem) -> Iterator[str]:
@@ -177,8 +177,3 @@ def _convention(problem: Problem) -> str:
 
 def _listed(items: Iterator[str]) -> str:
     return "\n".join(f"- {item}." for item in items)
-
-
-def _fenced(code: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
-    return f"{fence}python\n{code.strip()}\n{fence}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from harness.builds.extension import (
 )
 from harness.builds.quick import blame, cpp_text, kit, stand_in
 from harness.core.building import LINE_INFO, PREBUILT_PREFIX, Built
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.result import Build
 from harness.host.atomic_file import write_atomically
 
@@ -62,12 +61,12 @@ def build_once(recipe: Recipe, key: str, cache: Path, shared_cache: Path) -> Bui
     name = recipe.extension.name
     kept, ahead = cache / key / "built.json", cache.parent / f"{PREBUILT_PREFIX}{key}"
     if found := next(filter(Path.exists, (kept, ahead)), None):
-        built = decode(Built, json.loads(found.read_bytes()))
+        built = from_json(Built, found.read_bytes())
     else:
         print(f"Building the extension {name}.")
         built = build(recipe, [shared_cache, cache])
         if built.product is not None:
-            write_atomically(kept, json.dumps(encode(built)))
+            write_atomically(kept, to_json(built))
     if built.why_plain:
         print(f"The extension {name} takes the plain build, because {built.why_plain}.")
     return built

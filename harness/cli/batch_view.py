@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rich import progress as bars
-from rich.table import Table
 
 from harness.cli import terminal
 from harness.cli.terminal import say
@@ -66,26 +65,16 @@ def show_summary(summary: Summary, out: Path) -> None:
     say(f"{counted(summary.jobs, 'result')} in {out}{resumed}.", style="bold")
     if summary.skipped:
         say(f"{len(summary.skipped):,} skipped. The first: {summary.skipped[0]}", style="yellow")
-    verdicts = terminal.table("verdict", ">jobs", ">share")
-    for verdict, count in summary.verdicts.items():
-        verdicts.add_row(verdict, f"{count:,}", share(count / summary.jobs))
-    terminal.out.print(verdicts)
+    verdicts = ((it, f"{count:,}", share(count / summary.jobs)) for it, count in summary.verdicts.items())
+    terminal.print_table(("verdict", ">jobs", ">share"), verdicts)
 
     absent = f", {summary.problems_without_entry:,} with no entry" if summary.problems_without_entry else ""
     say(f"Correct, with a speed-up above p, over {counted(summary.problems, 'problem')}{absent}:")
-    shares = terminal.table("p", *(f">{p}" for p in summary.fast_p))
-    shares.add_row("fast_p", *map(share, summary.fast_p.values()))
-    if summary.robust_fast_p != summary.fast_p:
-        shares.add_row("fast_p, as with --robust", *map(share, summary.robust_fast_p.values()))
-    else:
-        shares.add_row("fast_p, as with --no-robust", *map(share, summary.no_robust_fast_p.values()))
-    if summary.jobs > summary.problems - summary.problems_without_entry:
-        shares.add_row("best of each problem's jobs", *map(share, summary.best_fast_p.values()))
-    terminal.out.print(shares)
+    _show_fast_p(summary)
     if len(summary.pass_at_k) > 1:
         say(", ".join(f"pass@{k} {share(it)}" for k, it in summary.pass_at_k.items()))
     if summary.levels:
-        terminal.out.print(_level_table(summary))
+        _show_levels(summary)
 
     if (speedup := summary.geometric_mean_speedup) is not None:
         say(f"Geometric-mean speed-up: {speedup:.2f}x, over {counted(summary.timed, 'timed result')}.")
@@ -104,12 +93,23 @@ def show_summary(summary: Summary, out: Path) -> None:
         say(f"Accepted but not timed, so counted only at p = 0: {untimed:,}.")
 
 
-def _level_table(summary: Summary) -> Table:
-    most_k = list(summary.pass_at_k)[1:][-1:]
-    headings = ("problems", "jobs", "accepted", "pass@1", *(f"pass@{k}" for k in most_k), "fast_1", "fast_2")
-    table = terminal.table("level", *(f">{heading}" for heading in headings), ">speed-up")
+def _show_fast_p(summary: Summary) -> None:
+    kinds = {"fast_p": summary.fast_p}
+    if summary.robust_fast_p != summary.fast_p:
+        kinds["fast_p, as with --robust"] = summary.robust_fast_p
+    else:
+        kinds["fast_p, as with --no-robust"] = summary.no_robust_fast_p
+    if summary.jobs > summary.problems - summary.problems_without_entry:
+        kinds["best of each problem's jobs"] = summary.best_fast_p
+    rows = ((kind, *map(share, fast_p.values())) for kind, fast_p in kinds.items())
+    terminal.print_table(("p", *(f">{p}" for p in summary.fast_p)), rows)
+
+
+def _show_levels(summary: Summary) -> None:
+    most_k, rows = list(summary.pass_at_k)[1:][-1:], []
     for name, level in summary.levels.items():
         shares = [*map(level.pass_at_k.get, ["1", *most_k]), level.fast_p["1"], level.fast_p["2"]]
         counts = (f"{count:,}" for count in (level.problems, level.jobs, level.accepted))
-        table.add_row(name, *counts, *map(share, shares), ratio(level.geometric_mean_speedup, 1))
-    return table
+        rows.append((name, *counts, *map(share, shares), ratio(level.geometric_mean_speedup, 1)))
+    headings = ("problems", "jobs", "accepted", "pass@1", *(f"pass@{k}" for k in most_k), "fast_1", "fast_2")
+    terminal.print_table(("level", *(f">{heading}" for heading in headings), ">speed-up"), rows)

@@ -24,6 +24,8 @@ from harness.core.text import printable
 from harness.formats.catalog import read_entry
 from harness.host.atomic_file import write_atomically
 
+_HEADINGS = ("kernel", ">threads", ">registers", ">spill bytes", ">shared bytes", "shapes")
+
 
 @click.command("compile")
 @problem_argument
@@ -87,13 +89,10 @@ def _show(report: CompileReport, stems: list[str]) -> None:
     show_verdict(report, report.exit_status)
     several = sum(finding.severity == "error" for finding in report.findings) > 1
     show_findings(finding for finding in report.findings if several or finding.severity == "warning")
-    if not report.kernels:
-        return
-    table = terminal.table("kernel", ">threads", ">registers", ">spill bytes", ">shared bytes", "shapes")
-    if stems:
-        table.add_column("files", overflow="fold")
+    rows = []
     for index, kernel in enumerate(report.kernels):
         figures = (kernel.threads or "-", kernel.registers, kernel.spill_bytes, f"{kernel.shared_bytes:,}")
         cells = (kernel.name, *figures, "\n".join(kernel.cases) or "-", *stems[index : index + 1])
-        table.add_row(*map(terminal.text, cells), style="yellow" if kernel.spill_bytes else None)
-    terminal.out.print(table)
+        rows.append([terminal.text(cell, "yellow" if kernel.spill_bytes else "") for cell in cells])
+    if rows:
+        terminal.print_table((*_HEADINGS, "files") if stems else _HEADINGS, rows)

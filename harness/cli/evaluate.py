@@ -9,7 +9,7 @@ import click
 from harness.cli import gpumode_form, terminal, tune
 from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
 from harness.cli.place import Place
-from harness.cli.profile_view import save_report, show_counters, show_profile, write_chrome_trace
+from harness.cli.profile_view import save_report, show_profile, write_chrome_trace
 from harness.cli.result_view import errors_as_results, report_result, show_comparison
 from harness.contest.store.names import path_part, slug
 from harness.contest.store.strays import stray_warnings
@@ -127,7 +127,6 @@ def _report_profile(results: Sequence[Result], folder: Path, *, quietly: bool, a
     path = folder / f"{name}{f'-{earlier.count(name) + 1}' if name in earlier else ''}.trace.json"
     if not quietly:
         show_profile(results[-1])
-        show_counters(results[-1])
     write_chrome_trace(results[-1], path)
     console = terminal.err if quietly else terminal.out
     terminal.say(f"Wrote {path}, a Chrome trace.", console=console)

@@ -79,10 +79,8 @@ def _show(survey: DeviceSurvey) -> None:
         facts["copy, read plus written"] = f"{survey.copy_gb_per_s:,.0f} GB/s"
     for dtype, tflops in (survey.matmul_tflops or {}).items():
         facts[f"{dtype} matrix product"] = f"{tflops:,.0f} TFLOP/s"
-    table = terminal.table("", "")
-    table.show_header = False
-    for name, value in facts.items():
-        if name.endswith("_bytes"):
-            name, value = name.removesuffix("_bytes"), f"{value / 2**20:,.0f} MiB"
-        table.add_row(name, terminal.text(value))
-    terminal.out.print(table)
+    rows = (
+        (name.removesuffix("_bytes"), f"{value / 2**20:,.0f} MiB" if name.endswith("_bytes") else value)
+        for name, value in facts.items()
+    )
+    terminal.print_table(("", ""), rows)

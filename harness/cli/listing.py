@@ -35,11 +35,11 @@ def command(folder: Path | None, place: Place, as_json: bool) -> None:
 def _show(rows: Sequence[ProblemRow], *, by_path: bool) -> None:
     # Under DIR, the path is what one types to name a problem.
     headings = ("path", "problem") if by_path else ("problem", "title")
-    table = terminal.table(*headings, ">tests", ">benchmarks", ">entries")
+    cells = []
     for row in rows:
         names = (row.path, row.name) if by_path else (row.name, row.title)
-        table.add_row(*map(terminal.text, (*names, row.tests, row.benchmarks, row.entries)))
-    terminal.out.print(table)
+        cells.append((*names, row.tests, row.benchmarks, row.entries))
+    terminal.print_table((*headings, ">tests", ">benchmarks", ">entries"), cells)
     unsupported = [row for row in rows if row.unsupported]
     for row in unsupported:
         terminal.say(terminal.text("unsupported: ", "yellow"), f"{row.name} {row.unsupported}.")

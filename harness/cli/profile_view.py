@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rich.table import Table
-
 from harness.cli import terminal
 from harness.core.counters import CaseCounters, KernelCounters
 from harness.core.errors import HarnessError
@@ -21,30 +19,30 @@ _BAR_CELLS = 20
 # A kernel much shorter than the floor cannot have done the problem's work, so it has no rate to show.
 _LEAST_SHARE_OF_FLOOR = 0.5
 _GAP_BETWEEN_SHAPES_US = 10.0
-_COLUMNS = ("kernel", ">us", ">DRAM", ">compute", ">occupancy", ">uncoalesced", ">conflicts", ">spilled")
+_COUNTERS = ("kernel", ">us", ">DRAM", ">compute", ">occupancy", ">uncoalesced", ">conflicts", ">spilled")
 _DETAILED_KERNELS = 3
 
 
 def show_profile(result: Result) -> None:
     for case in result.cases:
         if case.timing and case.timing.profile:
-            terminal.out.print(_kernel_table(case.label, case.timing))
+            _show_kernel_times(case.label, case.timing)
             terminal.say(f"  {what_binds(case.timing)}\n")
+    for counters, timing in counted_cases(result):
+        _show_counters(counters, timing)
 
 
-def _kernel_table(label: str, timing: Timing) -> Table:
+def _show_kernel_times(label: str, timing: Timing) -> None:
     columns = ("kernel", ">launches", ">us", "share", ">GB/s (of ceiling)", ">TFLOP/s (of ceiling)")
-    table = terminal.table(*columns, title=label)
-    busy_us = sum(kernel.time_us for kernel in timing.kernels)
+    busy_us, rows = sum(kernel.time_us for kernel in timing.kernels), []
     for kernel in timing.kernels:
         share = kernel.time_us / busy_us if busy_us else 0.0
         bar = f"{'█' * round(share * _BAR_CELLS):<{_BAR_CELLS}} {share:4.0%}"
         figures = (f"{kernel.launches:g}", microseconds(kernel.time_us), bar)
-        table.add_row(terminal.text(short_name(kernel.name)), *figures, *_rates(timing, kernel.time_us))
+        rows.append((_short_name(kernel.name), *figures, *_rates(timing, kernel.time_us)))
     launches = f"{sum(kernel.launches for kernel in timing.kernels):g}"
-    span = microseconds(timing.kernel_us)
-    table.add_row("whole call", launches, span, "", *_rates(timing, timing.kernel_us or 0.0), style="bold")
-    return table
+    total = "whole call", launches, microseconds(timing.kernel_us), "", *_rates(timing, timing.kernel_us or 0)
+    terminal.print_table(columns, rows, title=label, total=total)
 
 
 def _rates(timing: Timing, time_us: float) -> tuple[str, str]:
@@ -63,11 +61,11 @@ def _rates(timing: Timing, time_us: float) -> tuple[str, str]:
     )
 
 
-def short_name(name: str) -> str:
+def _short_name(name: str) -> str:
     """A C++ kernel's name without its template arguments, but with the functor that says what it does."""
     plain = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)::", ""))[0].strip()
     functor = re.search(r"\w*Functor\w*|\w+_kernel_cuda", name)
-    return f"{plain} [{functor[0]}]" if functor and functor[0] not in plain else plain or name
+    return one_line(f"{plain} [{functor[0]}]" if functor and functor[0] not in plain else plain or name)
 
 
 def write_chrome_trace(result: Result, path: Path) -> None:
@@ -86,47 +84,38 @@ def write_chrome_trace(result: Result, path: Path) -> None:
                 "dur": launch.time_us,
             }
             events.append(
-                {"ph": "X", "name": short_name(launch.name), "args": {"kernel": launch.name}, **place}
+                {"ph": "X", "name": _short_name(launch.name), "args": {"kernel": launch.name}, **place}
             )
         origin_us += case.timing.median_us + _GAP_BETWEEN_SHAPES_US
     write_output(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}).encode())
 
 
-def show_counters(result: Result) -> None:
-    for case, timing in counted_cases(result):
-        _show_case(case, timing)
-
-
-def _show_case(case: CaseCounters, timing: Timing) -> None:
-    table = terminal.table(*_COLUMNS, title=f"{case.label}, by the hardware counters")
+def _show_counters(case: CaseCounters, timing: Timing) -> None:
+    rows = []
     for it in case.kernels:
         busy = map(percent, (it.memory_percent, it.compute_percent, it.occupancy_percent))
         wasted = map(percent, (it.uncoalesced_percent, it.bank_conflict_percent))
         spilled = "-" if it.spilled_bytes is None else f"{it.spilled_bytes / 1e6:,.1f} MB"
-        table.add_row(terminal.text(_name(it.name)), microseconds(it.time_us), *busy, *wasted, spilled)
-    terminal.out.print(table)
+        rows.append((_short_name(it.name), microseconds(it.time_us), *busy, *wasted, spilled))
+    terminal.print_table(_COUNTERS, rows, title=f"{case.label}, by the hardware counters")
     terminal.say(f"  {traffic_in_words(case, timing)}")
     for kernel in case.kernels[:_DETAILED_KERNELS]:
         _show_kernel(kernel)
     for number, advice in enumerate(case.advice):
         label = terminal.text("  Then: " if number else "  Try first: ", "bold")
-        terminal.say(label, advice_in_words(advice, _name(advice.kernel)))
+        terminal.say(label, advice_in_words(advice, _short_name(advice.kernel)))
     terminal.say("" if case.advice else "  The counters show no flaw that is worth fixing.\n")
 
 
 def _show_kernel(kernel: KernelCounters) -> None:
     waits = ", ".join(f"{what} ({percent(share)})" for what, share in kernel.stall_percents.items())
     limit = kernel.occupancy_limit and f" Occupancy is limited by {kernel.occupancy_limit}."
-    terminal.say(terminal.text(f"  {_name(kernel.name)}", "bold"))
+    terminal.say(terminal.text(f"  {_short_name(kernel.name)}", "bold"))
     terminal.say("    ", one_line(f"{waits and f'Warps wait for {waits}.'}{limit}"))
     for it in kernel.lines:
         terminal.say(
             f"    {percent(it.sample_percent):>4}  ", one_line(f"{it.file}, line {it.line} {it.reason}")
         )
-
-
-def _name(kernel: str) -> str:
-    return one_line(short_name(kernel))
 
 
 def save_report(report: bytes, folder: Path, name: str) -> Path:

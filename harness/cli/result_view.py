@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
-from rich.table import Table
 
 from harness.cli import terminal
 from harness.cli.terminal import say, text
@@ -23,6 +22,7 @@ from harness.core.score import Scoring
 from harness.core.verdict import Finding
 from harness.run.evaluation import unjudged
 
+_TIMES = (">time us", ">95% interval", ">kernel us", ">baseline", ">floor", ">speed-up", ">/ floor")
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
@@ -59,7 +59,7 @@ def show_result(result: Result) -> None:
     show_verdict(result, result.verdict.exit_status, f" ({result.language})" if result.language else "")
     show_findings(result.findings, already_said=result.message)
     if result.score_us is not None:
-        terminal.out.print(_timing_table(result))
+        _show_times(result)
     if not result.accepted and (output := last_output(result)):
         say("  The entry's last output:\n", textwrap.indent(output, "    "), style="dim")
     if result.replay:
@@ -83,47 +83,34 @@ def show_findings(findings: Iterable[Finding], already_said: str = "") -> None:
         say("  ", text(label, "red" if finding.severity == "error" else "yellow"), rest)
 
 
-def _timing_table(result: Result) -> Table:
-    table = terminal.table(
-        "shape", ">time us", ">95% interval", ">kernel us", ">baseline", ">floor", ">speed-up", ">/ floor"
-    )
+def _show_times(result: Result) -> None:
     scoring = Scoring.of(result.cases, result.mean)
     weighted = len(set(scoring.weights)) > 1
-    rows: list[tuple[str, float | None, Timing | Result]] = [
-        (case.label + (f" (weight {case.weight:g})" if weighted else ""), case.timing.median_us, case.timing)
-        for case in result.cases
-        if case.timing
-    ]
-    rows.append((f"score ({scoring.name})", result.score_us, result))
-    for label, time_us, figures in rows:
-        table.add_row(
-            text(label),
-            microseconds(time_us),
-            interval(figures.interval_us),
-            microseconds(figures.kernel_us),
-            microseconds(figures.baseline_us),
-            microseconds(figures.floor_us),
-            ratio(figures.baseline_us, time_us),
-            ratio(time_us, figures.floor_us),
-            style="bold" if figures is result else None,
-        )
-    return table
+    rows = (
+        (it.label + (f" (weight {it.weight:g})" if weighted else ""), *_times(it.timing.median_us, it.timing))
+        for it in result.cases
+        if it.timing
+    )
+    total = f"score ({scoring.name})", *_times(result.score_us, result)
+    terminal.print_table(("shape", *_TIMES), rows, total=total)
+
+
+def _times(time_us: float | None, figures: Timing | Result) -> tuple[str, ...]:
+    beside = map(microseconds, (figures.kernel_us, figures.baseline_us, figures.floor_us))
+    ratios = ratio(figures.baseline_us, time_us), ratio(time_us, figures.floor_us)
+    return microseconds(time_us), interval(figures.interval_us), *beside, *ratios
 
 
 def show_comparison(comparison: Comparison) -> None:
     say(text("A ", "bold"), comparison.first)
     say(text("B ", "bold"), comparison.second)
-    table = terminal.table("shape", ">A us", ">B us", ">B / A", ">95% interval", "")
-    for row in (*comparison.shapes, comparison.overall):
-        table.add_row(
-            text(row.label),
-            *map(microseconds, (row.first_us, row.second_us)),
-            f"{row.ratio:.3f}",
-            f"{row.interval[0]:.3f}-{row.interval[1]:.3f}",
-            _ratio_in_words(row),
-            style="bold" if row is comparison.overall else None,
-        )
-    terminal.out.print(table)
+    headings = ("shape", ">A us", ">B us", ">B / A", ">95% interval", "")
+    terminal.print_table(headings, map(_compared, comparison.shapes), total=_compared(comparison.overall))
+
+
+def _compared(row: Ratio) -> tuple[str, ...]:
+    times, (low, high) = map(microseconds, (row.first_us, row.second_us)), row.interval
+    return row.label, *times, f"{row.ratio:.3f}", f"{low:.3f}-{high:.3f}", _ratio_in_words(row)
 
 
 def _ratio_in_words(row: Ratio) -> str:

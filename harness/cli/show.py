@@ -71,10 +71,7 @@ def command(
 
 def _show(problem: Problem, unsupported: str | None) -> None:
     terminal.out.print(_markdown(problem.statement or f"# {problem.title}"), width=100)
-    table = terminal.table("case", "shape", "")
-    for case in problem.cases:
-        table.add_row(case.kind, terminal.text(case.label), terminal.text(_remarks(case)))
-    terminal.out.print(table)
+    terminal.print_table(("case", "shape", ""), ((it.kind, it.label, _remarks(it)) for it in problem.cases))
     for heading, value in _facts(problem).items():
         terminal.say(terminal.text(f"{heading}: ", "bold"), value)
     if unsupported:

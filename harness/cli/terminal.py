@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -27,13 +27,12 @@ if not out.is_terminal:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(printable(str(value)), style)
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
 
 
 def say(*parts: str | Text, style: str = "", console: Console = out) -> None:
     """One line that is never wrapped, so that paths and commands can be copied."""
-    line = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts), style=style)
-    console.print(line, soft_wrap=True)
+    console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=True)
 
 
 def complain(message: str) -> None:
@@ -53,17 +52,23 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps({"schema": SCHEMA} | encode(value), allow_nan=False))
 
 
-def table(*columns: str, title: str | None = None) -> Table:
-    """A heading that starts with `>` makes a right-aligned column."""
-    heading = text(title, "bold") if title else None
-    made = Table(
-        title=heading, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True
-    )
-    for column in columns:
-        made.add_column(
-            column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold"
-        )
-    return made
+def print_table(
+    headings: Sequence[str],
+    rows: Iterable[Iterable[object]],
+    *,
+    title: str = "",
+    total: Iterable[object] = (),
+) -> None:
+    """A heading that starts with `>` makes a right-aligned column. `total` is a last row, in bold."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_header=any(headings))
+    table.title, table.title_justify = text(title, "bold"), "left"
+    for it in headings:
+        table.add_column(it.lstrip(">"), justify="right" if it.startswith(">") else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(text, row))
+    if total:
+        table.add_row(*map(text, total), style="bold")
+    out.print(table)
 
 
 @contextlib.contextmanager

@@ -72,10 +72,9 @@ def report(tuned: Tuned | Result, as_json: bool) -> int:
 
 
 def _show(tuned: Tuned) -> None:
-    table = terminal.table("shape", ">tried", ">old us", ">winner us", "config")
+    rows = []
     for outcome in tuned.shapes:
         times = (outcome.measured.first_us, outcome.measured.second_us) if outcome.measured else (None, None)
-        label, note = terminal.text(outcome.label), terminal.text(outcome.note)
-        table.add_row(label, str(outcome.configs_tried), *map(microseconds, times), note)
-    terminal.out.print(table)
+        rows.append((outcome.label, outcome.configs_tried, *map(microseconds, times), outcome.note))
+    terminal.print_table(("shape", ">tried", ">old us", ">winner us", "config"), rows)
     terminal.say(f"Wrote {tuned.written}" if tuned.written else "The entry is unchanged.")

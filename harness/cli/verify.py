@@ -39,10 +39,8 @@ def _show(report: VerifyReport) -> None:
         mark = terminal.text("ok    ", "green") if proof.passed else terminal.text("FAIL  ", "bold red")
         terminal.say(mark, proof.message)
     if report.headroom:
-        table = terminal.table("dtype", "tolerance", ">rounding error", ">headroom", "suggested")
-        for row in report.headroom:
-            table.add_row(*map(terminal.text, _headroom_cells(row)))
-        terminal.out.print(table)
+        headings = ("dtype", "tolerance", ">rounding error", ">headroom", "suggested")
+        terminal.print_table(headings, map(_headroom_cells, report.headroom))
     else:
         terminal.say(
             "Headroom: not measured, since no result has a more precise float64 run to compare with."

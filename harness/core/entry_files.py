@@ -5,13 +5,12 @@ import importlib.util
 import os
 import re
 import stat
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from harness.core import limits
 from harness.core.errors import UsageError
-from harness.core.text import decode_text, printable
+from harness.core.text import caseless, decode_text, printable
 
 _LONGEST_NAME_BYTES = 200
 _CODING_COMMENT = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
@@ -138,7 +137,7 @@ def _require_distinct(names: list[str]) -> None:
     for name in names:
         folders = [name[: end + 1] for end, character in enumerate(name) if character == "/"]
         for path in (*folders, name):
-            first = seen.setdefault(unicodedata.normalize("NFD", path.rstrip("/")).casefold(), path)
+            first = seen.setdefault(caseless(path.rstrip("/")), path)
             if first != path:
                 raise BadFolder(f"'{first}' and '{path}' cannot both be in one folder. Rename one.")
 

@@ -1,6 +1,8 @@
 """Errors that the user can act on. The command line prints them in one place."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 
 
 class Cause(enum.StrEnum):
@@ -41,3 +43,12 @@ class Unreachable(HarnessError):
     def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
+
+
+@contextlib.contextmanager
+def os_errors_as(kind: type[HarnessError], failure: str) -> Iterator[None]:
+    """Adds the system's reason to `failure`, as in "Cannot write x: Permission denied."."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{failure}: {error.strerror}.") from None

@@ -3,6 +3,7 @@
 import difflib
 import io
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import webencodings
@@ -37,3 +38,19 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     names = list(known)
     near = difflib.get_close_matches(word, names, n=1) or [name for name in names if word and word in name]
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def caseless(name: str) -> str:
+    """A key shared by the names that macOS or Windows takes for one file."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def natural_order(name: str) -> str:
+    """A key that sorts 10 after 9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def fenced(code: str) -> str:
+    """Python as a block of Markdown, with a fence that no backticks in the code can close."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
+    return f"{fence}python\n{code.strip()}\n{fence}"

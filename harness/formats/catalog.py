@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from harness.core.entry import Entry
 from harness.core.errors import ProblemError, UsageError
 from harness.core.options import AS_WRITTEN, Variant
 from harness.core.problem import Problem
-from harness.core.text import did_you_mean
+from harness.core.text import did_you_mean, natural_order
 from harness.formats import gpumode, kernelbench, native, sol
 from harness.formats.format import split_tolerance
 
@@ -42,9 +41,9 @@ def paths_under(path: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
     elif depth and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
         # The rest of a KernelBench clone holds the examples for its prompts, which look like problems.
         is_clone = os.path.isdir(path / "KernelBench" / "level1") and os.path.isdir(path / "src")
-        for child in [path / "KernelBench"] if is_clone else sorted(path.iterdir(), key=_natural_order):
-            if not child.name.startswith("."):
-                yield from paths_under(child, depth - 1)
+        for name in ["KernelBench"] if is_clone else sorted(os.listdir(path), key=natural_order):
+            if not name.startswith("."):
+                yield from paths_under(path / name, depth - 1)
 
 
 def outside_paths(root: Path) -> Iterator[Path]:
@@ -129,7 +128,3 @@ def _recognised(path: Path) -> bool:
         )
     except PermissionError:
         return False
-
-
-def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]

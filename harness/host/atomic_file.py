@@ -5,14 +5,14 @@ import secrets
 import shutil
 from pathlib import Path
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, os_errors_as
 
 
 def write_atomically(path: Path, contents: str | bytes, *, private: bool = False) -> None:
     """A private file is never, even for a moment, readable by another user."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     mode = 0o600 if private else 0o666
-    try:
+    with os_errors_as(HarnessError, f"Cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -24,8 +24,6 @@ def write_atomically(path: Path, contents: str | bytes, *, private: bool = False
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise HarnessError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_output(path: Path, contents: bytes) -> None:
@@ -33,7 +31,5 @@ def write_output(path: Path, contents: bytes) -> None:
     if os.path.isfile(path) or not os.path.exists(path):
         write_atomically(Path(os.path.realpath(path)) if os.path.islink(path) else path, contents)
         return
-    try:
+    with os_errors_as(HarnessError, f"Cannot write {path}"):
         path.write_bytes(contents)
-    except OSError as error:
-        raise HarnessError(f"Cannot write {path}: {error.strerror}.") from None

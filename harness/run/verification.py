@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.core.entry import Entry
 from harness.core.entry_files import is_left_out
-from harness.core.errors import HarnessError, ProblemError, UsageError
+from harness.core.errors import HarnessError, ProblemError, UsageError, os_errors_as
 from harness.core.options import Options
 from harness.core.problem import Problem
 from harness.core.tasks import Evaluate, OnProgress, Progress, Verify, ignore_progress
@@ -76,7 +76,5 @@ def filed_entries(problem_folder: Path) -> Iterator[tuple[str, Verdict, Entry]]:
 
 def _contents(folder: Path) -> list[Path]:
     """The folder's contents, without Markdown notes, hidden files and `__pycache__`."""
-    try:
+    with os_errors_as(ProblemError, f"Cannot list {folder}"):
         return sorted(it for it in folder.iterdir() if not is_left_out(it.name) and it.suffix != ".md")
-    except OSError as error:
-        raise ProblemError(f"Cannot list {folder}: {error.strerror}.") from None

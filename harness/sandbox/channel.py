@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from harness.core import limits
-from harness.core.codec import DecodeError, decode, encode
+from harness.core.codec import DecodeError, decode, to_json
 
 T = TypeVar("T")
 _HEADER = struct.Struct("<IQ")
@@ -52,7 +52,7 @@ class Channel:
     def send(
         self, message: Any, blob: bytes = b"", fds: Sequence[int] = (), timeout_s: float | None = None
     ) -> None:
-        body = json.dumps({"type": type(message).__name__, "body": encode(message)}).encode()
+        body = to_json({"type": type(message).__name__, "body": message}).encode()
         header = _HEADER.pack(len(body), len(blob))
         self._socket.settimeout(timeout_s)
         try:

@@ -7,7 +7,6 @@ never given a seed or an entry's source, because every worker inherits a copy of
 import contextlib
 import gc
 import importlib
-import json
 import os
 import signal
 import socket
@@ -16,7 +15,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 
-from harness.core.codec import decode
+from harness.core.codec import from_json
 from harness.sandbox import compilers, namespaces, scratch, seccomp, supervisor
 from harness.sandbox.requests import SpawnRequest
 
@@ -39,7 +38,7 @@ def main(request_fd: str) -> None:
         raw, fds, _, _ = socket.recv_fds(requests, REQUEST_BYTES, 3)
         if not raw:
             break
-        request = decode(SpawnRequest, json.loads(raw))
+        request = from_json(SpawnRequest, raw)
         _preload((request.module, *request.preload))
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         if fds and os.fork() == 0:

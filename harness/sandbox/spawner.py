@@ -1,14 +1,13 @@
 """Starting the fork server, asking it for children, and stopping them."""
 
 import contextlib
-import json
 import select
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from harness.core.codec import encode
+from harness.core.codec import to_json
 from harness.core.errors import HarnessError
 from harness.sandbox import folder_tree, scratch
 from harness.sandbox.channel import Channel, ChannelClosed
@@ -79,7 +78,7 @@ class Spawner:
     def preload(self, module: str, others: tuple[str, ...]) -> None:
         """Have the server import what a coming child needs, while the caller does something else."""
         with contextlib.suppress(OSError):
-            self._requests.send(json.dumps(encode(SpawnRequest(module, "", others))).encode())
+            self._requests.send(to_json(SpawnRequest(module, "", others)).encode())
 
     def spawn(self, request: SpawnRequest, *, may_spawn: bool = False) -> Child:
         control, far_control = socket.socketpair()
@@ -88,7 +87,7 @@ class Spawner:
         with far_control, far_channel:
             fds = [far_control.fileno(), far_channel.fileno(), *([self._requests.fileno()] * may_spawn)]
             try:
-                socket.send_fds(self._requests, [json.dumps(encode(request)).encode()], fds)
+                socket.send_fds(self._requests, [to_json(request).encode()], fds)
             except OSError as error:
                 child.abandon()
                 raise HarnessError(f"The fork server is gone: {error}.") from None

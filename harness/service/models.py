@@ -1,7 +1,6 @@
 """What the database holds: accounts and the queue. Records and sources are files in the workspace."""
 
 import functools
-import json
 import secrets
 from typing import Any
 
@@ -12,7 +11,7 @@ from django.utils import timezone
 
 from harness.contest.store.names import checked_name, folded
 from harness.contest.submit import Note
-from harness.core.codec import decode
+from harness.core.codec import from_json
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.verdict import Verdict
@@ -198,7 +197,7 @@ class Job(models.Model):
 
     @functools.cached_property
     def request(self) -> JobRequest:
-        return decode(JobRequest, json.loads(self.request_json))
+        return from_json(JobRequest, self.request_json)
 
     @property
     def entry(self) -> Entry:

@@ -17,7 +17,7 @@ from pathlib import Path
 from harness.builds import torch_extensions
 from harness.builds.extension import NO_CMAKE, Extension, scratch_folder, toolchain
 from harness.builds.quick.declared import SCOPES, Declared, declared_in, files_in, words_in
-from harness.core.codec import decode, encode
+from harness.core.codec import decode, to_json
 from harness.host.atomic_file import write_atomically
 from harness.host.toolkit import find_cuda_home
 
@@ -105,7 +105,7 @@ def _make(folder: Path) -> Path:
     if "__cplusplus < 201703L" in (torch_extensions.include_roots()[0] / "ATen/ATen.h").read_text("utf-8"):
         standards.append("-std=c++17")
     # Written last, as it marks the kit as complete.
-    write_atomically(folder / "survey.json", json.dumps(encode({"standards": standards, "surveys": surveys})))
+    write_atomically(folder / "survey.json", to_json({"standards": standards, "surveys": surveys}))
     shutil.rmtree(probes.folder)
     return folder
 

@@ -1,7 +1,6 @@
 """The few fields of each record that ranking needs, and the hash of each stored source."""
 
 import functools
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from harness.contest.store.competition import Rules
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import name_of_part
 from harness.contest.store.record import Record, read_record
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import AS_WRITTEN, STRICTER_RULES, Variant
@@ -84,7 +83,7 @@ class Run(NamedTuple):
 
 @functools.cache
 def variant_of(variant_json: str) -> Variant:
-    return decode(Variant, json.loads(variant_json)) if variant_json else AS_WRITTEN
+    return from_json(Variant, variant_json) if variant_json else AS_WRITTEN
 
 
 def handed_in_by(moment: str, runs: Sequence[Run], sources: Sources) -> tuple[list[Run], Sources]:
@@ -155,7 +154,7 @@ def summarise_record(problem: str, path: str) -> Run | str:
         device=record.environment.device,
         device_type=record.environment.device_type,
         origin=record.origin,
-        variant_json="" if record.variant == AS_WRITTEN else json.dumps(encode(record.variant)),
+        variant_json="" if record.variant == AS_WRITTEN else to_json(record.variant),
         source_sha256=record.source_sha256,
         problem_sha256=record.problem_sha256,
         timing_method=record.timing_method,

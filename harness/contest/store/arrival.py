@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from harness.core.entry_files import listing
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, os_errors_as
 from harness.core.timestamps import read_timestamp, timestamp
 
 
@@ -37,10 +37,8 @@ def is_shallow_clone(root: Path) -> bool:
 
 def git(folder: Path, *arguments: str, failure: str = "") -> str:
     command = ["git", "--literal-pathspecs", "--no-optional-locks", "-c", "log.showSignature=false"]
-    try:
+    with os_errors_as(UsageError, f"Cannot run git in {folder}"):
         done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
-    except OSError as error:
-        raise UsageError(f"Cannot run git in {folder}: {error.strerror}.") from None
     if done.returncode:
         raise UsageError(f"{failure}\n{done.stderr.decode(errors='replace')}".strip())
     return os.fsdecode(done.stdout)

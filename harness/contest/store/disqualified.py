@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.core.codec import decode, encode
+from harness.core.codec import encode, from_json
 from harness.core.errors import UsageError
 from harness.core.settings import read_text
 from harness.host.atomic_file import write_atomically
@@ -47,8 +47,8 @@ def read_disqualified(root: Path) -> tuple[Disqualification, ...]:
     if not os.path.lexists(path := root / FILE):
         return ()
     try:
-        contents = decode(_File, json.loads(read_text(path, UsageError)))
-    except (ValueError, RecursionError) as error:
+        contents = from_json(_File, read_text(path, UsageError))
+    except ValueError as error:
         raise UsageError(f"{path} cannot be used: {error}.") from None
     if contents.schema != VERSION:
         raise UsageError(f"{path} has version {contents.schema}, and this kernel-harness reads {VERSION}.")

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import secrets
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from harness.contest.store.record import Record, record_bytes
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
 from harness.core.result import Result
+from harness.core.text import caseless
 from harness.host.atomic_file import write_atomically
 
 
@@ -144,13 +144,9 @@ def children(folder: str | Path) -> list[os.DirEntry[str]]:
 
 
 def _require_other_case(what: str, name: str, stored: list[str]) -> None:
-    twins = [it for it in stored if _caseless(it) == _caseless(name)]
+    twins = [it for it in stored if caseless(it) == caseless(name)]
     if twins and name not in stored:
         raise UsageError(
             f"The {what} differs only by case from the stored '{twins[0]}', and on macOS or Windows one "
             "would overwrite the other. Use that spelling, or another name."
         )
-
-
-def _caseless(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.errors import ProblemError, UsageError
 from harness.core.problem import Case, Check, Limits, Problem, Rules, Tolerance
 from harness.core.text import printable
@@ -75,7 +75,7 @@ def describe(path: Path) -> Problem:
         statement=statement(name, definition, rules),
         sha256=_sha256(plan, prefix),
         origin=str(path),
-        files={f"{REFERENCE_MODULE}.py": definition.reference, PLAN_FILE: json.dumps(encode(plan))},
+        files={f"{REFERENCE_MODULE}.py": definition.reference, PLAN_FILE: to_json(plan)},
         visible_files=(),
         # The plan is not public, because it holds the paths of data files on this machine.
         public_files=(f"{REFERENCE_MODULE}.py",),
@@ -120,14 +120,14 @@ def _decisive_in(case: PlannedCase, definition: Definition) -> list[object]:
 
 
 def with_sizes(problem: Problem, case: Case, sizes: Mapping[str, Any]) -> Problem:
-    plan = decode(Plan, json.loads(problem.files[PLAN_FILE]))
+    plan = from_json(Plan, problem.files[PLAN_FILE])
     planned = plan.cases[case.label]
     require_sizes(sizes, planned.workload.axes)
     if planned.stored or not all(type(size) is int and size >= 0 for size in sizes.values()):
         raise UsageError("An axis takes a whole number, and only in a workload that reads no data file.")
     workload = replace(planned.workload, axes={**planned.workload.axes, **sizes})
     plan.cases[replace(case, shape={**case.shape, **sizes}).label] = replace(planned, workload=workload)
-    return replace(problem, files=problem.files | {PLAN_FILE: json.dumps(encode(plan))})
+    return replace(problem, files=problem.files | {PLAN_FILE: to_json(plan)})
 
 
 FORMAT = Format(

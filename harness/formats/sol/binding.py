@@ -2,14 +2,13 @@
 
 import functools
 import importlib
-import json
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from harness.core.codec import decode
+from harness.core.codec import from_json
 from harness.core.errors import ProblemError
 from harness.core.problem import Case, Problem
 from harness.formats.binding import Binding, Criterion, MatchedShare
@@ -24,7 +23,7 @@ from harness.runtime.models import seed_everything
 
 class SolBinding(Binding):
     def __init__(self, problem: Problem, device: torch.device) -> None:
-        self._plan = decode(Plan, json.loads(problem.files[PLAN_FILE]))
+        self._plan = from_json(Plan, problem.files[PLAN_FILE])
         self._definition = self._plan.definition
         # Redirecting "cuda" to the CPU slows every torch call, so it is done only if the reference needs it.
         super().__init__(problem, device, assumes_gpu="cuda" in self._definition.reference)

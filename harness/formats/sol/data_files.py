@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from harness.core.errors import ProblemError, UnsupportedError
+from harness.core.errors import ProblemError, UnsupportedError, os_errors_as
 from harness.formats.sol.definition import Definition, Size, sizes_of
 from harness.formats.sol.json_files import checked, parsed, quoted
 from harness.formats.sol.workloads import Workload
@@ -58,14 +58,10 @@ class StoredTensor:
     sha256: str
 
     def read(self) -> bytes:
-        try:
-            with open(self.path, "rb") as file:
-                file.seek(self.start)
-                contents = file.read(self.size_bytes)
-        except OSError as error:
-            raise UnsupportedError(
-                f"The judge cannot read the data file {self.path}: {error.strerror}."
-            ) from None
+        failure = f"The judge cannot read the data file {self.path}"
+        with os_errors_as(UnsupportedError, failure), open(self.path, "rb") as file:
+            file.seek(self.start)
+            contents = file.read(self.size_bytes)
         if hashlib.sha256(contents).hexdigest() != self.sha256:
             raise ProblemError(f"The data file {self.path} is not the one with which the problem was read.")
         return contents
@@ -102,21 +98,16 @@ def _find(name: str, folder: Path) -> Path:
 
 
 def _locate(path: Path, key: str, dtype: str, shape: tuple[int, ...]) -> StoredTensor:
-    try:
-        with open(path, "rb") as file:
-            headers = _read_headers(file, path)
-            if not isinstance(headers, dict) or key not in headers:
-                raise ProblemError(f"{path} holds no tensor {quoted(key)}.")
-            offset, size_bytes = _place_of(headers[key], f"{quoted(key)} in {path}", dtype, shape)
-            start = file.tell() + offset
-            if start + size_bytes > path.stat().st_size:
-                raise ProblemError(f"{path} ends in the middle of {quoted(key)}. Download it again.")
-            file.seek(start)
-            return StoredTensor(
-                str(path), start, size_bytes, hashlib.sha256(file.read(size_bytes)).hexdigest()
-            )
-    except OSError as error:
-        raise ProblemError(f"Cannot read {path}: {error.strerror}.") from None
+    with os_errors_as(ProblemError, f"Cannot read {path}"), open(path, "rb") as file:
+        headers = _read_headers(file, path)
+        if not isinstance(headers, dict) or key not in headers:
+            raise ProblemError(f"{path} holds no tensor {quoted(key)}.")
+        offset, size_bytes = _place_of(headers[key], f"{quoted(key)} in {path}", dtype, shape)
+        start = file.tell() + offset
+        if start + size_bytes > path.stat().st_size:
+            raise ProblemError(f"{path} ends in the middle of {quoted(key)}. Download it again.")
+        file.seek(start)
+        return StoredTensor(str(path), start, size_bytes, hashlib.sha256(file.read(size_bytes)).hexdigest())
 
 
 def _read_headers(file: BinaryIO, path: Path) -> object:

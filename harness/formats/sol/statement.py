@@ -1,14 +1,13 @@
 """A definition as a statement in Markdown."""
 
-import re
 from collections.abc import Collection, Mapping
 
 from harness.core.problem import MatchRule
+from harness.core.text import fenced
 from harness.formats.sol.definition import REFERENCE_FUNCTION, Axis, Definition, TensorSpec
 
 
 def statement(name: str, definition: Definition, rules: Collection[MatchRule]) -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", definition.reference)))
     shares = " or ".join(f"{100 * share:g}%" for share in sorted({rule.share for rule in rules}))
     sections = [
         f"# {name}",
@@ -21,7 +20,7 @@ def statement(name: str, definition: Definition, rules: Collection[MatchRule]) -
         _listing("Outputs", _tensors(definition.outputs)),
         _listing("Axes", [_item(_axis(name, it), it.description) for name, it in definition.axes.items()]),
         _listing("Constraints", [_item(constraint, None) for constraint in definition.constraints]),
-        f"## Reference\n\n{fence}python\n{definition.reference.strip()}\n{fence}",
+        f"## Reference\n\n{fenced(definition.reference)}",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 

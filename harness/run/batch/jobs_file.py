@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import webencodings
 
-from harness.core.errors import HarnessError, UsageError
+from harness.core.errors import HarnessError, UsageError, os_errors_as
 from harness.core.options import OPTIONS, read_options
 from harness.core.text import did_you_mean
 from harness.run.batch.job import Job, JobId, Place, is_id
@@ -83,11 +83,8 @@ def _copy_of(path: Path) -> IO[str]:
 
 
 def _text_of(path: Path) -> Iterator[str]:
-    try:
-        with open(path, "rb") as original:
-            yield from webencodings.iter_decode(original, "utf-8", "mark-undecoded")[0]
-    except OSError as error:
-        raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
+    with os_errors_as(UsageError, f"Cannot read '{path}'"), open(path, "rb") as original:
+        yield from webencodings.iter_decode(original, "utf-8", "mark-undecoded")[0]
 
 
 def _parse(line: str) -> Job:

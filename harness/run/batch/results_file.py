@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from harness.core.codec import encode
-from harness.core.errors import HarnessError, UsageError
+from harness.core.errors import HarnessError, UsageError, os_errors_as
 from harness.core.options import STRICTER_RULES
 from harness.core.result import Result
 from harness.run.batch.job import Job
@@ -80,12 +80,8 @@ class ResultsFile:
         self._file.close()
         self._file = new
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise HarnessError(f"Cannot write '{self.path}': {error.strerror}.") from None
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return os_errors_as(HarnessError, f"Cannot write '{self.path}'")
 
 
 def _rules_in(settings: Settings) -> Settings:

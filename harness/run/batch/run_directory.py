@@ -8,7 +8,7 @@ from typing import Literal
 
 import yaml
 
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, os_errors_as
 from harness.run.batch.job import Job, Place
 
 _ENTRY = re.compile(r"level_([0-9]+)_problem_([0-9]+)_sample_([0-9]+)_kernel\.py")
@@ -76,7 +76,5 @@ def _problems_of(level: int, places: list[Path]) -> dict[int, Path]:
 
 
 def _names_in(folder: Path) -> list[str]:
-    try:
+    with os_errors_as(UsageError, f"Cannot read '{folder}'"):
         return sorted(os.listdir(folder))
-    except OSError as error:
-        raise UsageError(f"Cannot read '{folder}': {error.strerror}.") from None

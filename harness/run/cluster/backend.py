@@ -21,7 +21,7 @@ from distributed import Client, Future, KilledWorker, Security
 from distributed.comm.core import connect as open_comm
 from distributed.versions import VersionMismatchWarning
 
-from harness.core.codec import decode, encode
+from harness.core.codec import decode, from_json, to_json
 from harness.core.errors import HarnessError, UsageError
 from harness.core.tasks import OnProgress, Progress, Reply, Task, ignore_progress
 from harness.run.backend import DeviceDescription
@@ -61,7 +61,7 @@ class Worker(Machine):
             return Outcome.failed(ticket.task, lost, Fault.LOST_WORKER)
         # The worker may have joined since the others were checked.
         _check_release("A worker", release)
-        reply = decode(Reply, json.loads(cast(str, text)))
+        reply = from_json(Reply, cast(str, text))
         if reply.value is None and reply.failure:
             return Outcome(reply.failure.as_error(), reply.failure)
         return Outcome(decode(ticket.task.answer, reply.value), reply.failure)
@@ -99,7 +99,7 @@ class ClusterBackend(Scheduler):
             if isinstance(answer, HarnessError):
                 raise type(answer)(f"On the worker {address}: {answer}")
             if isinstance(answer, str):
-                devices += decode(list[DeviceDescription], json.loads(answer))
+                devices += from_json(list[DeviceDescription], answer)
         return tuple(devices)
 
     @functools.cached_property
@@ -127,7 +127,7 @@ class ClusterBackend(Scheduler):
         """What `node.run` returns on that worker."""
         # By default the key is a hash of the arguments, and equal tasks would share one run.
         key, task = f"judge-{uuid.uuid4().hex}", ticket.task
-        arguments = (node.release(), self._device, type(task).__name__, json.dumps(encode(task)))
+        arguments = (node.release(), self._device, type(task).__name__, to_json(task))
         # The resource counts a worker's slots, for all clients. A check in a spare place needs only a thread.
         is_spare = ticket.is_check and worker.spare_places and len(worker.running) > worker.slots
         placement = {"workers": worker.name, "resources": None if is_spare else {RESOURCE: 1}}

@@ -2,13 +2,12 @@
 
 import functools
 import importlib.metadata
-import json
 import threading
 from pathlib import Path
 
 from distributed import get_worker
 
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.errors import HarnessError
 from harness.core.result import SCHEMA, TIMING_METHODS
 from harness.core.tasks import TASKS, Progress, Reply
@@ -36,7 +35,7 @@ def release() -> str:
 
 def describe(device: str) -> str:
     """Raises a HarnessError if this machine cannot judge on that device."""
-    return json.dumps(encode(_backend(device).describe()))
+    return to_json(_backend(device).describe())
 
 
 def sandbox_gap(device: str) -> str | None:
@@ -51,12 +50,12 @@ def run(client_release: str, device: str, kind: str, task: str) -> tuple[str, st
     key = str(worker.get_current_task())
 
     def report(step: Progress) -> None:
-        worker.log_event(PROGRESS_TOPIC, json.dumps([key, encode(step)]))
+        worker.log_event(PROGRESS_TOPIC, to_json([key, step]))
 
     cancellation = _running[key] = Cancellation()
     try:
         with cancellation.applied():
-            outcome = _backend(device).serve(Ticket(decode(TASKS[kind], json.loads(task)), report))
+            outcome = _backend(device).serve(Ticket(from_json(TASKS[kind], task), report))
         reply = Reply(None if isinstance(outcome.answer, Exception) else outcome.answer, outcome.failure)
     except HarnessError as error:
         reply = Reply(failure=Failure.of(error))
@@ -64,7 +63,7 @@ def run(client_release: str, device: str, kind: str, task: str) -> tuple[str, st
         reply = Reply(failure=Failure.of(HarnessError("The job was cancelled.")))
     finally:
         _running.pop(key, None)
-    return own, json.dumps(encode(reply))
+    return own, to_json(reply)
 
 
 def cancel(key: str) -> None:

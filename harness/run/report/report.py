@@ -3,15 +3,14 @@
 import itertools
 import json
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import UsageError
-from harness.core.text import did_you_mean
+from harness.core.errors import UsageError, os_errors_as
+from harness.core.text import did_you_mean, natural_order
 from harness.core.verdict import Verdict
 from harness.run.batch.job import JobId, Place
 from harness.run.batch.result_lines import Line, ResultLines
@@ -90,7 +89,9 @@ def read_report(
     for name in sorted({name for name, _ in conditions} - set(by)):
         if (seen := sorted(_as_text(it) for key, it in conditions if key == name and it is not None))[1:]:
             warnings.append(f"The results differ in {name}: {', '.join(seen)}.")
-    return _report(rows, sorted(groups.values(), key=_natural_order) if by else [*groups.values()], warnings)
+    if by:
+        groups = dict(sorted(groups.items(), key=lambda it: [natural_order(value or "") for value in it[0]]))
+    return _report(rows, [*groups.values()], warnings)
 
 
 def _report(rows: list[Row], groups: list[Group], warnings: list[str]) -> Report:
@@ -143,13 +144,10 @@ def report_json(report: Report) -> dict[str, Any]:
 
 def _lines_of(path: Path, warnings: list[str]) -> Iterator[Line]:
     lines, count = ResultLines(path, _ADVICE), 0
-    try:
-        with open(path, "rb") as file:
-            for line in lines.read(file):
-                count += 1
-                yield line
-    except OSError as error:
-        raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
+    with os_errors_as(UsageError, f"Cannot read '{path}'"), open(path, "rb") as file:
+        for line in lines.read(file):
+            count += 1
+            yield line
     if not count:
         state = "empty" if lines.torn_at is None else "cut short in its first result"
         raise UsageError(f"'{path}' is {state}. {_ADVICE}")
@@ -191,8 +189,3 @@ def _row(index: int, path: Path, line: Line, group: Group) -> Row:
 
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _natural_order(group: Group) -> list[str]:
-    """Turn 10 comes after turn 9."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), it or "") for it in group.keys.values()]

@@ -17,7 +17,7 @@ import httpx2
 import tenacity
 
 from harness.core import limits
-from harness.core.codec import decode, encode
+from harness.core.codec import decode, to_json
 from harness.core.errors import HarnessError, NotFound, Unreachable, UsageError
 from harness.core.tasks import OnProgress, Progress
 from harness.core.text import printable
@@ -62,7 +62,7 @@ class Connection:
             "GET" if post is None else "POST",
             route,
             params={name: value for name, value in (query or {}).items() if value is not None},
-            content=None if post is None else json.dumps(encode(post)),
+            content=None if post is None else to_json(post),
             headers={} if post is None else {"Content-Type": "application/json"},
             timeout=httpx2.Timeout(answer_s, connect=min(answer_s, _CONNECT_S)),
         )

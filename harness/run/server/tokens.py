@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import ipaddress
-import json
 import os
 import re
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Literal
 
 import httpx2
 
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.errors import UsageError
 from harness.host.atomic_file import write_atomically
 
@@ -58,7 +57,7 @@ def token_for(address: str) -> str | None:
                 return token
     path = _file_for(address)
     try:
-        return decode(_Login, json.loads(path.read_bytes())).token
+        return from_json(_Login, path.read_bytes()).token
     except FileNotFoundError:
         return None
     except (OSError, ValueError):
@@ -73,7 +72,7 @@ def checked_token(token: str) -> str:
 
 def keep_token(address: str, token: str) -> Path:
     path = _file_for(address)
-    write_atomically(path, json.dumps(encode(_Login(1, address, token))), private=True)
+    write_atomically(path, to_json(_Login(1, address, token)), private=True)
     return path
 
 

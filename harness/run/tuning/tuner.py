@@ -2,14 +2,13 @@
 
 import dataclasses
 import hashlib
-import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.comparison import Ratio
 from harness.core.entry import Entry
 from harness.core.entry_files import read_folder
@@ -54,14 +53,14 @@ class Journal:
         digest = hashlib.sha256(repr((_JOURNAL_VERSION, *identity)).encode()).hexdigest()
         self._path = cache_root() / "tuning" / f"{digest[:32]}.json"
         try:
-            outcomes = [decode(Outcome, item) for item in json.loads(self._path.read_bytes())]
-        except (OSError, ValueError, TypeError):
+            outcomes = from_json(list[Outcome], self._path.read_bytes())
+        except (OSError, ValueError):
             outcomes = []
         self.outcomes = {outcome.label: outcome for outcome in outcomes if not outcome.failed}
 
     def add(self, outcome: Outcome) -> None:
         self.outcomes[outcome.label] = outcome
-        write_atomically(self._path, json.dumps(encode(list(self.outcomes.values()))))
+        write_atomically(self._path, to_json(list(self.outcomes.values())))
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

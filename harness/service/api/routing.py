@@ -1,6 +1,5 @@
 """What the API routes share: dispatch by method, JSON in and out, and errors as HTTP refusals."""
 
-import json
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from django.middleware.csrf import CsrfViewMiddleware
 from django.urls import URLPattern, path
 from django.views.decorators.csrf import csrf_exempt
 
-from harness.core.codec import decode, encode
+from harness.core.codec import from_json, to_json
 from harness.core.errors import UsageError
 from harness.core.text import printable
 from harness.service.refusals import Refused
@@ -44,7 +43,7 @@ def route(pattern: str, **handlers: Handler) -> URLPattern:
 
 
 def as_json(value: Any, status: HTTPStatus = HTTPStatus.OK) -> HttpResponse:
-    return json_text(json.dumps(encode(value)), status)
+    return json_text(to_json(value), status)
 
 
 def json_text(text: str, status: HTTPStatus = HTTPStatus.OK) -> HttpResponse:
@@ -53,8 +52,8 @@ def json_text(text: str, status: HTTPStatus = HTTPStatus.OK) -> HttpResponse:
 
 def read_body(request: HttpRequest, kind: type[T]) -> T:
     try:
-        return decode(kind, json.loads(request.body))
-    except (ValueError, RecursionError) as error:
+        return from_json(kind, request.body)
+    except ValueError as error:
         raise UsageError(
             f"The body is not the JSON that this route takes: {printable(str(error), 300)}."
         ) from None

@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.metadata
 import io
-import json
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -12,7 +11,7 @@ from django.http import FileResponse, HttpRequest, HttpResponse
 from harness.contest.board.boards import Leaderboard
 from harness.contest.browse import BoardQuery, BoardReport, ProblemList, board_report, problem_row
 from harness.core import wire
-from harness.core.codec import encode
+from harness.core.codec import to_json
 from harness.core.options import Variant
 from harness.service.access import Viewer
 from harness.service.api.routing import as_json, json_text, read_body, read_query, route
@@ -70,7 +69,7 @@ def leaderboard(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         query = dataclasses.replace(query, problem=viewer.problem(query.problem).name)
 
     def report() -> str:
-        return json.dumps(encode(_made_public(board_report(snapshot.leaderboard.only(query.problem), query))))
+        return to_json(_made_public(board_report(snapshot.leaderboard.only(query.problem), query)))
 
     return json_text(snapshot.cached(query, report))
 

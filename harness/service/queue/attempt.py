@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
 import threading
 from typing import Any
@@ -11,7 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from harness.core.codec import encode
+from harness.core.codec import encode, to_json
 from harness.core.errors import HarnessError
 from harness.core.options import Variant
 from harness.core.problem import Problem
@@ -159,7 +158,7 @@ def _finish(job: Job, answer: Any) -> None:
         columns: dict[str, Any] = {"error": printable(words, 8000)}
     else:
         columns = {
-            "answer_json": json.dumps(encode(answer)),
+            "answer_json": to_json(answer),
             "verdict": str(getattr(answer, "verdict", "")),
             "score_us": getattr(answer, "score_us", None),
         }

@@ -5,7 +5,6 @@ them twice gives the same files, so after a kill at any point the clerk simply s
 """
 
 import datetime
-import json
 import logging
 import time
 
@@ -22,7 +21,7 @@ from harness.contest.submit import (
     standing,
     store,
 )
-from harness.core.codec import decode
+from harness.core.codec import from_json
 from harness.core.errors import HarnessError, UsageError
 from harness.core.problem import Problem
 from harness.core.result import Result
@@ -83,7 +82,7 @@ class Clerk:
 
 
 def _write(job: Job, problem: Problem) -> Submitted:
-    result = decode(Result, json.loads(job.answer_json))
+    result = from_json(Result, job.answer_json)
     own = job.account.jobs.filter(team=job.team, name=job.name, kind="submit", problem=job.problem)
     sent = Submission(
         problem,

@@ -3,7 +3,6 @@
 import collections
 import datetime
 import itertools
-import json
 import math
 import threading
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from django.utils import timezone
 
 from harness.contest.store.names import folded
 from harness.core import figures
-from harness.core.codec import encode
+from harness.core.codec import encode, to_json
 from harness.core.errors import UsageError
 from harness.core.tasks import Progress, is_quick_check
 from harness.core.text import printable
@@ -38,7 +37,7 @@ def enqueue(viewer: Viewer, request: JobRequest, label: str = "") -> tuple[Job, 
     """The job, and whether it is new. `label` is what another project's client calls it."""
     account = viewer.require_account()
     request, problem = vetted(viewer, request)
-    text, arrived_at = json.dumps(encode(request)), datetime.datetime.fromisoformat(viewer.moment)
+    text, arrived_at = to_json(request), datetime.datetime.fromisoformat(viewer.moment)
     job = Job(
         account=account,
         team=account.team,
