@@ -1,29 +1,35 @@
 """kh eval"""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from harness.cli import gpumode_form, terminal, tune
+from harness.cli import terminal, tune
 from harness.cli.options import json_option, problem_argument, variant_options, with_options, with_place
 from harness.cli.place import Place
 from harness.cli.profile_view import save_report, show_profile, write_chrome_trace
 from harness.cli.result_view import errors_as_results, report_result, show_comparison
+from harness.contest.store.entry_forms import stray_warnings
 from harness.contest.store.names import path_part, slug
-from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
 from harness.core.comparison import Comparison
 from harness.core.errors import HarnessError, UsageError
-from harness.core.options import Options, Variant
+from harness.core.options import Mode, Options, Variant
 from harness.core.problem import Problem
 from harness.core.result import Result
 from harness.core.tasks import Compare, Evaluate, about
 from harness.core.verdict import Verdict
+from harness.formats import catalog, gpumode, sol
 from harness.formats.catalog import read_entry
+from harness.lint.layout import header_problem
 from harness.run.backend import Backend
 from harness.run.tuning.tuner import tune as tune_entry
+
+# GPU MODE's modes as ours. Our benchmark mode runs the tests first.
+_MODES: dict[str, Mode] = {"test": "test", "benchmark": "benchmark", "both": "benchmark"}
 
 
 @click.command("eval")
@@ -70,7 +76,7 @@ def command(
     FILE is a Python file, a .cu file or a folder.
     """
     place.require_local("--autotune", autotune)
-    problem_name, files, mode = gpumode_form.translate(
+    problem_name, files, mode = from_gpumode_form(
         problem_name, files, options.mode, place.root, on_server=bool(place.remote)
     )
     if autotune and len(files) != 1:
@@ -136,3 +142,33 @@ def _report_profile(results: Sequence[Result], folder: Path, *, quietly: bool, a
             terminal.say(f"Wrote {saved}, for Nsight Compute's viewer.", console=console)
         else:
             terminal.warn("Nsight Compute's own report was too large to keep.")
+
+
+def from_gpumode_form(
+    problem_name: str, files: tuple[str, ...], mode: Mode, root: Path, *, on_server: bool = False
+) -> tuple[str, tuple[str, ...], Mode]:
+    """Accept GPU MODE's `test|benchmark|both DIR`, or just an entry whose header names its problem."""
+    if problem_name in _MODES and len(files) == 1 and os.path.isdir(files[0]):
+        return files[0], (os.path.join(files[0], "submission.py"),), _MODES[problem_name]
+    if files or not os.path.isfile(problem_name) or sol.recognises(Path(problem_name)):
+        return problem_name, files, mode
+    if (name := header_problem(read_entry(problem_name).source)) is None:
+        return problem_name, files, mode
+    return name if on_server else _problem_named(name, Path(problem_name), root), (problem_name,), mode
+
+
+def _problem_named(name: str, entry: Path, root: Path) -> str:
+    """A problem whose folder contains the entry takes priority over a workspace problem of that name."""
+    for folder in entry.resolve().parents:
+        if gpumode.recognises(folder):
+            problem = gpumode.describe(folder)
+            if name in (problem.name, *problem.aliases):
+                return str(folder)
+    try:
+        catalog.find_problem(name, root)
+    except UsageError as error:
+        raise UsageError(
+            f"The header of '{entry}' names the problem. {error} "
+            "Link a GPU MODE clone into problems/, or give the problem's folder before the entry."
+        ) from None
+    return name

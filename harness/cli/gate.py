@@ -11,20 +11,19 @@ from pathlib import Path
 import click
 
 from harness.cli import terminal
-from harness.cli.options import device_option, gate_options, json_option, root_option
+from harness.cli.options import gate_options, json_option, with_place
+from harness.cli.place import Place
 from harness.cli.result_view import show_findings
 from harness.contest.board.index import read_leaderboard
 from harness.contest.ci.changes import changes_since
-from harness.contest.ci.checks import GateCheck
+from harness.contest.ci.checks import GateCheck, annotations, junit_xml
 from harness.contest.ci.gate import Gate
-from harness.contest.ci.reports import annotations, junit_xml
 from harness.contest.ci.slowdown import Records
 from harness.contest.store.contest import read_contest
 from harness.core.errors import HarnessError, UsageError
 from harness.core.options import Options
 from harness.host.atomic_file import write_output
 from harness.host.devices import resolve_device
-from harness.run.opening import open_backend
 
 _MARKS = {
     "passed": ("ok", "green"),
@@ -42,21 +41,20 @@ _REACHES = {"run": "run", "compiled": "only compiled", "neither": "neither run n
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file."
 )
 @click.option("--fail-slower", is_flag=True, help="Fail an entry that is measurably slower than its record.")
-@device_option
+@with_place("device", "root")
 @gate_options
-@root_option
 @json_option
 def command(
     base: str | None,
     entrant: str | None,
     junit: Path | None,
     fail_slower: bool,
-    device: str,
+    place: Place,
     options: Options,
-    root: Path,
     as_json: bool,
 ) -> int:
     """Verify every problem, and lint, check and compile every stored entry. With a GPU, run them there."""
+    root = place.root
     if entrant is not None and base is None:
         raise UsageError("--entrant judges a change, so it needs --changed BASE, such as --changed main.")
     if not any(os.path.lexists(root / name) for name in ("problems", "submissions", "competition.toml")):
@@ -65,13 +63,12 @@ def command(
         )
     options = read_contest(root).competition.rules.applied_to(options, keep_choices=True)
     changes = None if base is None else changes_since(root, base)
-    records = Records(read_leaderboard(root).boards, resolve_device(device).name) if fail_slower else None
+    records = (
+        Records(read_leaderboard(root).boards, resolve_device(place.device).name) if fail_slower else None
+    )
     checks: list[GateCheck] = []
-    with (
-        _annotating(checks, as_json),
-        open_backend(device, root) as backend,
-        contextlib.closing(Gate(root, backend, options, records).run(changes, entrant)) as found,
-    ):
+    found = Gate(root, place.open_backend(), options, records).run(changes, entrant)
+    with _annotating(checks, as_json), contextlib.closing(found):
         for check in found:
             checks.append(check)
             if not as_json:

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import click
-from rich.cells import cell_len
 
 from harness.cli import terminal
 from harness.cli.options import (
@@ -17,8 +16,7 @@ from harness.contest.board.index import read_leaderboard
 from harness.contest.browse import BoardQuery, board_report, recorded_name
 from harness.core import figures
 from harness.core.errors import UsageError
-from harness.core.tables import Table, as_markdown
-from harness.core.text import one_line
+from harness.core.tables import as_markdown
 
 
 @click.command("leaderboard")
@@ -68,7 +66,7 @@ def command(
         click.echo(as_markdown(report.title, report.lines, report.tables))
     elif not site:
         for table in report.tables:
-            show_table(table)
+            terminal.print_long_table(table)
         for line in report.lines:
             terminal.say(line)
 
@@ -80,30 +78,3 @@ def _write_site(leaderboard: Leaderboard, folder: Path, *, to_stderr: bool) -> N
     count = write_pages(folder, site_pages(leaderboard))
     message = f"Wrote {figures.counted(count, 'page')}. Open {folder / 'index.html'}"
     terminal.say(message, console=terminal.err if to_stderr else terminal.out)
-
-
-def show_table(table: Table) -> None:
-    """It is laid out by hand, because rich takes over a millisecond a row."""
-    headings = [column.heading for column in table.columns]
-    rows = [[_one_line(cell) for cell in row] for row in (headings, *table.cells)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-    def line(row: list[str]) -> str:
-        padded = (
-            (" " * (width - _width(cell)) + cell) if column.numeric else cell + " " * (width - _width(cell))
-            for cell, width, column in zip(row, widths, table.columns, strict=True)
-        )
-        return "  ".join(padded).rstrip()
-
-    lines = [click.style(_one_line(table.title), bold=True), "", line(rows[0])]
-    lines += ["  ".join("-" * width for width in widths), *map(line, rows[1:])]
-    lines += [click.style(_one_line(note), dim=True) for note in table.notes]
-    click.echo("\n".join(lines) + "\n")
-
-
-def _one_line(text: str) -> str:
-    return text if text.isprintable() else one_line(text)
-
-
-def _width(cell: str) -> int:
-    return len(cell) if cell.isascii() else cell_len(cell)

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from harness.cli import terminal
-from harness.cli.leaderboard import show_table
 from harness.cli.options import json_option, judging_options, optional_problem_argument, with_place
 from harness.cli.place import Place
 from harness.contest.board import tables
@@ -75,7 +74,7 @@ def _report_moves(done: Rejudged, as_json: bool) -> None:
         ]
         cells = [_cells(_names(it), it.verdict or "passed over", was, now) for it, was, now in moves]
         title = f"Judged {figures.counted(len(moves), 'entry', 'entries')} on {device}"
-        show_table(Table(title, _COLUMNS, [*cells, *_displaced(done)], notes))
+        terminal.print_long_table(Table(title, _COLUMNS, [*cells, *_displaced(done)], notes))
 
 
 def _cells(names: tuple[str, str, str], verdict: str, was: Row | None, now: Row | None) -> tuple[str, ...]:

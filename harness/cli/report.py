@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from harness.cli import terminal
-from harness.cli.leaderboard import show_table
 from harness.cli.options import json_option
 from harness.core.errors import UsageError
 from harness.host.atomic_file import write_output
@@ -59,7 +58,7 @@ def command(
     else:
         lists = (table(report, _MOST_LISTED) for table in (failure_table, second_look_table))
         for table in (*figure_tables(report), *(it for it in lists if it.cells)):
-            show_table(table)
+            terminal.print_long_table(table)
     for written in filter(None, (csv, html and html / "index.html")):
         terminal.say(f"Wrote {written}", console=terminal.err)
 

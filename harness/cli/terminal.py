@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from harness.core import tables
 from harness.core.codec import encode
 from harness.core.result import SCHEMA
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 
 if TYPE_CHECKING:
     # Importing these loads every task's types, which would slow down `kh leaderboard`.
@@ -69,6 +71,33 @@ def print_table(
     if total:
         table.add_row(*map(text, total), style="bold")
     out.print(table)
+
+
+def print_long_table(table: tables.Table) -> None:
+    """It is laid out by hand, because rich takes over a millisecond a row."""
+    headings = [column.heading for column in table.columns]
+    rows = [[_one_line(cell) for cell in row] for row in (headings, *table.cells)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def line(row: list[str]) -> str:
+        padded = (
+            (" " * (width - _width(cell)) + cell) if column.numeric else cell + " " * (width - _width(cell))
+            for cell, width, column in zip(row, widths, table.columns, strict=True)
+        )
+        return "  ".join(padded).rstrip()
+
+    lines = [click.style(_one_line(table.title), bold=True), "", line(rows[0])]
+    lines += ["  ".join("-" * width for width in widths), *map(line, rows[1:])]
+    lines += [click.style(_one_line(note), dim=True) for note in table.notes]
+    click.echo("\n".join(lines) + "\n")
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else one_line(text)
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
 
 
 @contextlib.contextmanager

@@ -24,8 +24,7 @@ MODEL = "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...\n"
 
 @pytest.fixture
 def contest(tmp_path, backends, monkeypatch):
-    for module in (gate, opening):
-        monkeypatch.setattr(module, "open_backend", lambda *_: backends("cpu"))
+    monkeypatch.setattr(opening, "open_backend", lambda *_: backends("cpu"))
     monkeypatch.setattr(backends("cpu"), "close", lambda: None)
     (tmp_path / "k.py").write_text(ROUGH_ENTRY)
     monkeypatch.chdir(tmp_path)

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from support import json_lines, kh, rules_of
 
-from harness.cli.gpumode_form import translate
+from harness.cli.evaluate import from_gpumode_form
 from harness.core.errors import ProblemError, UsageError
 from harness.core.options import Variant, flags
 from harness.core.score import Scoring
@@ -230,18 +230,18 @@ def test_kernelbench_flags_do_not_apply(triple, tmp_path, variant):
 def test_gpu_modes_own_forms(tmp_path):
     folder = write_task(tmp_path / "problems" / "clone")
     own = (str(folder), (str(folder / "submission.py"),))
-    assert translate("test", (str(folder),), "benchmark", tmp_path) == (*own, "test")
-    assert translate("both", (str(folder),), "test", tmp_path) == (*own, "benchmark")
-    assert translate("triple", ("a.py",), "test", tmp_path) == ("triple", ("a.py",), "test")
+    assert from_gpumode_form("test", (str(folder),), "benchmark", tmp_path) == (*own, "test")
+    assert from_gpumode_form("both", (str(folder),), "test", tmp_path) == (*own, "benchmark")
+    assert from_gpumode_form("triple", ("a.py",), "test", tmp_path) == ("triple", ("a.py",), "test")
 
     inside, outside = folder / "submission.py", tmp_path / "mine.py"
     for path in (inside, outside):
         path.write_text("#!POPCORN leaderboard triple\n" + ENTRY)
-    assert translate(str(inside), (), "test", tmp_path / "elsewhere") == (*own, "test")
-    name, files, _ = translate(str(outside), (), "test", tmp_path)
+    assert from_gpumode_form(str(inside), (), "test", tmp_path / "elsewhere") == (*own, "test")
+    name, files, _ = from_gpumode_form(str(outside), (), "test", tmp_path)
     assert (find_problem(name, tmp_path).origin, files) == (str(folder), (str(outside),))
     with pytest.raises(UsageError, match="no problem 'triple'"):
-        translate(str(outside), (), "test", tmp_path / "elsewhere")
+        from_gpumode_form(str(outside), (), "test", tmp_path / "elsewhere")
 
 
 @pytest.mark.parametrize("reply", ["['too large', 'at 0']", "[]", "(1, '')", "output > 0"])
