@@ -22,6 +22,7 @@ from support import DOUBLE_ENTRY, REPO, kh
 
 from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
+from harness.service.backup import back_up, restore
 
 
 @pytest.mark.parametrize(
@@ -98,12 +99,15 @@ def test_a_backup_of_a_running_server_restores_its_accounts_its_board_and_its_qu
         board = server.board()
         server.pause()
         waiting = server.send(token, f"{DOUBLE_ENTRY}# waiting\n")
-        assert "outside the workspace" in kh("backup", "backup.tgz", cwd=root).stderr
+        with pytest.raises(UsageError, match="outside the workspace"):
+            back_up(root, root / "backup.tgz")
         assert kh("backup", archive, cwd=root).returncode == 0 and archive.stat().st_mode & 0o777 == 0o600
 
-    assert "overwrites nothing" in kh("restore", archive, root, cwd=tmp_path).stderr
+    with pytest.raises(UsageError, match="overwrites nothing"):
+        restore(archive, root, None)
     (tmp_path / "cut.tgz").write_bytes(archive.read_bytes()[:-4])
-    assert "is damaged" in kh("restore", "cut.tgz", "copy", cwd=tmp_path).stderr
+    with pytest.raises(UsageError, match="is damaged"):
+        restore(tmp_path / "cut.tgz", tmp_path / "copy", None)
     assert kh("restore", archive, "copy", cwd=tmp_path).returncode == 0
     copy = Server(tmp_path / "copy")
     copy.pause(False)
@@ -187,7 +191,7 @@ def test_on_postgresql_a_crash_of_the_database_or_of_the_server_loses_nothing(tm
         assert {server.finished(token, it)["result"]["verdict"] for it in (slow, *sent)} == {"accepted"}
         assert len(records_in(root)) == len(server.board()) == 3
         assert server.call("GET", "/admin/service/job/?q=ann", token).status == 200
-        assert kh("backup", tmp_path / "backup.tgz", cwd=root).returncode == 0
+        back_up(root, tmp_path / "backup.tgz")
 
     in_use = kh("restore", "backup.tgz", "copy", cwd=tmp_path)
     assert in_use.returncode == 3 and "already exists" in in_use.stderr and not (tmp_path / "copy").exists()

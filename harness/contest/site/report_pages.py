@@ -41,22 +41,21 @@ class ReportPages:
         # `write_pages` removes names of this form that an earlier, longer report left behind.
         names = [f"entry-page-{number:012}.html" for number in range(1, len(chunks) + 1)]
         page_of = {row.index: name for name, rows in zip(names, chunks, strict=True) for row in rows}
-        templates = environment()
-        templates.globals.update(
-            site=Site(Leaderboard(Competition(name="Batch report"), (), ()), {}, Links()),
-            report=report,
-            accepted=rest,
-            link=lambda row: f"{page_of[row.index]}#r{row.index}",
-            text_of=self._text_of,
-            coloured=self._characters <= _MOST_COLOURED_CHARACTERS,
-        )
-        entries, index = (templates.get_template(f"report{it}.html").render for it in ("_entries", ""))
+        values = {
+            "site": Site(Leaderboard(Competition(name="Batch report"), (), ()), {}, Links()),
+            "report": report,
+            "accepted": rest,
+            "link": lambda row: f"{page_of[row.index]}#r{row.index}",
+            "text_of": self._text_of,
+            "coloured": self._characters <= _MOST_COLOURED_CHARACTERS,
+        }
+        entries, index = (environment().get_template(f"report{it}.html").render for it in ("_entries", ""))
         pages: dict[str, Callable[[], str]] = {
-            name: functools.partial(entries, rows=chunks[at], at=at, names=names)
+            name: functools.partial(entries, values, rows=chunks[at], at=at, names=names)
             for at, name in enumerate(names)
         }
-        values = {"tables": tables, "most": _MOST_LISTED, "chart": _curves(report.groups)}
-        return pages | {"index.html": functools.partial(index, values)}
+        overview = {"tables": tables, "most": _MOST_LISTED, "chart": _curves(report.groups)}
+        return pages | {"index.html": functools.partial(index, values | overview)}
 
     def _text_of(self, row: Row) -> object:
         self._spool.seek(self._offsets[row.index])

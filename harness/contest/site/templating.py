@@ -25,7 +25,9 @@ STYLE_SOURCE = f"'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).diges
 """The hash by which a content security policy allows each page's inline style sheet."""
 
 
+@functools.cache
 def environment(*more_templates: Path) -> jinja2.Environment:
+    """It is kept, since compiling the templates takes longer than drawing a small site."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([_FOLDER / "templates", *more_templates]),
         autoescape=True,
