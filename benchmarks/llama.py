@@ -80,6 +80,10 @@ def patched(model: Any, patch: Callable[[Any], Any]) -> tuple[Way, Any]:
 
 
 def ours(root: Path, ids: torch.Tensor, model: Any) -> Any:
+    with gpu_lock(ids.device).exclusive():
+        tried = harness.apply(model, root, example_inputs=(ids,))
+    say(f"Given an example:\n{tried}")
+    tried.undo()
     applied, x = harness.apply(model, root), model.model.embed_tokens(ids)
     for name, module in (("llama_norm", model.model.norm), ("llama_mlp", model.model.layers[0].mlp)):
         with mock.patch.object(kernel := applied.kernels[name], "entry", lambda *data: None):

@@ -53,7 +53,7 @@ def start_judging(
     verify: bool,
 ) -> list[Future[None]]:
     """Writes a problem for each candidate in `entries`, or else for the top one, and submits side by side."""
-    with gpu_lock(device := next(model.parameters()).device).shared():
+    with gpu_lock(device := next(model.parameters()).device).exclusive():
         with harness.capture(model, functions) as found:
             run()
         model.zero_grad()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from harness.contest.board.index import read_leaderboard
 from harness.contest.store.workspace import Store
@@ -229,8 +229,15 @@ def _try(
         return False, f": the model raised {error!r}"
     if not swap.kernel.hits:
         return False, ": no call of the example is like those that were judged"
-    if len(got) != len(expected) or not all(map(functools.partial(_agrees, swap.problem), got, expected)):
-        return False, ": it changes the model's output by more than the problem's tolerance"
+    # A deep model magnifies any change of rounding, so what that alone does to its output is allowed too.
+    with (
+        swap.installed(),
+        replaced_in(vars(swap.kernel), "entry", _rounding_otherwise(swap.kernel.reference)),
+    ):
+        rounded = run()[0]
+    agrees = functools.partial(_agrees, swap.problem)
+    if len(got) != len(expected) or not all(map(agrees, got, expected, rounded)):
+        return False, ": it changes the model's output by more than rounding and the tolerance allow"
     before_us, after_us = [], []
     for _ in range(_TIMED_PAIRS):
         before_us.append(run()[1])
@@ -242,8 +249,24 @@ def _try(
     return timed.second_is_faster, f": the model takes {timed.ratio:.2f} times as long with it"
 
 
-def _agrees(problem: Problem, got: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Rounding errors grow from layer to layer, so the tolerance is applied to the error's rms."""
+def _rounding_otherwise(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """The reference, with each value of its output moved at random by up to one unit in the last place."""
+
+    def moved(output: torch.Tensor) -> torch.Tensor:
+        if not output.is_floating_point():
+            return output
+        # The model may draw random numbers too, and must get the same ones in every run.
+        generator, unit = torch.Generator(output.device), torch.finfo(output.dtype).eps
+        factors = torch.empty_like(output, dtype=torch.float64).uniform_(
+            1 - unit, 1 + unit, generator=generator
+        )
+        return factors.mul_(output).to(output.dtype)
+
+    return lambda *data: tree_map_only(torch.Tensor, moved, reference(*data))
+
+
+def _agrees(problem: Problem, got: torch.Tensor, expected: torch.Tensor, rounded: torch.Tensor) -> bool:
+    """Errors spread from layer to layer, so the tolerance is applied to the error's rms."""
     if (got.shape, got.dtype) != (expected.shape, expected.dtype) or not expected.is_floating_point():
         return got.dtype == expected.dtype and torch.equal(got, expected)
     # The model's output may have a dtype that the problem does not, as float32 logits of a bfloat16 model do.
@@ -251,4 +274,7 @@ def _agrees(problem: Problem, got: torch.Tensor, expected: torch.Tensor) -> bool
     allowed = allowed or next(iter(problem.check.tolerances.values()), Tolerance())
     error = (got.double() - expected.double()).where(got != expected, 0).norm()
     size = expected.double().nan_to_num(0, 0, 0).norm()
-    return bool(error <= allowed.atol * expected.numel() ** 0.5 + (allowed.rtol + allowed.rms) * size)
+    limit = allowed.atol * expected.numel() ** 0.5 + (allowed.rtol + allowed.rms) * size
+    if rounded.shape == expected.shape:
+        limit += (rounded.double() - expected.double()).nan_to_num(0, 0, 0).norm()
+    return bool(error <= limit)

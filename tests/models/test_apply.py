@@ -130,6 +130,25 @@ def test_an_example_keeps_only_a_swap_that_is_right_and_faster(root, monkeypatch
     torch.testing.assert_close(model.state_dict(), state)
 
 
+class Magnifier(Net):
+    def forward(self, x):
+        return (1e5 * self.scale(x)).sin()
+
+
+@pytest.mark.parametrize(
+    ("factor", "words"), [("/ 3 * 6", "is in"), ("* 2.00002", "changes the model's output")]
+)
+def test_a_model_that_magnifies_rounding_keeps_a_right_swap_but_no_wrong_one(
+    root, monkeypatch, factor, words
+):
+    record(root, SCALE.replace("* 2", factor))
+    model, run = Magnifier(), apply._run
+    monkeypatch.setattr(apply, "_run", lambda *it: (run(*it)[0], 1 if is_untouched(model) else 0.5))
+    # With one weight, no single value outweighs the other rounding errors.
+    model.scale.weight.data.fill_(0.7)
+    assert words in harness.apply(model, root, example_inputs=(X,)).notes["scale"]
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
