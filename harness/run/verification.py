@@ -21,7 +21,7 @@ _SCAFFOLDS_STATEMENT = (
     "The statement is still the one that `kh new --problem` wrote, and entrants will take it for the task. "
     "Rewrite README.md."
 )
-FOLDER = "entries"
+_ENTRIES = "entries"
 # The verdicts with exit status 3 are not the entry's fault, so no entry can be expected to get one.
 _VERDICTS = [verdict.value for verdict in Verdict if verdict.exit_status != 3]
 
@@ -55,9 +55,9 @@ def filed_entries(problem_folder: Path) -> Iterator[tuple[str, Verdict, Entry]]:
 
     They are not part of the Problem, so they do not affect its hash and are not sent along with it.
     """
-    if not (problem_folder / FOLDER).is_dir():
+    if not (problem_folder / _ENTRIES).is_dir():
         return
-    for folder in _contents(problem_folder / FOLDER):
+    for folder in _contents(problem_folder / _ENTRIES):
         if folder.name not in _VERDICTS:
             raise ProblemError(
                 f"{folder} is not a folder named for a verdict.{did_you_mean(folder.name, _VERDICTS)} "

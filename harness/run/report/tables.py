@@ -13,7 +13,7 @@ from harness.run.report.paired import Estimate
 from harness.run.report.report import Report, Row
 
 _GROUP = Column("group", False)
-_FIELDS = (
+_CSV_FIELDS = (
     "file",
     "id",
     "problem",
@@ -25,7 +25,7 @@ _FIELDS = (
     "cause",
     "message",
 )
-_COLUMNS = (*_FIELDS, "second_look", "group")
+_CSV_COLUMNS = (*_CSV_FIELDS, "second_look", "group")
 _MOST_NOTES = 100
 
 
@@ -127,9 +127,15 @@ def as_csv(rows: Sequence[Row]) -> bytes:
     # Excel reads UTF-8 only after a byte-order mark.
     with io.TextIOWrapper(raw := io.BytesIO(), "utf-8-sig", newline="", write_through=True) as text:
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_inert, [*_COLUMNS, *(f"notes.{it}" if it in _COLUMNS else it for it in notes)]))
+        writer.writerow(
+            map(_inert, [*_CSV_COLUMNS, *(f"notes.{it}" if it in _CSV_COLUMNS else it for it in notes)])
+        )
         for row in rows:
-            cells = [*(getattr(row, name) for name in _FIELDS), "; ".join(row.second_look), row.group.name]
+            cells = [
+                *(getattr(row, name) for name in _CSV_FIELDS),
+                "; ".join(row.second_look),
+                row.group.name,
+            ]
             writer.writerow(map(_inert, [*cells, *map(row.notes.get, notes)]))
         return raw.getvalue()
 
