@@ -16,7 +16,7 @@ from harness.core.errors import UsageError
 from harness.core.text import did_you_mean
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases
-from harness.models.measuring import time_and_floor_us
+from harness.models.measuring import Stopwatch
 from harness.models.origin import Target, name_of
 from harness.models.problem_files import captured_files
 from harness.models.recording import Recorder, reason_for
@@ -47,11 +47,12 @@ class Found:
     @torch.inference_mode(False)
     def ranking(self) -> list[Ranked]:
         """By the time above the floor. It times the copied code on drawn inputs, and never the model."""
-        rows = []
+        rows, stopwatch_on = [], functools.cache(Stopwatch)
         for name, candidate in self._recorder.named().items():
             if isinstance(candidate, Candidate):
                 try:
-                    rows.append(Ranked(name, candidate.calls.total(), *time_and_floor_us(Cases(candidate))))
+                    times_us = stopwatch_on(candidate.device).time_and_floor_us(Cases(candidate))
+                    rows.append(Ranked(name, candidate.calls.total(), *times_us))
                 except Exception as error:
                     self._recorder.refuse(candidate, reason_for(error))
         return sorted(rows, key=lambda it: it.floor_us - it.time_us)

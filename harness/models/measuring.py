@@ -1,14 +1,14 @@
 """Measuring a candidate's reference on drawn inputs: its rounding error, its work, its time and its floor."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import flop_registry
 
 from harness.core.problem import Tolerance
@@ -22,26 +22,31 @@ from harness.judge.verification.precision import RELATIVE, share_used, suggestio
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
 from harness.models.source import Unwritable
+from harness.runtime.gpu_timer import GpuTimer, samples_of, warmed_up
 from harness.runtime.gradients import random_cotangent, with_gradients
 from harness.runtime.models import without_tf32
 from harness.runtime.output_forms import plain
 from harness.runtime.tensor_trees import converted
 
-_LEAST_TIMED_S = 0.02
+# A library's product that reaches this share of a large one's rate is at the hardware's limit for its shape.
+_AT_THE_LIMIT = 0.7
 # A product errs about as much on its small values as on its large ones, which is how this is shaped.
 _MOSTLY_RMS = Tolerance(rtol=0.25, rms=1.0)
-_MEASURED: dict[Any, Measured] = {}
 
 
 class _FlopCounter(TorchDispatchMode):
     """torch's own FlopCounterMode also follows modules, which fails under autograd.grad."""
 
-    flops = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
+        self.products: list[Callable[[], Any]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=output)
+            self.products.append(functools.partial(func, *args, **(kwargs or {})))
         return output
 
 
@@ -121,26 +126,57 @@ def work_of(candidate: Candidate, data: tuple[Any, ...]) -> Work:
     return Work(read + written, counter.flops, arithmetic_dtype(data), written)
 
 
-def time_and_floor_us(cases: Cases) -> tuple[float, float]:
-    """The totals over all the calls of the benchmarks' shapes, on the model's device."""
-    candidate, device = cases.candidate, cases.candidate.device
+class Stopwatch:
+    """Times candidates on one device with the judge's timer, which leaves out Python's time on a GPU."""
 
-    def recall_or_measure(key: Any, measure: Callable[[], Measured]) -> Measured:
-        return _MEASURED.get((device, key)) or _MEASURED.setdefault((device, key), measure())
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._known = device, dict[Any, Measured]()
+        self._floors = Floors(device, self._time, self._recall_or_measure)
+        with self._on_device():
+            self._timer = GpuTimer() if device.type == "cuda" else None
 
-    floors, time_us, floor_us = Floors(device, _time, recall_or_measure), 0.0, 0.0
-    # The timer waits for the current GPU, and the floor's probes draw random numbers.
-    gpus = [device] if device.type == "cuda" else []
-    with torch.cuda.device(device if gpus else -1), torch.random.fork_rng(gpus):
-        for shape, count in cases.benchmarks():
-            # With indices this runs on the CPU, which finds one that is out of range before a GPU does.
-            work = work_of(candidate, data := cases.generate(shape))
-            data = converted(data, device=device)
-            own_us = _time(functools.partial(_answer, candidate, data, _cotangent(candidate, data))).event_us
-            # Without the bytes written, it times copies. The judge's own kernels serve only its one GPU.
-            least_us = floors.of(dataclasses.replace(work, bytes_written=None)).event_us
-            time_us, floor_us = time_us + count * own_us, floor_us + count * min(least_us, own_us)
-    return time_us, floor_us
+    def time_and_floor_us(self, cases: Cases) -> tuple[float, float]:
+        """The totals over all the calls of the benchmarks' shapes."""
+        time_us = floor_us = 0.0
+        with self._on_device():
+            for shape, count in cases.benchmarks():
+                # With indices this runs on the CPU, which finds one that is out of range before a GPU does.
+                work = work_of(cases.candidate, data := cases.generate(shape))
+                data = converted(data, device=self._device)
+                call = functools.partial(_answer, cases.candidate, data, _cotangent(cases.candidate, data))
+                own_us = self._time(call).event_us
+                time_us += count * own_us
+                floor_us += count * min(self._floor_us(call, work), own_us)
+        return time_us, floor_us
+
+    def _floor_us(self, call: Callable[[], Any], work: Work) -> float:
+        # Without the bytes written, it times copies. The judge's own kernels serve only its one GPU.
+        floor = self._floors.of(dataclasses.replace(work, bytes_written=None))
+        if floor.bound == "memory":
+            return floor.event_us
+        with _FlopCounter() as counter:
+            call()
+        with torch.no_grad():
+            products_us = self._time(lambda: [it() for it in counter.products]).event_us
+        return min(products_us, floor.event_us / _AT_THE_LIMIT)
+
+    @contextlib.contextmanager
+    def _on_device(self) -> Iterator[None]:
+        """The timer works on the current GPU's default stream, and the floor's probes draw random numbers."""
+        gpus = [self._device] if self._device.type == "cuda" else []
+        stream = torch.cuda.default_stream(self._device) if gpus else None
+        with (
+            torch.cuda.device(self._device if gpus else -1),
+            torch.cuda.stream(stream),
+            torch.random.fork_rng(gpus),
+        ):
+            yield
+
+    def _time(self, call: Callable[[], Any]) -> Measured:
+        return Measured(min(samples_of(warmed_up(self._timer, call))))
+
+    def _recall_or_measure(self, key: Any, measure: Callable[[], Measured]) -> Measured:
+        return self._known.get(key) or self._known.setdefault(key, measure())
 
 
 def _cotangent(candidate: Candidate, data: tuple[Any, ...]) -> Any:
@@ -160,8 +196,3 @@ def _answer(candidate: Candidate, data: tuple[Any, ...], cotangent: Any) -> Any:
 
 def _bytes_in(value: Any) -> int:
     return sum(min(it.nbytes, it.untyped_storage().nbytes()) for it in tensor_leaves(value))
-
-
-def _time(call: Callable[[], Any]) -> Measured:
-    timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
-    return Measured(min(timer.blocked_autorange(min_run_time=_LEAST_TIMED_S).times) * 1e6)

@@ -5,15 +5,26 @@ The blocker is a kernel that spins until the host has queued all the rest. Witho
 between launches, and Python's launch time would be part of the figure.
 """
 
+import functools
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from harness.core.messages import Reading
 from harness.runtime import cuda_driver
-from harness.runtime.timer_protocol import BLOCKER, BLOCKER_WORD, EVICT, FENCE, FENCE_WORD, SPIN, SPIN_WORD
+from harness.runtime.timer_protocol import (
+    BLOCKER,
+    BLOCKER_CAP_US,
+    BLOCKER_WORD,
+    EVICT,
+    FENCE,
+    FENCE_WORD,
+    SPIN,
+    SPIN_WORD,
+)
 
 T = TypeVar("T")
 
@@ -21,11 +32,12 @@ T = TypeVar("T")
 _EVICTED_L2_SIZES = 4
 # An event reads 0.1 us longer on some pages of host memory than on others, so calls rotate through pages.
 _EVENT_PAIRS, _EVENTS_APART = 13, 256
+_MOST_SAMPLES, _FEWEST_SAMPLES, _BUDGET_S = 24, 3, 0.1
 
 
 class GpuTimer:
     def __init__(self) -> None:
-        properties = torch.cuda.get_device_properties(0)
+        properties = torch.cuda.get_device_properties(torch.cuda.current_device())
         # This allocation also makes torch's context current for the driver calls.
         self._filler = torch.zeros(
             _EVICTED_L2_SIZES * properties.L2_cache_size, dtype=torch.uint8, device="cuda"
@@ -84,3 +96,32 @@ class GpuTimer:
         self._flag[0] = self._ticket
         cuda_driver.synchronize()
         return Reading(self._end.microseconds_since(self._start), self._blocker_expired)
+
+
+def warmed_up(timer: GpuTimer | None, function: Callable[[], Any]) -> Callable[[], float]:
+    """Warms trusted code up, and returns a function that times one call of it. A CPU has no `timer`."""
+    function()
+    if timer is None:
+        return functools.partial(_wall_us, function)
+
+    def timed(blocker_cap_us: int) -> float:
+        timer.run(function, blocker_cap_us)
+        return timer.read().event_us
+
+    timed(BLOCKER_CAP_US)
+    timed(BLOCKER_CAP_US)
+    return functools.partial(timed, 0 if timer.read().blocker_expired else BLOCKER_CAP_US)
+
+
+def samples_of(take: Callable[[], float]) -> list[float]:
+    samples: list[float] = []
+    deadline = time.monotonic() + _BUDGET_S
+    while len(samples) < _FEWEST_SAMPLES or (len(samples) < _MOST_SAMPLES and time.monotonic() < deadline):
+        samples.append(take())
+    return samples
+
+
+def _wall_us(function: Callable[[], Any]) -> float:
+    start_ns = time.perf_counter_ns()
+    function()
+    return (time.perf_counter_ns() - start_ns) / 1000

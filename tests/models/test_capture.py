@@ -1,6 +1,5 @@
 """A model's modules and functions become problems that are proved, or are refused with the reason."""
 
-import dataclasses
 import random
 import subprocess
 import sys
@@ -148,19 +147,23 @@ def test_products_in_bfloat16_get_a_tolerance_that_shows_a_scale_error(backends,
     assert not backends("cpu").run(Verify(problem)).failures
 
 
-def test_a_product_at_its_floor_is_not_on_top(monkeypatch):
+@pytest.mark.parametrize(
+    ("least_us", "rows"),
+    [
+        (700, [("Norm", 1, 50, 10), ("Linear", 1, 900, 890)]),
+        (70, [("Linear", 1, 900, 100), ("Norm", 1, 50, 10)]),
+    ],
+)
+def test_a_product_is_on_top_only_if_it_is_far_from_the_hardwares_limit(monkeypatch, least_us, rows):
     model = nn.Sequential(nn.Linear(256, 256, bias=False), Norm(256))
     with harness.capture(model, max_submodules=0) as found, torch.no_grad():
         model(torch.randn(100, 256))
-    times_us = {"Linear": 900.0, "Norm": 50.0}
-    monkeypatch.setattr(measuring, "_time", lambda call: Measured(times_us[call.args[0].origin.qualname]))
-    monkeypatch.setattr(measuring, "_MEASURED", {})
+    # The whole of Linear, its product alone, and Norm.
+    times_us = iter([900.0, 890.0, 50.0])
+    monkeypatch.setattr(measuring.Stopwatch, "_time", lambda self, call: Measured(next(times_us)))
     monkeypatch.setattr(Floors, "_traffic", lambda self, work: Measured(10.0))
-    monkeypatch.setattr(Floors, "matmul_flops_per_us", lambda self, dtype: 2 * 100 * 256 * 256 / 890)
-    assert [dataclasses.astuple(it) for it in found.ranking()] == [
-        ("Norm", 1, 50, 10),
-        ("Linear", 1, 900, pytest.approx(890)),
-    ]
+    monkeypatch.setattr(Floors, "matmul_flops_per_us", lambda self, dtype: 2 * 100 * 256 * 256 / least_us)
+    assert [(it.name, it.calls, it.time_us, round(it.floor_us)) for it in found.ranking()] == rows
     assert "Sequential cannot be captured: it holds more modules" in str(found)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -21,12 +20,10 @@ from harness.judge.rejection import Rejection
 from harness.judge.timing.floor import Floors, copies
 from harness.judge.timing.overhead import less_overhead, overhead_of
 from harness.judge.timing.recent_times import Measured, recall_or_measure
+from harness.runtime.gpu_timer import GpuTimer, samples_of, warmed_up
 from harness.runtime.gradients import with_gradients
-from harness.runtime.timer_protocol import BLOCKER_CAP_US
 from harness.runtime.tracer import Tracer
 
-_MOST_SAMPLES, _FEWEST_SAMPLES = 24, 3
-_BUDGET_S = 0.1
 _LARGE_COPY_BYTES = 1 << 30
 
 
@@ -70,7 +67,7 @@ def rough_baseline_us(oracle: Oracle, case: Case) -> float:
 
     def measure() -> Measured:
         with _baseline(oracle, case, 0, "timing") as baseline:
-            return Measured(_warmed_up(oracle.context, baseline)())
+            return Measured(warmed_up(_timer(oracle.context), baseline)())
 
     key = oracle.problem, case.id, "rough"
     return recall_or_measure(oracle.context, key, measure).event_us
@@ -98,8 +95,8 @@ def copy_gb_per_s(context: Context) -> float:
     """The bandwidth of a copy far larger than L2, counting the bytes read and the bytes written."""
 
     def measure() -> Measured:
-        takes = [_warmed_up(context, copy) for copy in copies(context.device, _LARGE_COPY_BYTES)]
-        time_us = min(statistics.median(_sample(take)) for take in takes)
+        takes = [warmed_up(_timer(context), copy) for copy in copies(context.device, _LARGE_COPY_BYTES)]
+        time_us = min(statistics.median(samples_of(take)) for take in takes)
         # Left in torch's cache, these 2 GB would crowd large problems off the card.
         del takes
         torch.cuda.empty_cache()
@@ -116,13 +113,16 @@ def own_overhead_us(context: Context) -> float:
 
 def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
     """The median time of trusted code."""
-    take = _warmed_up(context, function)
+    take = warmed_up(_timer(context), function)
     if not context.on_gpu:
-        return Measured(statistics.median(_sample(take)))
+        return Measured(statistics.median(samples_of(take)))
     # The profiler lengthens calls, so it runs here as it does for an entry.
-    take_empty, tracer = _warmed_up(context, context.start_timer().spin), Tracer(gpu=True, operators=False)
+    take_empty, tracer = (
+        warmed_up(_timer(context), context.start_timer().spin),
+        Tracer(gpu=True, operators=False),
+    )
     try:
-        samples = _sample(take)
+        samples = samples_of(take)
         empties = [take_empty() for _ in samples]
     finally:
         trace = tracer.stop()
@@ -140,31 +140,5 @@ def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
     )
 
 
-def _warmed_up(context: Context, function: Callable[[], Any]) -> Callable[[], float]:
-    """Warms `function` up, and returns a function that times one call of it."""
-    function()
-    if not context.on_gpu:
-        return lambda: _wall_us(function)
-    timer = context.start_timer()
-
-    def timed(blocker_cap_us: int) -> float:
-        timer.run(function, blocker_cap_us)
-        return timer.read().event_us
-
-    timed(BLOCKER_CAP_US)
-    timed(BLOCKER_CAP_US)
-    return functools.partial(timed, 0 if timer.read().blocker_expired else BLOCKER_CAP_US)
-
-
-def _sample(take: Callable[[], float]) -> list[float]:
-    samples: list[float] = []
-    deadline = time.monotonic() + _BUDGET_S
-    while len(samples) < _FEWEST_SAMPLES or (len(samples) < _MOST_SAMPLES and time.monotonic() < deadline):
-        samples.append(take())
-    return samples
-
-
-def _wall_us(function: Callable[[], Any]) -> float:
-    start_ns = time.perf_counter_ns()
-    function()
-    return (time.perf_counter_ns() - start_ns) / 1000
+def _timer(context: Context) -> GpuTimer | None:
+    return context.start_timer() if context.on_gpu else None
