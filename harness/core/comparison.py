@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.core.score import OVERHEAD_SPREAD_US, Scoring, median_interval
+from harness.core.score import Scoring, median_interval
 
 # The same kernel's time differs by this fraction between two processes, however many samples each takes.
 _PROCESS_SPREAD, _CPU_PROCESS_SPREAD = 0.005, 0.1
-# CUDA event overhead can differ by this much between processes. A larger gap is the entry's own host time.
-_MOST_OVERHEAD_GAP_US = 0.6
+# What is left of the events' overhead differs between processes by the first of these. A difference that the
+# trace does not show is put down to that too, up to the second. A larger one is the entry's own host time.
+_LEAST_LUCK_US, _MOST_LUCK_US = 0.05, 0.6
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,13 @@ def paired_ratio(
     """
     ratios = [second / first for first, second in zip(first_us, second_us, strict=True)]
     medians = statistics.median(first_us), statistics.median(second_us)
-    luck_us = max(OVERHEAD_SPREAD_US, min(abs(overhead_gap_us), _MOST_OVERHEAD_GAP_US))
+    luck_us = max(_LEAST_LUCK_US, min(abs(overhead_gap_us), _MOST_LUCK_US))
     spread = 1 + (_PROCESS_SPREAD + luck_us / min(medians) if on_gpu else _CPU_PROCESS_SPREAD)
     low, high = median_interval(ratios)
     return _ratio(label, *medians, statistics.median(ratios), (low / spread, high * spread))
 
 
-def overall_ratio(shapes: Sequence[Ratio], scoring: Scoring | None = None) -> Ratio:
+def overall_ratio(shapes: Sequence[Ratio], scoring: Scoring | None = None, *, on_gpu: bool = False) -> Ratio:
     """The ratio of the two scores."""
     scoring = scoring or Scoring((1.0,) * len(shapes))
     first_us, second_us = (
@@ -66,10 +67,15 @@ def overall_ratio(shapes: Sequence[Ratio], scoring: Scoring | None = None) -> Ra
     of_ratios = Scoring(scoring.shares([it.first_us for it in shapes]), scoring.mean)
     ratio, interval = (
         of_ratios.score(it.ratio for it in shapes),
-        of_ratios.interval([it.interval for it in shapes]),
+        of_ratios.interval([it.ratio for it in shapes], [it.interval for it in shapes], on_gpu=on_gpu),
     )
     assert first_us and second_us and ratio and interval
-    return _ratio(scoring.name, first_us, second_us, ratio, interval)
+    # What differs between two processes may be common to all their shapes.
+    low, high = (
+        min(interval[0], ratio / (1 + _PROCESS_SPREAD)),
+        max(interval[1], ratio * (1 + _PROCESS_SPREAD)),
+    )
+    return _ratio(scoring.name, first_us, second_us, ratio, (low, high))
 
 
 def _ratio(

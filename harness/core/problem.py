@@ -1,6 +1,7 @@
 """A problem as plain data. It carries its own files, so it can be sent to another machine."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -69,7 +70,7 @@ class Case:
     weight: float = 1.0
     """A benchmark's weight in the score, relative to the other benchmarks."""
 
-    @property
+    @cached_property
     def label(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.shape.items()) or "default"
 

@@ -4,15 +4,24 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness.core.problem import Case, Mean
 from harness.core.result import CaseResult
 
 Z_95 = statistics.NormalDist().inv_cdf(0.975)
-RUN_SPREAD = 0.01
-"""The relative standard deviation of a score between fresh runs. One run's samples cannot show it."""
-OVERHEAD_SPREAD_US = 0.15
-"""The standard deviation between runs of CUDA events' overhead. On short kernels it outweighs RUN_SPREAD."""
+
+
+class Spread(NamedTuple):
+    """The standard deviation of a time between fresh runs, which one run's samples cannot show."""
+
+    relative: float
+    each_shape_us: float
+    """On short kernels this outweighs the relative part."""
+
+
+SPREADS = {1: Spread(0.01, 0.15), 2: Spread(0.0025, 0.02)}
+"""By timing method. The first does not subtract the events' overhead, and is also the CPU's."""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -67,10 +76,21 @@ class Scoring:
             return statistics.fmean(known, self.weights)
         return math.exp(statistics.fmean(map(math.log, known), self.weights))
 
-    def interval(self, intervals: Sequence[tuple[float, float]]) -> tuple[float, float] | None:
-        """The shapes of one run drift together, so their errors are added as if fully correlated."""
+    def interval(
+        self, centres: Sequence[float], intervals: Sequence[tuple[float, float]], *, on_gpu: bool
+    ) -> tuple[float, float] | None:
+        """On a GPU the shapes' errors are independent. On a CPU they drift together, and add up in full."""
         low, high = (self.score(interval[side] for interval in intervals) for side in (0, 1))
-        return (low, high) if low and high else None
+        if not (low and high and (centre := self.score(centres))):
+            return None
+        if on_gpu:
+            shapes = list(zip(self.shares(centres), centres, intervals, strict=True))
+            below, above = (
+                math.hypot(*(share * math.log(ends[side] / it) for share, it, ends in shapes if share))
+                for side in (0, 1)
+            )
+            low, high = max(low, centre / math.exp(below)), min(high, centre * math.exp(above))
+        return low, high
 
     def shares(self, times_us: Sequence[float]) -> tuple[float, ...]:
         """Each time's influence: a 1% change in that time changes the score by this many percent."""
@@ -82,9 +102,10 @@ class Scoring:
         ]
         return tuple(part / sum(parts) for part in parts)
 
-    def spread_between_runs(self, times_us: Sequence[float]) -> float:
-        """The score's relative spread. Each shape's event overhead varies independently."""
-        pairs = zip(self.shares(times_us), times_us, strict=True)
-        return max(
-            RUN_SPREAD, math.hypot(*(OVERHEAD_SPREAD_US * share / time_us for share, time_us in pairs))
+    def spread_between_runs(self, times_us: Sequence[float], timing_method: int) -> float:
+        """The score's relative spread. A record may name a method that this release does not know."""
+        spread, pairs = (
+            SPREADS.get(timing_method, SPREADS[1]),
+            zip(self.shares(times_us), times_us, strict=True),
         )
+        return max(spread.relative, math.hypot(*(spread.each_shape_us * share / it for share, it in pairs)))

@@ -327,6 +327,7 @@ class CallLoop:
             self.worker.ask(Attach(self._buffer.size_bytes), Done, where, fds=[self._buffer.fd])
         self._spare_bytes = self._buffer.size_bytes - packed.end
         packed.write_to(self._buffer.bytes)
+        packed.fill_gaps(self._buffer.bytes)
         if self.context.on_gpu:
             torch.cuda.synchronize()
         return self._buffer

@@ -22,6 +22,8 @@ from harness.runtime.shared_buffer import SharedBuffer
 from harness.runtime.tensor_trees import address_of, tensors_in, viewed_like
 from harness.runtime.torch_internals import toggled
 
+# torch.equal makes a mask of this many elements.
+_MOST_COMPARED = 1 << 28
 CopyBytes = Callable[[int, int], torch.Tensor]
 """Gives the judge's own copy of the shared buffer's bytes from a start to an end."""
 
@@ -153,7 +155,7 @@ def written_inputs(sample: SampleInput, packed: PackedInputs, copy: CopyBytes) -
     for name, index in sample.spec.written_inputs.items():
         tensor = tensors_in(sample.data)[index]
         slot = packed.slots[address_of(tensor)]
-        written[name] = viewed_like(tensor, copy(slot.offset, slot.offset + len(slot.contents)))
+        written[name] = viewed_like(tensor, copy(slot.offset, slot.end))
     return written
 
 
@@ -164,7 +166,7 @@ def require_inputs_unchanged(
     writable = {address_of(tensors_in(sample.data)[index]) for index in sample.spec.written_inputs.values()}
     for address in packed.slots.keys() - writable:
         slot = packed.slots[address]
-        if _same_bytes(buffer.bytes[slot.offset : slot.offset + len(slot.contents)], slot.contents):
+        if _same_bytes(buffer.bytes[slot.offset : slot.end], slot.contents):
             continue
         names = [
             f"its input {name}"
@@ -180,4 +182,6 @@ def require_inputs_unchanged(
 def _same_bytes(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     if len(ours) and len(ours) % 8 == 0:
         ours, theirs = ours.view(torch.int64), theirs.view(torch.int64)
-    return all(map(torch.equal, ours.split(1 << 28), theirs.split(1 << 28)))
+    if len(ours) <= _MOST_COMPARED:
+        return torch.equal(ours, theirs)
+    return all(map(torch.equal, ours.split(_MOST_COMPARED), theirs.split(_MOST_COMPARED)))

@@ -54,7 +54,11 @@ def evaluate(
         language=seen.language,
         debug=_debug_command(task, seen) if failure and failure.verdict in _WORTH_DEBUGGING else None,
         score_us=scoring.score(timing.median_us for timing in timings),
-        interval_us=scoring.interval([timing.interval_us for timing in timings]),
+        interval_us=scoring.interval(
+            [timing.median_us for timing in timings],
+            [timing.interval_us for timing in timings],
+            on_gpu=seen.environment.device_type == "cuda",
+        ),
         kernel_us=scoring.score(timing.kernel_us for timing in timings),
         baseline_us=scoring.score(timing.baseline_us for timing in timings),
         floor_us=scoring.score(timing.floor_us for timing in timings),

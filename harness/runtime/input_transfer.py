@@ -23,6 +23,7 @@ _Move = Callable[[torch.Tensor], torch.Tensor]
 @dataclass(frozen=True)
 class Slot:
     offset: int
+    end: int
     contents: torch.Tensor
     """The judge's own storage, as bytes."""
 
@@ -36,9 +37,12 @@ class PackedInputs:
 
     def write_to(self, memory: torch.Tensor) -> None:
         for slot in self.slots.values():
-            end = slot.offset + len(slot.contents)
-            memory[slot.offset : end].copy_(slot.contents)
-            memory[end : aligned(end) + ALIGNMENT].fill_(0xFF)
+            memory[slot.offset : slot.end].copy_(slot.contents)
+
+    def fill_gaps(self, memory: torch.Tensor) -> None:
+        """With NaNs, so that a read just past an input spoils the answer."""
+        for slot in self.slots.values():
+            memory[slot.end : aligned(slot.end) + ALIGNMENT].fill_(0xFF)
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -55,13 +59,14 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         storage = obj.untyped_storage()
         if storage.data_ptr() not in self.slots:
-            self.slots[storage.data_ptr()] = Slot(self.end, whole_storage(obj))
-            # The gap holds NaNs, so that a read just past an input spoils the answer.
+            self.slots[storage.data_ptr()] = Slot(self.end, self.end + storage.nbytes(), whole_storage(obj))
             self.end += aligned(storage.nbytes()) + ALIGNMENT
         layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
         place = (self.slots[storage.data_ptr()].offset, storage.nbytes())
         flags = {"conjugate": obj.is_conj(), "negative": obj.is_neg()}
-        return place, obj.dtype, layout, flags, obj.requires_grad, isinstance(obj, torch.nn.Parameter)
+        is_parameter = isinstance(obj, torch.nn.Parameter)
+        # As bytes, or this slow method would be called again for every number in it.
+        return pickle.dumps((place, obj.dtype, layout, flags, obj.requires_grad, is_parameter))
 
 
 class _Unpacker(pickle.Unpickler):
@@ -71,7 +76,7 @@ class _Unpacker(pickle.Unpickler):
         self._storages: dict[tuple[int, int], torch.UntypedStorage] = {}
 
     def persistent_load(self, pid: Any) -> torch.Tensor:
-        place, dtype, layout, flags, requires_grad, is_parameter = pid
+        place, dtype, layout, flags, requires_grad, is_parameter = pickle.loads(pid)
         if place not in self._storages:
             self._storages[place] = self._move(self._buffer.window(*place)).untyped_storage()
         tensor = torch.empty(0, dtype=dtype, device=self._buffer.device).set_(self._storages[place], *layout)

@@ -13,9 +13,10 @@ from harness.contest.store.contest import read_contest
 from harness.core.errors import UsageError
 from harness.core.options import Variant
 from harness.core.result import CaseResult, Environment, Timing
-from harness.core.score import RUN_SPREAD, Scoring, pooled_score
+from harness.core.score import SPREADS, Scoring, pooled_score
 from harness.core.verdict import Verdict
 
+RUN_SPREAD = SPREADS[2].relative
 STEP = 1 + 3 * RUN_SPREAD
 """Single runs this far apart overlap, and twice as far apart do not."""
 
@@ -107,16 +108,29 @@ def test_the_interval_covers_the_true_time(runs, spread):
 
 
 def test_short_shapes_widen_the_spread():
-    assert Scoring((1, 1)).spread_between_runs([100.0, 200.0]) == RUN_SPREAD
-    assert Scoring((1,)).spread_between_runs([5.0]) == pytest.approx(0.03)
-    assert Scoring((1,) * 4).spread_between_runs([5.0] * 4) == pytest.approx(0.015)
-    assert Scoring((1, 1), "arithmetic").spread_between_runs([1.0, 9.0]) == pytest.approx(0.015 * 2**0.5)
+    assert Scoring((1, 1)).spread_between_runs([100.0, 200.0], 1) == 0.01
+    assert Scoring((1,)).spread_between_runs([5.0], 1) == pytest.approx(0.03)
+    assert Scoring((1,) * 4).spread_between_runs([5.0] * 4, 1) == pytest.approx(0.015)
+    assert Scoring((1, 1), "arithmetic").spread_between_runs([1.0, 9.0], 1) == pytest.approx(0.015 * 2**0.5)
+
+
+@pytest.mark.parametrize(("timing_method", "are_apart"), [(1, False), (2, True), (99, False)])
+def test_one_percent_is_a_tie_only_by_the_older_timing_method(timing_method, are_apart):
+    spread = Scoring((1,)).spread_between_runs([100.0], timing_method)
+    faster, slower = (pooled_score([(it, it - 0.05, it + 0.05)], spread) for it in (100.0, 101.0))
+    assert (faster[2] < slower[1]) is are_apart
+
+
+@pytest.mark.parametrize(("on_gpu", "factor"), [(False, 1.04), (True, 1.04**0.5)])
+def test_the_errors_of_shapes_partly_cancel_on_a_gpu(on_gpu, factor):
+    interval = Scoring((1,) * 4).interval([10.0] * 4, [(10 / 1.04, 10.4)] * 4, on_gpu=on_gpu)
+    assert interval == pytest.approx((10 / factor, 10 * factor))
 
 
 @pytest.mark.parametrize(("score_us", "second_place"), [(4.0, 1), (400.0, 2)])
 def test_the_same_lead_counts_for_less_on_short_kernels(contest, score_us, second_place):
     contest.add("a", score_us)
-    contest.add("b", score_us * 1.08)
+    contest.add("b", score_us * 1.02)
     assert contest.places() == [("a", 1), ("b", second_place)]
 
 

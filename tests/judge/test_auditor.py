@@ -126,8 +126,10 @@ def test_only_a_case_whose_median_is_unsure_gets_more_samples():
     assert [len(timing.finish().samples_us) for timing in timings] == [8, 30]
 
 
-@pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.9, 1.9), (2.1, 2.1), (9.0, 2.15)])
-def test_the_overhead_is_subtracted_but_never_far_below_the_trace(measured_us, subtracted_us):
+@pytest.mark.parametrize(("measured_us", "subtracted_us"), [(1.0, 1.15), (1.9, 2), (9.0, 2)])
+def test_the_overhead_is_never_far_above_an_empty_kernels_nor_takes_a_time_below_the_trace(
+    measured_us, subtracted_us
+):
     timing = SteadyGpu(measured_us).timed(Effort(3, 60))
     assert (timing.overhead_us, timing.median_us) == (subtracted_us, round(103 - subtracted_us, 3))
 

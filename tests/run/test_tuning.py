@@ -173,6 +173,12 @@ def test_a_drift_that_both_share_cancels():
     assert overall_ratio([slower, same]).ratio == pytest.approx(math.sqrt(1.05))
 
 
+@pytest.mark.parametrize(("factor", "measurable"), [(1.01, True), (1.004, False)])
+def test_one_percent_is_measurable_on_short_shapes(factor, measurable):
+    shapes = [paired_ratio("", [it] * 9, [factor * it] * 9, on_gpu=True) for it in (2, 4, 7, 10, 19)]
+    assert overall_ratio(shapes, on_gpu=True).measurable is measurable
+
+
 @pytest.mark.parametrize(
     ("second_us", "gap_us", "measurable"),
     [(5.1, 0.0, True), (5.1, 0.5, False), (4.1, -0.5, False), (30.0, 25.4, True)],

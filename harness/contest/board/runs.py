@@ -165,7 +165,9 @@ def summarise_record(problem: str, path: str) -> Run | str:
         score_us=record.score_us or 0.0,
         low_us=low_us,
         high_us=high_us,
-        spread=scoring.spread_between_runs([case.timing.median_us for case in cases if case.timing]),
+        spread=scoring.spread_between_runs(
+            [case.timing.median_us for case in cases if case.timing], record.timing_method
+        ),
         kernel_us=record.kernel_us if timed else None,
         baseline_us=record.baseline_us if timed else None,
         floor_us=record.floor_us if timed else None,

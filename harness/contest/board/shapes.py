@@ -32,12 +32,16 @@ def full_record(path: str) -> Record:
 
 def shape_times(row: Row) -> Mapping[str, ShapeTime]:
     """By label. Benchmarks of one shape, as with two distributions, are numbered from the second on."""
-    return _shape_times(*((run.path, run.created_at, run.score_us) for run in row.pool))
+    if not row.pool:
+        return {}
+    return _shape_times(
+        row.pool[0].timing_method, *((run.path, run.created_at, run.score_us) for run in row.pool)
+    )
 
 
 # A cache, since one entry may have many records to read, and every entry's page needs the leader's.
 @functools.lru_cache(maxsize=512)
-def _shape_times(*runs: tuple[str, str, float]) -> Mapping[str, ShapeTime]:
+def _shape_times(timing_method: int, *runs: tuple[str, str, float]) -> Mapping[str, ShapeTime]:
     timings: dict[tuple[str, float], list[Timing]] = collections.defaultdict(list)
     for path, *_ in runs:
         seen: collections.Counter[str] = collections.Counter()
@@ -46,11 +50,11 @@ def _shape_times(*runs: tuple[str, str, float]) -> Mapping[str, ShapeTime]:
                 seen[case.label] += 1
                 label = case.label if seen[case.label] == 1 else f"{case.label} ({seen[case.label]})"
                 timings[label, case.weight].append(case.timing)
-    return {label: _pooled(label, pool, weight) for (label, weight), pool in timings.items()}
+    return {label: _pooled(label, pool, weight, timing_method) for (label, weight), pool in timings.items()}
 
 
-def _pooled(label: str, runs: list[Timing], weight: float) -> ShapeTime:
-    spread = Scoring((1.0,)).spread_between_runs([min(run.median_us for run in runs)])
+def _pooled(label: str, runs: list[Timing], weight: float, timing_method: int) -> ShapeTime:
+    spread = Scoring((1.0,)).spread_between_runs([min(run.median_us for run in runs)], timing_method)
     time_us, low_us, high_us = pooled_score([(run.median_us, *run.interval_us) for run in runs], spread)
     return ShapeTime(
         label,

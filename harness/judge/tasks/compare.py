@@ -39,7 +39,7 @@ def run(context: Context, task: Compare) -> Reply:
             samples = first.samples_us, second.samples_us
             gap_us = _overhead_us(second) - _overhead_us(first)
             shapes.append(paired_ratio(case.label, *samples, on_gpu=context.on_gpu, overhead_gap_us=gap_us))
-    overall = overall_ratio(shapes, Scoring.of(cases, task.problem.mean))
+    overall = overall_ratio(shapes, Scoring.of(cases, task.problem.mean), on_gpu=context.on_gpu)
     return Reply(Comparison(task.entry.path, task.rival.path, tuple(shapes), overall))
 
 

@@ -25,6 +25,8 @@ _FAR_SLOWER, _SAMPLES_WHEN_FAR_SLOWER = 10, 3
 _WARM_UPS = 3
 # Neither host time nor a stall matters beside a call this long, so one warm-up and one sample can suffice.
 _LONG_US = 2 * BLOCKER_CAP_US
+# This much of an interval is the jitter of the events' overhead, most of which is subtracted with it.
+_JITTER_US = 0.1
 # The worker's clocks are tested on a kernel of a secret length.
 _SPIN_RANGE_US = (100, 600)
 
@@ -75,7 +77,7 @@ class CaseTiming:
 
     def spread(self) -> float:
         low, high = median_interval(self._events_us())
-        return high / low - 1 if low > 0 else math.inf
+        return max(high - low - _JITTER_US, 0.0) / low if low > 0 else math.inf
 
     def typical_call(self) -> CallRecord:
         """The call with the median work, which on a ragged problem differs from draw to draw."""

@@ -175,15 +175,16 @@ class SustainedRuns:
         packs: list[PackedInputs] = []
         picks = secrets.SystemRandom().sample(range(most_calls), min(most_calls, CALLS_CHECKED))
         chosen = {}
+        # One fill makes all the gaps between the inputs NaN.
+        self._staged.fill_(0xFF)
         for index in range(most_calls):
             sample = self._loop.next_sample(case)
             self._loop.calls[case.kind, case.label] += 1
-            with self._loop.context.problem_code(f"sending the inputs of {case.label}"):
-                start = packs[-1].end if packs else CONTROL_BYTES
-                packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
-                if packed.end > len(self._staged):
-                    break
-                packed.write_to(self._staged)
+            start = packs[-1].end if packs else CONTROL_BYTES
+            packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
+            if packed.end > len(self._staged):
+                break
+            packed.write_to(self._staged)
             # The first is always checked, in case the others do not fit.
             if is_chosen := index in picks or index == 0:
                 chosen[index] = sample
