@@ -25,7 +25,7 @@ import harness
 from benchmarks.model_loop import FAMILIES, gpu_lock, relative_error, say, start_judging, try_family
 from benchmarks.running import REPO
 from harness.cli.options import device_option
-from harness.core.statistics import median_interval
+from harness.core.score import median_interval
 from harness.host.devices import resolve_device
 
 STEPS = ("ours", "liger", "compile", *FAMILIES, "verify")
@@ -80,6 +80,10 @@ def patched(model: Any, patch: Callable[[Any], Any]) -> tuple[Way, Any]:
 
 
 def ours(root: Path, ids: torch.Tensor, model: Any) -> Any:
+    with gpu_lock(ids.device).exclusive():
+        tried = harness.apply(model, root, example_inputs=(ids,))
+    say(f"Given an example:\n{tried}")
+    tried.undo()
     applied, x = harness.apply(model, root), model.model.embed_tokens(ids)
     for name, module in (("llama_norm", model.model.norm), ("llama_mlp", model.model.layers[0].mlp)):
         with mock.patch.object(kernel := applied.kernels[name], "entry", lambda *data: None):

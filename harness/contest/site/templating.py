@@ -10,12 +10,12 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from harness.contest.board.render import figures
-from harness.contest.board.render.site import charts
-from harness.contest.board.render.site.highlight import listings
 from harness.contest.board.shapes import shape_times
 from harness.contest.board.standings import points_in
+from harness.contest.site import charts
+from harness.contest.site.highlight import listings
 from harness.contest.store.names import shown_name
+from harness.core import figures
 from harness.core.score import Scoring
 from harness.core.text import printable
 
@@ -25,7 +25,9 @@ STYLE_SOURCE = f"'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).diges
 """The hash by which a content security policy allows each page's inline style sheet."""
 
 
+@functools.cache
 def environment(*more_templates: Path) -> jinja2.Environment:
+    """It is kept, since compiling the templates takes longer than drawing a small site."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([_FOLDER / "templates", *more_templates]),
         autoescape=True,
