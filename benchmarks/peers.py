@@ -105,13 +105,13 @@ def _flashinfer_top_k(name: str, *modes: dict[str, bool]) -> Peer:
 
 
 def _deep_gemm(binding: Binding, data: Any) -> Calls:
-    """It wants a scale for each 128 terms, and one for 128 rows of its right operand. That is as much work."""
+    """Its right operand has one scale for 128 rows, so the answer differs. Either matrix may go there."""
     multiply = importlib.import_module("deep_gemm").fp8_gemm_nt
     a, b, a_scale, b_scale = data
 
     def product(left: Any, right: Any, left_scale: Any, right_scale: Any) -> Callable[[], Any]:
         blocks = -(-left.size(1) // 128)
-        # Laid out as its kernel reads them, so that no other kernel runs first.
+        # It wants scales for each 128 terms. Laid out as its kernel reads them, they need no other kernel.
         scales = left_scale.repeat(blocks, 1).T, right_scale[::128, None].repeat(1, blocks)
         out = left.new_empty(len(left), len(right), dtype=torch.bfloat16)
         return partial(multiply, (left, scales[0]), (right, scales[1]), out, compiled_dims="mnk")

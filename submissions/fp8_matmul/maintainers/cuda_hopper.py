@@ -1,22 +1,29 @@
 #!POPCORN leaderboard fp8_matmul
 """A float8 product in CUDA for Hopper: the copy engine fills a ring of tiles, and the tensor cores drain it.
 
+What bounds it. Large shapes are bound by the tensor cores, which must never wait, and thin ones by the read
+of b. Accuracy stands in the way of the first: the tensor cores add float8 products with only about 14 bits,
+so both kernels add each 256 terms' sums to totals in ordinary registers.
+
 What both kernels share. One thread asks the copy engine (TMA) for tiles, as far ahead as the ring allows.
 Warpgroups of 128 threads multiply them straight from shared memory (wgmma). Each slot of the ring has two
 barriers, `full` and `empty`, and nothing else synchronises. The engine reads zeros past a matrix's edge
 and drops stores there, so ragged shapes need no code.
 
-Large shapes are bound by the tensor cores, if L2 can feed them. A block owns 128 x 256 outputs, as many as
-its registers hold. Two blocks form a cluster and need the same tile of b, so each fetches half and the engine
-delivers it to both: a third less traffic. Blocks stay for the whole product, so the next tile's loads
-overlap this tile's stores.
+Large shapes. A block owns 128 x 256 outputs. Two blocks form a cluster and need the same tile of b, so each
+fetches half and the engine delivers it to both: a third less traffic. Beside the totals, the registers have
+room for the sums of only half the columns, so the left and right halves take turns, in a zigzag:
 
-Thin shapes are bound by the read of b, so every SM must have loads in flight. wgmma wants 64 rows on its
-left, so b goes there, and the few rows of a go on the right. That leaves too few tiles, so a cluster also
-splits K, and its blocks add up their sums through each other's shared memory: no atomics, no second launch.
+    slot    0       1       2       3
+    half    L | R   R | L   L | R   R | L        Each | adds the sums to their totals.
 
-Accuracy. The tensor cores add float8 products with only about 14 bits, counted from the running sum's
-leading bit, so the error grows with that sum. Both kernels move it to ordinary registers now and then.
+A turn spans two slots, which halves those additions, yet no slot is held longer than its own products take.
+While one warpgroup adds, the other has the tensor cores. Blocks stay for the whole product, and each half is
+stored while the next products run, so there is little pause between one tile of outputs and the next.
+
+Thin shapes. Every SM must have loads in flight. wgmma wants 64 rows on its left, so b goes there, and the
+few rows of a go on the right. That leaves too few tiles, so a cluster also splits K, and its blocks add up
+their sums through each other's shared memory: no atomics, no second launch.
 """
 
 import ctypes
@@ -117,7 +124,8 @@ __device__ inline void start_product(float (&sums)[COUNT], uint32_t left, uint32
     left = (left & 0x3FFFF) / 16, right = (right & 0x3FFFF) / 16;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int k = 0; k < DEPTH / 32; ++k) multiply(sums, LAYOUT | left + 2 * k, LAYOUT | right + 2 * k, add || k);
+    for (int k = 0; k < DEPTH / 32; ++k)
+        multiply(sums, LAYOUT | left + 2 * k, LAYOUT | right + 2 * k, add || k);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -154,7 +162,7 @@ __device__ inline int2 corner_of(int tile, int down, int across) {
     return {((first + place % height) * 2 + int(blockIdx.x % 2)) * ROWS, place / height * COLUMNS};
 }
 
-// Scales a warp's 16 x HALF totals, and sends them off. Lanes share out b's scales. It waits for no other warp.
+// Scales a warp's 16 x HALF totals and sends them off, waiting for no other warp. Lanes share out b's scales.
 __device__ inline void store(const CUtensorMap& out, const float (&totals)[HALF / 2], const float* a_scales,
                              const float* b_scales, int row, int column) {
     const int lane = threadIdx.x % 32;
@@ -195,7 +203,7 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
                       const __grid_constant__ CUtensorMap out, const Problem p) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rank = blockIdx.x % 2;
     const int down = cdiv(p.M, 2 * ROWS), across = cdiv(p.N, COLUMNS);
-    const int steps = 2 * cdiv(p.K, 2 * DEPTH);
+    const int steps = 2 * cdiv(p.K, 2 * DEPTH);  // The zigzag needs an even number. The extra one is zeros.
     Ring<SLOTS, SLOT_BYTES> ring{address_of(shared) + BARRIERS};
     if (threadIdx.x == 0) ring.initialise(2 * WARPS);
     sync_cluster();
@@ -217,7 +225,7 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
         float sums[HALF / 2], left[HALF / 2], right[HALF / 2], a_scales[2], b_scales[COLUMNS / 32];
-        int row = -1, column;
+        int row = -1, column;  // Where this warp's totals belong.
         const auto start = [&](int half, bool add) {
             const uint32_t tiles = ring.tiles();
             start_product(sums, tiles + warp / 4 * 64 * DEPTH, tiles + (ROWS + half * HALF) * DEPTH, add);
@@ -245,13 +253,15 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
             finish(left, {});
 
             start_across(1);
+            // The previous tile's left half is still to be stored.
             if (row >= 0) store(out, right, a_scales, b_scales, row, column);
             // Asked for now, the scales have arrived when the totals are done.
             row = corner.x + 16 * warp, column = corner.y;
 #pragma unroll
             for (int h = 0; h < 2; ++h) a_scales[h] = p.a_scale[min(row + lane / 4 + 8 * h, p.M - 1)];
 #pragma unroll
-            for (int i = 0; i < COLUMNS / 32; ++i) b_scales[i] = p.b_scale[min(column + 32 * i + lane, p.N - 1)];
+            for (int i = 0; i < COLUMNS / 32; ++i)
+                b_scales[i] = p.b_scale[min(column + 32 * i + lane, p.N - 1)];
             finish(right, {});
 
 #pragma unroll 1
@@ -262,7 +272,8 @@ void fp8_matmul_large(const __grid_constant__ CUtensorMap a, const __grid_consta
 
             start(0, false);
             store(out, right, a_scales, b_scales + HALF / 32, row, column + HALF);
-            // The left half waits in the right half's registers, which the next tile needs last.
+            // The boxes are still being read. So the left half waits in the right half's registers, which
+            // the next tile needs last.
             finish(right, left);
             if (lane < 2) release(ring.empty(), lane);
             ring.advance();

@@ -25,7 +25,7 @@ from task import EPSILON
 # The backward kernel's configs, keyed by (N, H, dtype) for `kh tune`.
 # block_sizes is [rows a program, rows a step].
 SHAPE_CONFIGS: dict[tuple[int, int, str], helion.Config] = {
-    (16384, 4096, "bfloat16"): helion.Config(block_sizes=[64, 2], num_warps=8, range_num_stages=[0, 3]),
+    (16384, 4096, "bfloat16"): helion.Config(block_sizes=[128, 2], num_warps=16, range_num_stages=[0, 4]),
     (8192, 7168, "bfloat16"): helion.Config(block_sizes=[64, 1], num_warps=16, range_num_stages=[0, 4]),
     (4096, 16384, "bfloat16"): helion.Config(block_sizes=[32, 1], num_warps=8, range_num_stages=[0, 3]),
     (262144, 128, "bfloat16"): helion.Config(block_sizes=[1024, 32], num_warps=8, range_num_stages=[0, 3]),

@@ -10,7 +10,7 @@
 //
 // One sort does the rest. A bucket sort cuts the list to its best k, in order. It runs at the end, and
 // whenever the list grows long, since its k-th value is a better threshold. So rows that are full of ties, or
-// ascending, need no other code: they are only sorted more often.
+// ascending, need no other code. They are sorted more often, and take several times as long.
 //
 // Few rows would leave SMs idle, so a cluster of blocks shares each, and the first block merges their lists
 // through distributed shared memory. Short rows get one warp each, and need no barrier.
@@ -21,8 +21,9 @@
 
 constexpr int THREADS = 512, WARPS = THREADS / 32;
 constexpr int HELD = 32, TILE = THREADS * HELD;  // The values that a thread, and a block, load at once.
-constexpr int CAPACITY = 2048, LONG_LIST = 1200;
-constexpr int MOST_PARTS = 8;  // The largest cluster that every card can run.
+constexpr int CAPACITY = 2048;
+constexpr int LONG_LIST = 1200;  // A list longer than this is sorted between tiles, before it overflows.
+constexpr int MOST_PARTS = 8;  // The largest portable cluster.
 constexpr int SHORT_HELD = 8, SHORT_ROW = 32 * SHORT_HELD, SHORT_WARPS = 4;
 constexpr unsigned ALL = ~0u;
 
@@ -147,7 +148,7 @@ __device__ inline void keep_best(Shared& s, int count, int k) {
     __syncthreads();
 }
 
-// A cluster takes a row, and its blocks take the tiles in turn. Each block's first tile has at least k values.
+// A cluster takes a row, and its blocks take the tiles in turn. A block's first tile has at least k values.
 template <bool ALIGNED>
 __global__ __launch_bounds__(THREADS, 2)
 void top_k_long(const float* __restrict__ x, float* values, int64_t* indices, int length, int k) {
@@ -188,6 +189,7 @@ void top_k_long(const float* __restrict__ x, float* values, int64_t* indices, in
             // From now on, a tie with the k-th value is of no use.
             threshold = value_of(key_of(s.list[k - 1].value) + 1);
         } else {
+            // Nobody may offer again until everybody has read the count.
             __syncthreads();
         }
     }
