@@ -72,11 +72,21 @@ def test_the_delta_rule_is_right_in_one_long_segment(judge, device):
 
 
 @pytest.mark.gpu
-def test_the_product_is_right_over_several_stretches_and_tiles_for_each_block(judge):
+def test_the_product_is_right_over_an_odd_number_of_slots_and_several_tiles_for_each_block(judge):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("The entry is for Hopper.")
     problem = with_cases("fp8_matmul", {"M": 2309, "N": 2051, "K": 4112}, {"M": 129, "N": 1, "K": 16})
     result = judge(our_entry("fp8_matmul"), problem, "cuda")
+    assert result.accepted, result.message
+
+
+@pytest.mark.gpu
+def test_top_k_by_threshold_is_right_in_clusters_and_at_each_kernels_limits(judge):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("The entry is for Hopper.")
+    sizes = [(256, 256), (257, 257), (50257, 50), (200000, 512), (4099, 513)]
+    problem = with_cases("top_k", *({"B": 8, "V": length, "k": k, "rows": "mixed"} for length, k in sizes))
+    result = judge(REPO / "submissions/top_k/maintainers/cuda_threshold.cu", problem, "cuda")
     assert result.accepted, result.message
 
 
