@@ -20,7 +20,7 @@ class Spread(NamedTuple):
     """On short kernels this outweighs the relative part."""
 
 
-SPREADS = {1: Spread(0.01, 0.15), 2: Spread(0.0025, 0.02)}
+SPREADS = {1: Spread(0.01, 0.15), 2: Spread(0.002, 0.02)}
 """By timing method. The first does not subtract the events' overhead, and is also the CPU's."""
 
 
