@@ -105,24 +105,39 @@ def _public_trimul(binding: Binding, data: Any) -> Calls:
     return (partial(importlib.import_module("trimul").custom_kernel, (x, mask, weights, config)),)
 
 
-def _cuequivariance(binding: Binding, data: Any) -> Calls:
-    x, mask, in_weight, in_bias, projections, out_weight, out_bias, output = data
-    if len(in_weight) != len(out_weight):
-        return ()
-    library = importlib.import_module("cuequivariance_torch")
-    weights = {
-        "norm_in_weight": in_weight,
-        "norm_in_bias": in_bias,
-        "p_in_weight": projections[:2].flatten(0, 1),
-        "g_in_weight": projections[2:4].flatten(0, 1),
-        "norm_out_weight": out_weight,
-        "norm_out_bias": out_bias,
-        "p_out_weight": output,
-        "g_out_weight": projections[4],
-    }
-    update = partial(library.triangle_multiplicative_update, x, "outgoing", mask, **weights)
-    # With TF32 off, as it is here, its default would split each product into three.
-    return tuple(partial(update, precision=it) for it in (library.TriMulPrecision.TF32, "bfloat16"))
+def _cuequivariance(name: str, dtype: torch.dtype) -> Peer:
+    """It gates after the last product, not before. That gives another answer, and the same work if D = H."""
+
+    def prepare(binding: Binding, data: Any) -> Calls:
+        x, *rest = data
+        mask, in_weight, in_bias, projections, out_weight, out_bias, output = (it.to(dtype) for it in rest)
+        if len(in_weight) != len(out_weight):
+            return ()
+        weights = {
+            "norm_in_weight": in_weight,
+            "norm_in_bias": in_bias,
+            "p_in_weight": projections[:2].flatten(0, 1),
+            "g_in_weight": projections[2:4].flatten(0, 1),
+            "norm_out_weight": out_weight,
+            "norm_out_bias": out_bias,
+            "p_out_weight": output,
+            "g_out_weight": projections[4],
+        }
+        library = importlib.import_module("cuequivariance_torch")
+        update = partial(library.triangle_multiplicative_update, x, "outgoing", mask, **weights)
+        # Its fused kernels take only bfloat16. For float16, autocast rounds after the norm, so x cannot overflow.
+        fused = partial(update, precision="bfloat16")
+        return (fused if dtype == torch.bfloat16 else torch.autocast("cuda", dtype)(update),)
+
+    return Peer(
+        name,
+        prepare,
+        solves_problem=False,
+        as_speedup=True,
+        imports=("cuequivariance_torch", "cuequivariance_ops_torch"),
+        package="cuequivariance-torch cuequivariance-ops-torch-cu13",
+        needs_gpu=True,
+    )
 
 
 def _compiled_reference(binding: Binding, data: Any) -> Calls:
@@ -204,15 +219,7 @@ PEERS = {
         Peer(
             "trimul", _public_trimul, as_speedup=True, imports=("trimul",), file="trimul.py", needs_gpu=True
         ),
-        # It gates after the last product, not before. That gives another answer, and the same work if D = H.
-        Peer(
-            "cuEquivariance",
-            _cuequivariance,
-            solves_problem=False,
-            as_speedup=True,
-            imports=("cuequivariance_torch", "cuequivariance_ops_torch"),
-            package="cuequivariance-torch cuequivariance-ops-torch-cu13",
-            needs_gpu=True,
-        ),
+        _cuequivariance("cuEquivariance", torch.float16),
+        _cuequivariance("cuEquivariance in bfloat16", torch.bfloat16),
     ),
 }
