@@ -6,16 +6,16 @@ from typing import Any
 import click
 
 from harness.cli import terminal
-from harness.cli.leaderboard import show_table
 from harness.cli.options import json_option, judging_options, optional_problem_argument, with_place
 from harness.cli.place import Place
-from harness.contest.board.render import figures, tables
-from harness.contest.board.render.tables import Column, Table
+from harness.contest.board import tables
 from harness.contest.board.rows import Row
 from harness.contest.browse import entry_json
 from harness.contest.rejudge import Outcome, Rejudged, rejudge
 from harness.contest.store.names import shown_name
+from harness.core import figures
 from harness.core.options import Options
+from harness.core.tables import Column, Table
 from harness.core.timestamps import read_timestamp
 
 _COLUMNS = (
@@ -74,7 +74,7 @@ def _report_moves(done: Rejudged, as_json: bool) -> None:
         ]
         cells = [_cells(_names(it), it.verdict or "passed over", was, now) for it, was, now in moves]
         title = f"Judged {figures.counted(len(moves), 'entry', 'entries')} on {device}"
-        show_table(Table(title, _COLUMNS, [*cells, *_displaced(done)], notes))
+        terminal.print_long_table(Table(title, _COLUMNS, [*cells, *_displaced(done)], notes))
 
 
 def _cells(names: tuple[str, str, str], verdict: str, was: Row | None, now: Row | None) -> tuple[str, ...]:

@@ -2,18 +2,20 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from harness.core import tables
 from harness.core.codec import encode
 from harness.core.result import SCHEMA
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 
 if TYPE_CHECKING:
     # Importing these loads every task's types, which would slow down `kh leaderboard`.
@@ -27,13 +29,12 @@ if not out.is_terminal:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(printable(str(value)), style)
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
 
 
 def say(*parts: str | Text, style: str = "", console: Console = out) -> None:
     """One line that is never wrapped, so that paths and commands can be copied."""
-    line = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts), style=style)
-    console.print(line, soft_wrap=True)
+    console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=True)
 
 
 def complain(message: str) -> None:
@@ -53,17 +54,50 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps({"schema": SCHEMA} | encode(value), allow_nan=False))
 
 
-def table(*columns: str, title: str | None = None) -> Table:
-    """A heading that starts with `>` makes a right-aligned column."""
-    heading = text(title, "bold") if title else None
-    made = Table(
-        title=heading, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True
-    )
-    for column in columns:
-        made.add_column(
-            column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold"
+def print_table(
+    headings: Sequence[str],
+    rows: Iterable[Iterable[object]],
+    *,
+    title: str = "",
+    total: Iterable[object] = (),
+) -> None:
+    """A heading that starts with `>` makes a right-aligned column. `total` is a last row, in bold."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_header=any(headings))
+    table.title, table.title_justify = text(title, "bold"), "left"
+    for it in headings:
+        table.add_column(it.lstrip(">"), justify="right" if it.startswith(">") else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(text, row))
+    if total:
+        table.add_row(*map(text, total), style="bold")
+    out.print(table)
+
+
+def print_long_table(table: tables.Table) -> None:
+    """It is laid out by hand, because rich takes over a millisecond a row."""
+    headings = [column.heading for column in table.columns]
+    rows = [[_one_line(cell) for cell in row] for row in (headings, *table.cells)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def line(row: list[str]) -> str:
+        padded = (
+            (" " * (width - _width(cell)) + cell) if column.numeric else cell + " " * (width - _width(cell))
+            for cell, width, column in zip(row, widths, table.columns, strict=True)
         )
-    return made
+        return "  ".join(padded).rstrip()
+
+    lines = [click.style(_one_line(table.title), bold=True), "", line(rows[0])]
+    lines += ["  ".join("-" * width for width in widths), *map(line, rows[1:])]
+    lines += [click.style(_one_line(note), dim=True) for note in table.notes]
+    click.echo("\n".join(lines) + "\n")
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else one_line(text)
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """The few fields of each record that ranking needs, and the hash of each stored source."""
 
 import functools
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,13 +8,12 @@ from typing import NamedTuple
 from harness.contest.store.competition import Rules
 from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import name_of_part
-from harness.contest.store.record_file import read_record
-from harness.core.codec import decode, encode
+from harness.contest.store.record import Record, read_record
+from harness.core.codec import from_json, to_json
 from harness.core.entry import Entry
 from harness.core.errors import UsageError
 from harness.core.options import AS_WRITTEN, STRICTER_RULES, Variant
-from harness.core.record import Record
-from harness.core.result import TIMING_METHODS
+from harness.core.result import TIMING_METHODS, is_todays_method
 from harness.core.score import Scoring
 from harness.core.text import printable
 from harness.core.timestamps import read_timestamp
@@ -73,7 +71,8 @@ class Run(NamedTuple):
         return self.method == method if self.device_type else self.problem_sha256 == method[0]
 
     def fits_today(self, problem_sha256: str) -> bool:
-        return self.fits(self.method_today(problem_sha256))
+        is_current = not self.device_type or is_todays_method(self.timing_method, self.device_type)
+        return is_current and self.problem_sha256 == problem_sha256
 
     def follows(self, rules: Rules) -> bool:
         """Whether its verdict would have been the same under these rules."""
@@ -84,7 +83,7 @@ class Run(NamedTuple):
 
 @functools.cache
 def variant_of(variant_json: str) -> Variant:
-    return decode(Variant, json.loads(variant_json)) if variant_json else AS_WRITTEN
+    return from_json(Variant, variant_json) if variant_json else AS_WRITTEN
 
 
 def handed_in_by(moment: str, runs: Sequence[Run], sources: Sources) -> tuple[list[Run], Sources]:
@@ -155,7 +154,7 @@ def summarise_record(problem: str, path: str) -> Run | str:
         device=record.environment.device,
         device_type=record.environment.device_type,
         origin=record.origin,
-        variant_json="" if record.variant == AS_WRITTEN else json.dumps(encode(record.variant)),
+        variant_json="" if record.variant == AS_WRITTEN else to_json(record.variant),
         source_sha256=record.source_sha256,
         problem_sha256=record.problem_sha256,
         timing_method=record.timing_method,
@@ -166,7 +165,9 @@ def summarise_record(problem: str, path: str) -> Run | str:
         score_us=record.score_us or 0.0,
         low_us=low_us,
         high_us=high_us,
-        spread=scoring.spread_between_runs([case.timing.median_us for case in cases if case.timing]),
+        spread=scoring.spread_between_runs(
+            [case.timing.median_us for case in cases if case.timing], record.timing_method
+        ),
         kernel_us=record.kernel_us if timed else None,
         baseline_us=record.baseline_us if timed else None,
         floor_us=record.floor_us if timed else None,
