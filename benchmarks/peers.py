@@ -125,7 +125,7 @@ def _cuequivariance(name: str, dtype: torch.dtype) -> Peer:
         }
         library = importlib.import_module("cuequivariance_torch")
         update = partial(library.triangle_multiplicative_update, x, "outgoing", mask, **weights)
-        # Its fused kernels take only bfloat16. For float16, autocast rounds after the norm, so x cannot overflow.
+        # Its fused kernels take only bfloat16. Autocast rounds after the norm, so x cannot overflow float16.
         fused = partial(update, precision="bfloat16")
         return (fused if dtype == torch.bfloat16 else torch.autocast("cuda", dtype)(update),)
 

@@ -95,3 +95,14 @@ def test_attention_by_shares_is_right_however_the_shares_cut_the_sequences(judge
     problem = with_cases("paged_decode_attention", *(common | cut for cut in cuts))
     result = judge(REPO / "submissions/paged_decode_attention/maintainers/cuda_shares.py", problem, "cuda")
     assert result.accepted, result.message
+
+
+@pytest.mark.gpu
+def test_the_triangles_three_passes_are_right_with_ragged_tiles_and_several_for_each_block(judge):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("The entry is for Hopper.")
+    sizes = (3, 16, 128), (2, 80, 384), (3, 144, 128), (1, 272, 384)
+    problem = with_cases("triangle_multiply", *({"B": b, "N": n, "D": d, "H": 128} for b, n, d in sizes))
+    entry = (REPO / "submissions/triangle_multiply/maintainers/cuda_three_passes.py").read_text()
+    result = judge(entry + "\nin_pytorch = None\n", problem, "cuda")
+    assert result.accepted, result.message
