@@ -69,7 +69,8 @@ class TuningWorker(main.Worker):
         kernels = [kernel for kernel in self._calls if listed in kernel.configs] or list(self._calls)
         if len(kernels) != 1:
             raise ValueError(
-                f"tuning needs one Helion kernel that takes this shape's config, and {len(kernels)} ran"
+                f"cannot tell which of {len(kernels)} Helion kernels to tune: give {key} a row in "
+                "SHAPE_CONFIGS, with a config that just one of them takes"
             )
         return kernels[0]
 

@@ -11,7 +11,7 @@ from harness.cli import profile_view, terminal
 from harness.core.comparison import Comparison, overall_ratio, paired_ratio
 from harness.core.entry import Entry
 from harness.core.entry_files import write_files
-from harness.core.errors import UsageError
+from harness.core.errors import HarnessError, UsageError
 from harness.core.messages import Found
 from harness.core.options import Options
 from harness.core.result import CaseResult, KernelTime, Launch, Profile, Result, Timing
@@ -154,6 +154,14 @@ def test_helions_autotuner_tries_configs_in_the_sandbox(backends, tmp_path, devi
     assert found.configs_tried > 1
     # Which config wins is up to the clock, and it may be the one in use.
     assert found.config is None or "block_sizes" in found.config
+
+
+def test_an_entry_of_several_kernels_is_told_to_list_the_shape(backends, tmp_path, device):
+    problem = describe(write_problem(tmp_path / "double", DOUBLE_SETTINGS.replace("4096", "256")))
+    two = HELION_ENTRY + "\ndef custom_kernel(data):\n    return KERNELS[4096,](FALLBACK(data[0] / 2))\n"
+    task = Tune(problem, Entry.from_files({"submission.py": two}), Options(), problem.cases[-1], 8.0)
+    with pytest.raises(HarnessError, match=r"which of 2 Helion kernels to tune: give \(256,\) a row"):
+        backends(device, with_helion=True).run(task)
 
 
 def test_tuning_without_a_gpu_is_refused_and_changes_nothing(tmp_path):
