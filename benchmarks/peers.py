@@ -1,5 +1,6 @@
 """What each problem's entries are set beside. Laying out weights and compiling are done beforehand."""
 
+import gc
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -91,6 +92,11 @@ def _fast_scaled_mm(binding: Binding, data: Any) -> Calls:
 
 def _fla_chunks(binding: Binding, data: Any) -> Calls:
     rule = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    # Its autotuners ignore T, so a shape would get the configs of an earlier one with as many heads.
+    tuner_type = importlib.import_module("fla.ops.utils.cache").CachedAutotuner
+    for tuner in gc.get_objects():
+        if type(tuner) is tuner_type and "T" not in tuner.keys:
+            tuner.keys = [*tuner.keys, "T"]
     return (partial(rule, *data[:5], initial_state=data[5], output_final_state=True),)
 
 
