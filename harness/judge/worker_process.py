@@ -6,6 +6,7 @@ import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import wait
 from typing import Any
 
 import torch
@@ -192,10 +193,20 @@ class WorkerProcess:
         self.ask(request, Done, "on import", pickle.dumps(setup))
 
     def ask(
-        self, message: Any, reply: type[Any], where: str, blob: bytes = b"", fds: Sequence[int] = ()
+        self,
+        message: Any,
+        reply: type[Any],
+        where: str,
+        blob: bytes = b"",
+        fds: Sequence[int] = (),
+        *,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Any:
-        """Sends a message and returns the reply. `where`, such as "on import", goes into any error."""
-        answer = self.exchange(message, reply, where, blob, fds)
+        """Sends a message and returns the reply. `where`, such as "on import", goes into any error.
+
+        `meanwhile` runs once the message is sent. The time limit for the reply starts after it.
+        """
+        answer = self.exchange(message, reply, where, blob, fds, meanwhile=meanwhile)
         if isinstance(answer, Raised):
             raise self.rejection_for(answer, where)
         return answer
@@ -209,21 +220,23 @@ class WorkerProcess:
         fds: Sequence[int] = (),
         *,
         patience: Patience | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Any:
         """Like `ask`, but an exception in the entry is returned as a Raised."""
-        self.alive, channel, started = False, self._child.channel, time.monotonic()
+        self.alive, channel = False, self._child.channel
         # If the user gave --timeout, no tighter limit applies.
         patience = None if self.task.options.timeout_s else patience
         timeout_s = min(self.timeout_s, patience.in_all_s) if patience else self.timeout_s
         try:
             channel.send(message, blob, fds, timeout_s=timeout_s)
+            meanwhile()
             if not self._context.on_gpu:
                 report, is_shrunk = self._context.report, self.task.problem.variant.shrink
                 answer = receive_with_progress(channel, (reply, Raised), timeout_s, where, report, is_shrunk)
             else:
                 may_pause = [Compiling] if isinstance(message, Call) and message.may_pause else []
                 answer = self._receive_on_gpu(
-                    (reply, Raised, *may_pause), started + timeout_s, patience, where
+                    (reply, Raised, *may_pause), time.monotonic() + timeout_s, patience, where
                 )
         except TimeoutError:
             raise Rejection(
@@ -244,6 +257,9 @@ class WorkerProcess:
                 clean.wait_until_ready()
                 clean.exchange(TryPatches(answer.unpatched), Done, where)
         return answer
+
+    def replies_within(self, seconds: float) -> bool:
+        return bool(wait([self._child.channel.fileno()], min(seconds, self.timeout_s)))
 
     def _receive_on_gpu(
         self, kinds: Sequence[type[Any]], deadline: float, patience: Patience | None, where: str

@@ -1,5 +1,6 @@
 """A time ranks only as far as the judge's own clock confirms it."""
 
+import contextlib
 import functools
 from types import SimpleNamespace
 from unittest import mock
@@ -15,6 +16,8 @@ from harness.core.problem import Case
 from harness.core.result import NOT_CONFIRMED, CaseResult, Result, Timing
 from harness.core.verdict import Finding, Verdict
 from harness.judge.timing.confirmation import confirm, held_to
+from harness.judge.timing.gpu_lock import GpuLock
+from harness.judge.timing.sustained_run import SustainedRuns
 from harness.runtime.tensor_trees import checksum
 from harness.worker import kept_outputs
 
@@ -107,7 +110,6 @@ def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500):
         return call_us + 800 / calls
 
     loop = SimpleNamespace(oracle=SimpleNamespace(spec=lambda case: spec), sizes=sizes)
-    loop.quickest_us = dict.fromkeys(sizes, host_us)
     loop.context = SimpleNamespace(lock=SimpleNamespace(clock_s=lambda: clock_s[0]))
     loop.context.free_large_cache = lambda: None
     runs = mock.Mock(time_a_call_us=time_a_call_us)
@@ -134,9 +136,37 @@ def test_an_honest_entry_is_confirmed_by_one_short_run_and_a_slower_one_gets_the
     assert (time_us, runs[0], len(runs)) == (30, short, 3) and runs[2] > 2.5 * short
 
 
-def test_an_entry_with_slow_host_code_cannot_keep_the_gpu_for_long():
-    time_us, _, runs = confirmed(free_gb=78, call_us=300, host_us=45_000)
-    assert time_us > 200 and sum(runs) * 0.045 < 3
+def test_slow_host_code_neither_raises_an_honest_time_nor_confirms_a_forged_one():
+    assert confirmed(free_gb=78, call_us=36, host_us=45_000)[0] == 30
+    assert confirmed(free_gb=78, call_us=300, host_us=45_000)[0] > 200
+
+
+@pytest.mark.parametrize(("host_us", "is_free"), [(1_500, False), (45_000, True)])
+def test_an_entry_with_slow_host_code_does_not_keep_the_gpu_while_it_queues_its_calls(
+    tmp_path, host_us, is_free
+):
+    (file := tmp_path / "lock").touch()
+    ours, theirs = GpuLock(None, lambda: None), GpuLock(None, mock.Mock(side_effect=BlockingIOError))
+    for lock in (ours, theirs):
+        lock.begin_job(is_quick=False, cpu_lock_file=str(file))
+
+    def another_can_time(*patience_s):
+        with contextlib.suppress(BlockingIOError), theirs.exclusive():
+            return True
+        return False
+
+    case, worker = Case("benchmark", {"N": 1}), SimpleNamespace(replies_within=another_can_time)
+    loop = SimpleNamespace(context=SimpleNamespace(lock=ours), worker=worker, quickest_us={case.id: host_us})
+    with ours.exclusive():
+        assert SustainedRuns._is_queued_in_time(SimpleNamespace(_loop=loop), case, 300) is is_free
+        assert not another_can_time()
+
+
+@pytest.mark.gpu
+def test_an_entry_with_slow_host_code_has_its_own_time(judge, problem):
+    entry = "def custom_kernel(data):\n    sum(range(400_000))\n    return data[0] * 2\n"
+    result = judge(entry, problem, "cuda", "leaderboard")
+    assert result.accepted and NOT_CONFIRMED not in rules_of(result, "warning"), result.findings
 
 
 def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():

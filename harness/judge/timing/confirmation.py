@@ -34,10 +34,6 @@ _SHARE_OF_MEMORY, _SHARE_OF_FREE = 0.6, 0.75
 _RAGGED_ROOM = 1.02
 _SHORT_TRIES, _TRIES = 2, 5
 _RETRIES_FOR_S = 1.0
-# An entry may spend up to 50 ms on the host in each call, and the GPU waits while it queues them.
-_LONGEST_QUEUEING_US = 400_000
-# Of the time from a request to its reply, this much may be the harness's own.
-_EXCHANGE_US = 2000
 # What an honest run usually takes: this much to start and stop, and for each call its time with these added.
 _START_US, _USUAL_GAIN, _USUAL_GAP_US = 1000, 1.25, 1.3
 _FEWEST_CALLS = 2
@@ -159,7 +155,6 @@ def _plan(loop: CallLoop, case: Case, timing: Timing) -> _Plan | None:
     fitting = int(share * (torch.cuda.mem_get_info()[1] // (2 * (inputs + outputs))))
     launches = max(1, math.ceil(sum(kernel.launches for kernel in timing.kernels)))
     wanted = min(math.ceil(_RUN_US / timing.median_us), _MOST_CALLS, max(1, _MOST_LAUNCHES // launches))
-    wanted = min(wanted, math.ceil(_LONGEST_QUEUEING_US / max(loop.quickest_us[case.id] - _EXCHANGE_US, 1)))
     return _Plan(min(wanted, fitting), Room(inputs, outputs)) if fitting else None
 
 

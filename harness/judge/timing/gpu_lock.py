@@ -97,16 +97,19 @@ class GpuLock:
         return self._operation == fcntl.LOCK_SH
 
     @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """Releases a shared lock for the length of the block."""
-        if not self.can_be_lent:
+    def lent(self, *, even_if_exclusive: bool = False) -> Iterator[None]:
+        """Releases a shared lock for the length of the block. The job keeps its place in the queue."""
+        is_exclusive = self._operation == fcntl.LOCK_EX
+        if not (self.can_be_lent or (is_exclusive and even_if_exclusive)):
             yield
             return
         fcntl.flock(self._fd, fcntl.LOCK_UN)
-        self._set(_OVERDUE, is_in=False)
+        for queue in (_TIMERS, _OVERDUE, _TURNSTILE):
+            self._set(queue, is_in=False)
         try:
             yield
         finally:
+            self._set(_TIMERS, is_in=is_exclusive)
             self._take()
 
     def give_way(self) -> None:

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import pickle
 import secrets
-import threading
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -41,6 +40,8 @@ from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, CONTROL_BYTES, GO_
 CALLS_CHECKED = 16
 # An entry that waits for the GPU never finishes queueing, so the calls start anyway after this long.
 _PATIENCE_S, _PATIENCE_A_CALL_S, _TIMES_QUICKEST = 0.05, 0.001, 1.5
+# Queueing that takes longer is worth a wait to get the GPU back. That much of a call is the harness's own.
+_SLOW_QUEUEING_S, _EXCHANGE_S = 0.5, 0.002
 _TEMPORARIES_BYTES = 512 << 20
 
 
@@ -112,7 +113,6 @@ class SustainedRuns:
             torch.empty(room.checked_bytes, dtype=torch.uint8, device=loop.context.device)
         self._go = self._buffer.bytes[:CONTROL_BYTES].view(torch.int64)[GO_WORD]
         self._unsent_fds = [self._buffer.fd]
-        self._starting = threading.Lock()
         self._started_ns: int | None = None
         self._case: Case | None = None
 
@@ -127,13 +127,15 @@ class SustainedRuns:
         )
         self._case = case
         start = functools.partial(self._start, input_end)
-        patience_a_call_s = _PATIENCE_A_CALL_S + _TIMES_QUICKEST * loop.quickest_us[case.id] / 1e6
-        late_start = threading.Timer(_PATIENCE_S + patience_a_call_s * len(packs), start)
-        late_start.start()
+
+        def start_if_stuck() -> None:
+            if not self._is_queued_in_time(case, len(packs)):
+                start()
+
         try:
             fds, self._unsent_fds = self._unsent_fds, []
             blobs = pickle.dumps([packed.blob for packed in packs])
-            outputs = loop.worker.ask(request, Queued, where, blobs, fds).outputs
+            outputs = loop.worker.ask(request, Queued, where, blobs, fds, meanwhile=start_if_stuck).outputs
             if len(outputs) != len(packs):
                 raise violation("tampering", f"The worker left calls out {where}.")
             most_bytes = len(chosen) * (3 * sum(loop.sizes[case.id]) + (1 << 20))
@@ -144,14 +146,12 @@ class SustainedRuns:
                 written[index] = written_inputs(sample, packs[index], snapshot.part)
             torch.cuda.synchronize()
         finally:
-            late_start.cancel()
             # The calls are released even after a failure, so that the worker is not left waiting.
             started_ns = start()
         loop.worker.ask(FinishSustainedRun(), Done, where)
         snapshot.take()
         torch.cuda.synchronize()
         elapsed_us = (time.perf_counter_ns() - started_ns) / 1000
-        late_start.join()
 
         for index, sample in chosen.items():
             # The entry's model state is not visible here, so the reference's is used in its place.
@@ -196,16 +196,25 @@ class SustainedRuns:
         torch.cuda.synchronize()
         return packs, chosen
 
+    def _is_queued_in_time(self, case: Case, calls: int) -> bool:
+        """Slow host code takes seconds over so many calls. Other jobs then get the idle GPU."""
+        loop, call_s = self._loop, self._loop.quickest_us[case.id] / 1e6
+        patience_s = _PATIENCE_S + calls * (_PATIENCE_A_CALL_S + _TIMES_QUICKEST * call_s)
+        if calls * (call_s - _EXCHANGE_S) < _SLOW_QUEUEING_S:
+            return loop.worker.replies_within(patience_s)
+        with loop.context.lock.lent(even_if_exclusive=True):
+            # Those jobs compete for the host's cores.
+            return loop.worker.replies_within(2 * patience_s)
+
     def _start(self, input_end: int) -> int:
-        """Starts the clock, writes the inputs and releases the calls, unless another thread already has."""
-        with self._starting:
-            if self._started_ns is None:
-                inputs = self._staged[CONTROL_BYTES:input_end], self._buffer.bytes[CONTROL_BYTES:input_end]
-                write_inputs = _copy_kernel(*inputs)
-                self._started_ns = time.perf_counter_ns()
-                write_inputs()
-                self._go.fill_(1)
-            return self._started_ns
+        """Starts the clock, writes the inputs and releases the calls, unless that has been done."""
+        if self._started_ns is None:
+            inputs = self._staged[CONTROL_BYTES:input_end], self._buffer.bytes[CONTROL_BYTES:input_end]
+            write_inputs = _copy_kernel(*inputs)
+            self._started_ns = time.perf_counter_ns()
+            write_inputs()
+            self._go.fill_(1)
+        return self._started_ns
 
 
 def _copy_kernel(source: torch.Tensor, target: torch.Tensor) -> Callable[[], Any]:
