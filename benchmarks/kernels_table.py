@@ -1,5 +1,6 @@
 """The Markdown table of entries and peers."""
 
+import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
@@ -9,15 +10,10 @@ from benchmarks.peers_runner import PeerTimes
 from harness.core.result import Result
 from harness.core.text import printable
 
-_HEADINGS = ("Problem", "Entry or *peer*", "Score", "/ floor", "Trace, by shape", "Against each peer")
-# causal_conv1d's two small shapes mostly measure the launch. fp8_matmul's two kinds have different bounds.
-_SHAPE_SETS = {
-    "causal_conv1d": {"the three largest shapes": slice(2, None)},
-    "fp8_matmul": {"the large shapes": slice(2), "the thin ones": slice(2, None)},
-}
+_HEADINGS = ("Problem", "Entry or *peer*", "Score", "Trace, by shape", "Over our best", "On its best shape")
 _LEGEND = (
-    "Microseconds, cold L2. A ratio is the entry's trace time over the peer's, or the inverse where it says "
-    "faster: the geometric mean over the shapes, then the worst shape in brackets."
+    "Microseconds, cold L2. A ratio is the row's trace time over that of the problem's first entry, so above 1 "
+    "that entry is faster. The first is the geometric mean over the shapes, and the second is the least."
 )
 
 
@@ -35,7 +31,6 @@ class Judged:
 
     @property
     def floor(self) -> PeerTimes:
-        """By the trace too, where the result's own ratio is by events."""
         timings = [case.timing for case in self.result.cases if case.timing]
         floors_us = tuple(it.floor_kernel_us or 0.0 for it in timings)
         return PeerTimes("floor", floors_us if all(floors_us) else ())
@@ -53,11 +48,9 @@ class Section:
 
 
 def markdown(sections: Sequence[Section]) -> str:
-    rows = [_HEADINGS, ("---", "---", "--:", "--:", "---", "---")]
+    rows = [_HEADINGS, ("---", "---", "--:", "---", "--:", "--:")]
     lines = ["| " + " | ".join(row) + " |" for row in (*rows, *(row for it in sections for row in _rows(it)))]
-    shown = [it.problem for it in sections if it.problem in _SHAPE_SETS]
-    sets = [f"For {name}, {' and then '.join(_SHAPE_SETS[name])}." for name in shown]
-    return "\n".join([*lines, "", " ".join([*_machine(sections), _LEGEND, *sets])])
+    return "\n".join([*lines, "", " ".join([*_machine(sections), _LEGEND])])
 
 
 def _machine(sections: Sequence[Section]) -> list[str]:
@@ -68,46 +61,27 @@ def _machine(sections: Sequence[Section]) -> list[str]:
 
 
 def _rows(section: Section) -> Iterator[tuple[str, ...]]:
-    peers = [*section.peers, *(PeerTimes(it.name, it.spans_us) for it in section.entries if it.is_peer)]
-    problem = _escaped(section.problem)
-    for entry in sorted(section.entries, key=lambda it: (it.is_peer, it.result.score_us or float("inf"))):
+    entries = sorted(section.entries, key=lambda it: (it.is_peer, it.result.score_us or math.inf))
+    problem, best = _escaped(section.problem), entries[0] if entries else None
+    best_us = best.spans_us if best else ()
+    for entry in entries:
         result, name = entry.result, f"*{_escaped(entry.name)}*" if entry.is_peer else _escaped(entry.name)
         if result.score_us is None:
-            yield problem, name, "", "", "not timed" if result.accepted else result.verdict.value, ""
+            yield problem, name, "", "not timed" if result.accepted else result.verdict.value, "", ""
         else:
-            over_floor = f"{result.score_us / result.floor_us:.3f}" if result.floor_us else ""
-            ratios = (
-                []
-                if entry.is_peer
-                else [_ratio(section.problem, entry.spans_us, it) for it in (entry.floor, *peers)]
-            )
-            figures = (f"{result.score_us:.2f}", over_floor, _times(entry.spans_us))
-            yield problem, name, *figures, "; ".join(filter(None, ratios))
+            ratios = _ratios(() if entry is best else entry.spans_us, best_us)
+            yield problem, name, f"{result.score_us:.2f}", _times(entry.spans_us), *ratios
         problem = ""
-    for peer in section.peers:
-        yield (
-            problem,
-            f"*{_escaped(peer.name)}*",
-            "",
-            "",
-            _times(peer.spans_us) or peer.absence or "failed",
-            "",
-        )
+    for peer in (*section.peers, *([best.floor] if best and best.floor.spans_us else [])):
+        times = _times(peer.spans_us) or peer.absence or "failed"
+        yield problem, f"*{_escaped(peer.name)}*", "", times, *_ratios(peer.spans_us, best_us)
         problem = ""
 
 
-def _ratio(problem: str, spans_us: Sequence[float], peer: PeerTimes) -> str | None:
-    if not spans_us or len(spans_us) != len(peer.spans_us) or not (all(spans_us) and any(peer.spans_us)):
-        return None
-    pairs = list(zip(spans_us, peer.spans_us, strict=True))
-    sets = _SHAPE_SETS.get(problem, {"all": slice(None)}).values()
-    ratios = [[ours / theirs for ours, theirs in pairs[it] if theirs] for it in sets]
-    return f"{_escaped(peer.name)} " + ", ".join(_summary(it, peer.as_speedup) for it in ratios if it)
-
-
-def _summary(ratios: Sequence[float], as_speedup: bool) -> str:
-    mean, worst = statistics.geometric_mean(ratios), max(ratios)
-    return f"{1 / mean:.2f}x faster ({1 / worst:.2f})" if as_speedup else f"{mean:.3f} ({worst:.3f})"
+def _ratios(spans_us: Sequence[float], best_us: Sequence[float]) -> tuple[str, str]:
+    """A shape that either has no time for is left out."""
+    ratios = [theirs / ours for theirs, ours in zip(spans_us, best_us, strict=False) if theirs and ours]
+    return (f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}") if ratios else ("", "")
 
 
 def _times(spans_us: Sequence[float]) -> str:

@@ -22,7 +22,6 @@ class Peer:
     """The peer's ways to work on the inputs, if any. The fastest counts. A timed backward pass is added."""
     solves_problem: bool = True
     """Its answer is then compared with the reference's."""
-    as_speedup: bool = False
     imports: tuple[str, ...] = ()
     package: str | None = None
     """What to install for those imports, if the project does not depend on it."""
@@ -98,7 +97,6 @@ def _flashinfer_top_k(name: str, *modes: dict[str, bool]) -> Peer:
         name,
         prepare,
         solves_problem=False,
-        as_speedup=True,
         imports=("flashinfer",),
         package="flashinfer-python",
         needs_gpu=True,
@@ -175,7 +173,6 @@ def _cuequivariance(name: str, dtype: torch.dtype) -> Peer:
         name,
         prepare,
         solves_problem=False,
-        as_speedup=True,
         imports=("cuequivariance_torch", "cuequivariance_ops_torch"),
         package="cuequivariance-torch cuequivariance-ops-torch-cu13",
         needs_gpu=True,
@@ -188,9 +185,7 @@ def _compiled_reference(binding: Binding, data: Any) -> Calls:
 
 
 _COPY = Peer("copy of x", _copy_of_x, solves_problem=False)
-_COMPILED = Peer(
-    "torch.compile", _compiled_reference, as_speedup=True, imports=("torch._inductor.compile_fx",)
-)
+_COMPILED = Peer("torch.compile", _compiled_reference, imports=("torch._inductor.compile_fx",))
 PEERS = {
     "causal_conv1d": (
         _COPY,
@@ -202,7 +197,7 @@ PEERS = {
             needs_gpu=True,
         ),
     ),
-    "dilated_conv1d": (Peer("cuDNN channels-last", _cudnn_channels_last, as_speedup=True),),
+    "dilated_conv1d": (Peer("cuDNN channels-last", _cudnn_channels_last),),
     "masked_row_broadcast": (_COPY, Peer("torch.where", _reference)),
     "paged_kv_sum": (
         _bare_read(_as_many_values),
@@ -233,7 +228,6 @@ PEERS = {
         Peer(
             "quack",
             _quack_rms_norm,
-            as_speedup=True,
             imports=("quack",),
             package="quack-kernels",
             needs_gpu=True,
@@ -241,12 +235,11 @@ PEERS = {
         Peer(
             "Liger-Kernel",
             _liger_rms_norm,
-            as_speedup=True,
             imports=("liger_kernel.ops.rms_norm",),
             package="liger-kernel",
             needs_gpu=True,
         ),
-        Peer("F.rms_norm", _baseline, as_speedup=True),
+        Peer("F.rms_norm", _baseline),
         _COMPILED,
     ),
     # These may break a tie differently from the reference, so their answers are not compared.
@@ -254,36 +247,32 @@ PEERS = {
         # It sorts with a kernel of its own if it is deterministic, and otherwise with torch's.
         _flashinfer_top_k("FlashInfer", {"sorted": True}, {"sorted": True, "deterministic": True}),
         _flashinfer_top_k("FlashInfer unsorted", {}),
-        Peer("torch.topk", _reference, solves_problem=False, as_speedup=True),
+        Peer("torch.topk", _reference, solves_problem=False),
     ),
     "fp8_matmul": (
         Peer(
             "DeepGEMM",
             _deep_gemm,
             solves_problem=False,
-            as_speedup=True,
             imports=("deep_gemm",),
             package="sgl-deep-gemm",
             needs_gpu=True,
         ),
-        Peer("torch._scaled_mm", _baseline, as_speedup=True),
+        Peer("torch._scaled_mm", _baseline),
         # It leaves the whole sum to the tensor cores' short accumulator, so it is not held to the tolerance.
-        Peer("with fast_accum", _fast_scaled_mm, solves_problem=False, as_speedup=True, needs_gpu=True),
+        Peer("with fast_accum", _fast_scaled_mm, solves_problem=False, needs_gpu=True),
     ),
     "gated_delta_rule": (
         Peer(
             "flash-linear-attention",
             _fla_chunks,
-            as_speedup=True,
             imports=("fla.ops.gated_delta_rule",),
             package="fla-core",
             needs_gpu=True,
         ),
     ),
     "triangle_multiply": (
-        Peer(
-            "trimul", _public_trimul, as_speedup=True, imports=("trimul",), file="trimul.py", needs_gpu=True
-        ),
+        Peer("trimul", _public_trimul, imports=("trimul",), file="trimul.py", needs_gpu=True),
         _cuequivariance("cuEquivariance", torch.float16),
         _cuequivariance("cuEquivariance in bfloat16", torch.bfloat16),
     ),

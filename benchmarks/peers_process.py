@@ -36,7 +36,7 @@ def serve(startup: Startup) -> None:
             if absence := _load(peer, context):
                 times = PeerTimes(peer.name, absence=absence)
             else:
-                times = PeerTimes(peer.name, _time_peer(context, binding, peer), peer.as_speedup)
+                times = PeerTimes(peer.name, _time_peer(context, binding, peer))
         except Exception:
             times = PeerTimes(peer.name, failure=traceback.format_exc())
         startup.channel.send(times)

@@ -24,8 +24,6 @@ class PeerTimes:
     name: str
     spans_us: tuple[float, ...] = ()
     """One for each benchmark shape, and 0 for a shape that it does not take."""
-    as_speedup: bool = False
-    """Entries are to be told as so many times faster, rather than as a share of its time."""
     failure: str | None = None
     absence: str | None = None
     """Why it cannot run on this machine, which is no failure."""
