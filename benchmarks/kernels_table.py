@@ -12,8 +12,9 @@ from harness.core.text import printable
 
 _HEADINGS = ("Problem", "Entry or *peer*", "Score", "Trace, by shape", "Over our best", "On its best shape")
 _LEGEND = (
-    "Microseconds, cold L2. A ratio is the row's trace time over that of the problem's first entry, so above 1 "
-    "that entry is faster. The first is the geometric mean over the shapes, and the second is the least."
+    "Microseconds, cold L2. A ratio is the row's trace time over that of the problem's first entry, so "
+    "above 1 that entry is faster. The first ratio is the geometric mean over the shapes, and the second "
+    "is the least."
 )
 
 
