@@ -10,7 +10,7 @@ from benchmarks.peers_runner import PeerTimes
 from harness.core.result import Result
 from harness.core.text import printable
 
-_HEADINGS = ("Problem", "Entry or *peer*", "Score", "Trace, by shape", "Over our best", "On its best shape")
+_HEADINGS = ("Problem", "Entry or *peer*", "Score", "Trace, by shape", "Over our best", "At least")
 _LEGEND = (
     "Microseconds, cold L2. A ratio is the row's trace time over that of the problem's first entry, so "
     "above 1 that entry is faster. The first ratio is the geometric mean over the shapes, and the second "
