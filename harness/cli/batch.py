@@ -15,7 +15,8 @@ from harness.core.result import Result
 from harness.run.batch.eval_results import EvalResults
 from harness.run.batch.job import Job, JobId, JobList, Loader, run_jobs
 from harness.run.batch.jobs_file import JobsFile
-from harness.run.batch.results_file import ResultsFile, with_working_replay
+from harness.run.batch.replay import with_working_replay
+from harness.run.batch.results_file import ResultsFile
 from harness.run.batch.resume import device_names, resume, settings_of
 from harness.run.batch.run_directory import SETTINGS_FILE, RunDirectory
 from harness.run.batch.summary import Tally

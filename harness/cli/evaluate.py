@@ -12,8 +12,8 @@ from harness.cli.options import json_option, problem_argument, variant_options, 
 from harness.cli.place import Place
 from harness.cli.profile_view import save_report, show_profile, write_chrome_trace
 from harness.cli.result_view import errors_as_results, report_result, show_comparison
-from harness.contest.store.entry_forms import stray_warnings
 from harness.contest.store.names import path_part, slug
+from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
 from harness.core.comparison import Comparison
 from harness.core.errors import HarnessError, UsageError

@@ -11,7 +11,8 @@ from harness.cli.options import json_option
 from harness.core.errors import UsageError
 from harness.host.atomic_file import write_output
 from harness.run.report.report import Report, read_report, report_json
-from harness.run.report.tables import as_csv, failure_table, figure_tables, second_look_table
+from harness.run.report.spreadsheet import as_csv
+from harness.run.report.tables import failure_table, figure_tables, second_look_table
 
 _MOST_LISTED = 12
 

@@ -5,7 +5,7 @@ import os
 import pytest
 from support import DOUBLE_ENTRY
 
-from harness.contest.store.entry_forms import stray_warnings
+from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
 from harness.core import limits
 from harness.core.entry import Entry, EntryPoint

@@ -27,8 +27,9 @@ from harness.contest.board.runs import Run, Source, Sources, handed_in_by, summa
 from harness.contest.board.summaries import Summaries, stamp
 from harness.contest.store import competition, disqualified
 from harness.contest.store.contest import Contest, read_contest
-from harness.contest.store.entry_forms import entry_name, stray_warnings
+from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import path_part
+from harness.contest.store.strays import stray_warnings
 from harness.contest.store.workspace import Store
 from harness.core.problem import Problem
 from harness.core.timestamps import now

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.contest.ci.checks import GateCheck, refused_file
-from harness.contest.store.entry_forms import ENTRY_DEPTH, entry_name, why_stray
+from harness.contest.store.entry_forms import entry_name
 from harness.contest.store.names import checked_name, folded, look_alikes, name_of_part
+from harness.contest.store.strays import ENTRY_DEPTH, why_stray
 from harness.contest.store.workspace import Store, children
 from harness.core.entry import LONE_FILES, WHERE_TO_START
 from harness.core.errors import UsageError

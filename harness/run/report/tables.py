@@ -1,32 +1,15 @@
-"""A report's tables: of its figures, for the terminal and its pages, and of its results, as CSV."""
+"""A report's figures as tables, for the terminal and for its pages."""
 
-import csv
-import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from harness.core.figures import MISSING, counted, share, times
 from harness.core.tables import Column, Table
-from harness.core.text import one_line
 from harness.core.verdict import Verdict
 from harness.run.report.paired import Estimate
-from harness.run.report.report import Report, Row
+from harness.run.report.report import Report
 
 _GROUP = Column("group", False)
-_CSV_FIELDS = (
-    "file",
-    "id",
-    "problem",
-    "verdict",
-    "language",
-    "score_us",
-    "baseline_us",
-    "speedup",
-    "cause",
-    "message",
-)
-_CSV_COLUMNS = (*_CSV_FIELDS, "second_look", "group")
-_MOST_NOTES = 100
 
 
 def figure_tables(report: Report) -> list[Table]:
@@ -120,29 +103,3 @@ def second_look_table(report: Report, most: int) -> Table:
 
 def _left_out(count: int, what: str) -> list[str]:
     return [f"{counted(count, what)}: --csv and --json list them all."] if count > 0 else []
-
-
-def as_csv(rows: Sequence[Row]) -> bytes:
-    notes = [key for key, _ in Counter(key for row in rows for key in row.notes).most_common(_MOST_NOTES)]
-    # Excel reads UTF-8 only after a byte-order mark.
-    with io.TextIOWrapper(raw := io.BytesIO(), "utf-8-sig", newline="", write_through=True) as text:
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(
-            map(_inert, [*_CSV_COLUMNS, *(f"notes.{it}" if it in _CSV_COLUMNS else it for it in notes)])
-        )
-        for row in rows:
-            cells = [
-                *(getattr(row, name) for name in _CSV_FIELDS),
-                "; ".join(row.second_look),
-                row.group.name,
-            ]
-            writer.writerow(map(_inert, [*cells, *map(row.notes.get, notes)]))
-        return raw.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
-    if not isinstance(cell, str):
-        return cell
-    text = one_line(cell)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
