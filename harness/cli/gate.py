@@ -16,8 +16,9 @@ from harness.cli.place import Place
 from harness.cli.result_view import show_findings
 from harness.contest.board.index import read_leaderboard
 from harness.contest.ci.changes import changes_since
-from harness.contest.ci.checks import GateCheck, annotations, junit_xml
+from harness.contest.ci.checks import GateCheck
 from harness.contest.ci.gate import Gate
+from harness.contest.ci.reports import annotations, junit_xml
 from harness.contest.ci.slowdown import Records
 from harness.contest.store.contest import read_contest
 from harness.core.errors import HarnessError, UsageError

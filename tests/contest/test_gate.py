@@ -7,9 +7,11 @@ import pytest
 from support import DOUBLE_ENTRY, DOUBLE_REFERENCE, DOUBLE_SETTINGS, kh, write_problem
 from test_cuda_build import CUDA_ENTRY
 
-from harness.contest.ci.changes import changes_since, trespasses
-from harness.contest.ci.checks import GateCheck, annotations, entry_check, junit_xml
+from harness.contest.ci.changes import changes_since
+from harness.contest.ci.checks import GateCheck, entry_check
+from harness.contest.ci.entrant import trespasses
 from harness.contest.ci.plan import make_plan
+from harness.contest.ci.reports import annotations, junit_xml
 from harness.core.compilation import CompileReport, Kernel
 from harness.core.errors import UsageError
 from harness.core.result import CaseResult, Result

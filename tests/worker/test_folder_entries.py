@@ -7,9 +7,10 @@ import pytest
 from support import DOUBLE_ENTRY, kh, write_problem
 
 from harness.contest.board.index import read_leaderboard
-from harness.contest.ci.changes import Change, trespasses
-from harness.contest.ci.checks import annotations
+from harness.contest.ci.changes import Change
+from harness.contest.ci.entrant import trespasses
 from harness.contest.ci.gate import Gate
+from harness.contest.ci.reports import annotations
 from harness.contest.store.record import read_record
 from harness.core.entry import Entry, EntryPoint
 from harness.core.options import Options

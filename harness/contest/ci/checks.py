@@ -1,24 +1,15 @@
-"""What the gate found: made from results and compilers' reports, and written for GitHub and as JUnit XML."""
+"""What the gate found, made from the judge's results and the compiler's reports."""
 
-import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
-from xml.etree import ElementTree
 
 from harness.core.compilation import CompileReport
 from harness.core.result import Result
-from harness.core.text import printable
 from harness.core.verdict import Finding, Verdict
 from harness.core.verification import VerifyReport
 
 Reach = Literal["run", "compiled", "neither"]
 Status = Literal["passed", "not_run", "failed", "error"]
-_LEVELS = {"failed": "error", "error": "error", "not_run": "warning"}
-_IN_MESSAGE = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
-_IN_PROPERTY = _IN_MESSAGE | {ord(":"): "%3A", ord(","): "%2C"}
-_ELEMENTS = {"failed": "failure", "error": "error", "not_run": "skipped"}
-_COUNTS = {"failures": "failed", "errors": "error", "skipped": "not_run"}
 
 
 @dataclass(frozen=True)
@@ -82,51 +73,3 @@ def _describe_build(build: CompileReport | None) -> str:
     if build.failure:
         return f"Not compiled. {build.message}"
     return f"Compiled {len(build.kernels)} kernel(s) for {build.arch}." if build.kernels else ""
-
-
-def annotations(check: GateCheck) -> Iterator[str]:
-    on_a_line = [finding for finding in check.findings if finding.line]
-    for finding in on_a_line:
-        message = f"{finding.message} {finding.remedy}"
-        path = f"{check.path}/{finding.file}" if finding.file else check.path
-        yield _command(finding.severity, path, finding.rule, message, finding.line)
-    said = any(finding.severity == "error" and finding.message in check.message for finding in on_a_line)
-    if (level := _LEVELS.get(check.status)) and not said:
-        yield _command(level, check.path, check.verdict or "refused", f"{check.message}\n{check.detail}")
-
-
-def _command(level: str, path: str, title: str, message: str, line: int | None = None) -> str:
-    properties = {"file": path, "line": line, "title": f"kh gate: {title}"}
-    listed = ",".join(
-        f"{name}={printable(str(value)).translate(_IN_PROPERTY)}"
-        for name, value in properties.items()
-        if value
-    )
-    return f"::{level} {listed}::{printable(message).strip().translate(_IN_MESSAGE)}"
-
-
-def junit_xml(checks: Sequence[GateCheck]) -> bytes:
-    """An entry that was not run is skipped, never passed."""
-    counts = {name: str(sum(check.status == status for check in checks)) for name, status in _COUNTS.items()}
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", counts, name="kh gate", tests=str(len(checks)))
-    for check in checks:
-        path = _text(check.path)
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=check.kind, name=path, file=path, time=f"{check.duration_s:.3f}"
-        )
-        if check.reach:
-            properties = ElementTree.SubElement(case, "properties")
-            ElementTree.SubElement(properties, "property", name="reach", value=check.reach)
-        if tag := _ELEMENTS.get(check.status):
-            ElementTree.SubElement(case, tag, message=_text(check.message)).text = _text(check.detail)
-        else:
-            ElementTree.SubElement(case, "system-out").text = _text(check.message)
-    ElementTree.indent(suites)
-    document: bytes = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
-
-
-def _text(text: str) -> str:
-    """Drops the characters that XML forbids. ElementTree writes them, and readers then refuse the file."""
-    return re.sub("[\ufffe\uffff]", "", printable(text))

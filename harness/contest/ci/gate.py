@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
-from harness.contest.ci.changes import Change, trespasses
+from harness.contest.ci.changes import Change
 from harness.contest.ci.checks import GateCheck, Status, entry_check, problem_check, refused_file
+from harness.contest.ci.entrant import trespasses
 from harness.contest.ci.plan import make_plan
 from harness.contest.ci.slowdown import Records, against_record
 from harness.core.entry import Entry
