@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.peers_runner import PeerTimes
 from harness.core.result import Result
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 
 _HEADINGS = ("Problem", "Entry or *peer*", "Score", "Trace, by shape", "Over our best", "At least")
 _LEGEND = (
@@ -91,4 +91,4 @@ def _times(spans_us: Sequence[float]) -> str:
 
 def _escaped(name: str) -> str:
     # An underscore inside a word is no markup.
-    return re.sub(r"[\\`*|<>\[\]&~]|\b_|_\b", r"\\\g<0>", " ".join(printable(name).split()))
+    return re.sub(r"[\\`*|<>\[\]&~]|\b_|_\b", r"\\\g<0>", one_line(name))

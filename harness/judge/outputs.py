@@ -182,6 +182,4 @@ def require_inputs_unchanged(
 def _same_bytes(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     if len(ours) and len(ours) % 8 == 0:
         ours, theirs = ours.view(torch.int64), theirs.view(torch.int64)
-    if len(ours) <= _MOST_COMPARED:
-        return torch.equal(ours, theirs)
     return all(map(torch.equal, ours.split(_MOST_COMPARED), theirs.split(_MOST_COMPARED)))

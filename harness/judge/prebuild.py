@@ -28,7 +28,7 @@ from harness.core.building import (
     PrepareKit,
     RunBuild,
 )
-from harness.core.codec import DecodeError, encode
+from harness.core.codec import DecodeError, to_json
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError
 from harness.core.messages import Done, Ready
@@ -140,7 +140,7 @@ def _build(channel: Channel, request: PlanBuild, cache_key: str, timeout_s: floa
         else:
             channel.send(RunBuild(), timeout_s=timeout_s)
             built = channel.receive(Built, timeout_s=timeout_s)
-            record = json.dumps(encode(built))
+            record = to_json(built)
             # A failed build is not shared, because a full disk may have caused it.
             if built.product is not None:
                 write_atomically(kept, record)

@@ -4,7 +4,6 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 import psutil
@@ -41,7 +40,7 @@ def is_stalled(channel: Channel, supervisor_pid: int, most_idle_s: float, most_s
     """
     started = last_busy = time.monotonic()
     used_s: float | None = None
-    while not wait([channel.fileno()], _POLL_INTERVAL_S) and (now := time.monotonic()) - started < most_s:
+    while not channel.is_readable_within(_POLL_INTERVAL_S) and (now := time.monotonic()) - started < most_s:
         before_s, used_s = used_s, _cpu_time_s(supervisor_pid)
         if before_s is None or abs(used_s - before_s) > _BUSY_SHARE * _POLL_INTERVAL_S:
             last_busy = now
@@ -62,7 +61,7 @@ def _cpu_time_s(supervisor_pid: int) -> float:
 
 def wait_for_compiler(channel: Channel, lock: GpuLock, deadline: float) -> float:
     """Lends the GPU while the worker compiles. Returns the deadline, extended by the wait to get it back."""
-    with contextlib.nullcontext() if wait([channel.fileno()], _CACHE_HIT_S) else lock.lent():
+    with contextlib.nullcontext() if channel.is_readable_within(_CACHE_HIT_S) else lock.lent():
         channel.receive(Compiled, timeout_s=deadline - time.monotonic())
         left_s = deadline - time.monotonic()
     channel.send(Done(), timeout_s=max(left_s, 1.0))

@@ -6,7 +6,6 @@ import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import wait
 from typing import Any
 
 import torch
@@ -259,7 +258,7 @@ class WorkerProcess:
         return answer
 
     def replies_within(self, seconds: float) -> bool:
-        return bool(wait([self._child.channel.fileno()], min(seconds, self.timeout_s)))
+        return self._child.channel.is_readable_within(min(seconds, self.timeout_s))
 
     def _receive_on_gpu(
         self, kinds: Sequence[type[Any]], deadline: float, patience: Patience | None, where: str

@@ -131,7 +131,6 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._known = device, dict[Any, Measured]()
-        self._floors = Floors(device, self._time, self._recall_or_measure)
         with self._on_device():
             self._timer = GpuTimer() if device.type == "cuda" else None
 
@@ -151,7 +150,8 @@ class Stopwatch:
 
     def _floor_us(self, call: Callable[[], Any], work: Work) -> float:
         # Without the bytes written, it times copies. The judge's own kernels serve only its one GPU.
-        floor = self._floors.of(dataclasses.replace(work, bytes_written=None))
+        floors = Floors(self._device, self._time, self._recall_or_measure)
+        floor = floors.of(dataclasses.replace(work, bytes_written=None))
         if floor.bound == "memory":
             return floor.event_us
         with _FlopCounter() as counter:

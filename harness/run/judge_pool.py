@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import select
 import signal
 import tempfile
 import threading
@@ -152,13 +151,12 @@ def _spawn(server: ForkServer) -> Child:
 
 def _await_reply(judge: Child, limit_s: float, on_progress: OnProgress) -> Reply:
     """The time limit runs from the judge's first progress message, and pauses while it waits for the GPU."""
-    poller, left_s = select.poll(), limit_s
-    poller.register(judge.channel, select.POLLIN)
+    left_s = limit_s
     while isinstance(message := judge.channel.receive_parcel(Progress, Reply).message, Progress):
         on_progress(message)
         if message != WAITING_FOR_GPU and left_s < math.inf:
             started = time.monotonic()
-            if left_s <= 0 or not poller.poll(1e3 * left_s):
+            if left_s <= 0 or not judge.channel.is_readable_within(left_s):
                 too_long = f"Judging the entry took longer than the limit of {limit_s:g} s for a whole job."
                 return Reply(failure=Failure(Verdict.TIMEOUT, too_long))
             left_s -= time.monotonic() - started

@@ -23,9 +23,12 @@ _Move = Callable[[torch.Tensor], torch.Tensor]
 @dataclass(frozen=True)
 class Slot:
     offset: int
-    end: int
     contents: torch.Tensor
     """The judge's own storage, as bytes."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.contents.numel()
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         storage = obj.untyped_storage()
         if storage.data_ptr() not in self.slots:
-            self.slots[storage.data_ptr()] = Slot(self.end, self.end + storage.nbytes(), whole_storage(obj))
+            self.slots[storage.data_ptr()] = Slot(self.end, whole_storage(obj))
             self.end += aligned(storage.nbytes()) + ALIGNMENT
         layout = (obj.storage_offset(), tuple(obj.shape), obj.stride())
         place = (self.slots[storage.data_ptr()].offset, storage.nbytes())

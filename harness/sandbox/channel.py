@@ -1,6 +1,7 @@
 """Typed, bounded messages over a Unix socket."""
 
 import json
+import select
 import socket
 import struct
 import time
@@ -45,6 +46,11 @@ class Channel:
 
     def fileno(self) -> int:
         return self._socket.fileno()
+
+    def is_readable_within(self, seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(poller.poll(1e3 * seconds))
 
     def close(self) -> None:
         self._socket.close()

@@ -40,8 +40,10 @@ from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, CONTROL_BYTES, GO_
 CALLS_CHECKED = 16
 # An entry that waits for the GPU never finishes queueing, so the calls start anyway after this long.
 _PATIENCE_S, _PATIENCE_A_CALL_S, _TIMES_QUICKEST = 0.05, 0.001, 1.5
-# Queueing that takes longer is worth a wait to get the GPU back. That much of a call is the harness's own.
-_SLOW_QUEUEING_S, _EXCHANGE_S = 0.5, 0.002
+# Getting the GPU back can take seconds, so it is lent only if queueing should take longer than this.
+_SLOW_QUEUEING_S = 0.5
+# Of the time from a request to its reply, this much may be the harness's own.
+_EXCHANGE_S = 0.002
 _TEMPORARIES_BYTES = 512 << 20
 
 
@@ -180,11 +182,12 @@ class SustainedRuns:
         for index in range(most_calls):
             sample = self._loop.next_sample(case)
             self._loop.calls[case.kind, case.label] += 1
-            start = packs[-1].end if packs else CONTROL_BYTES
-            packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
-            if packed.end > len(self._staged):
-                break
-            packed.write_to(self._staged)
+            with self._loop.context.problem_code(f"sending the inputs of {case.label}"):
+                start = packs[-1].end if packs else CONTROL_BYTES
+                packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
+                if packed.end > len(self._staged):
+                    break
+                packed.write_to(self._staged)
             # The first is always checked, in case the others do not fit.
             if is_chosen := index in picks or index == 0:
                 chosen[index] = sample
