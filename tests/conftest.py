@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import textwrap
@@ -47,7 +48,24 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("gpu") and not has_gpu:
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
     places = {file: place for place, file in enumerate(_GROUP_OF)}
-    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    items.sort(key=lambda item: (_needs_the_card_alone(item), places.get(item.path.stem, len(places))))
+
+
+def _needs_the_card_alone(item):
+    return any(marker.kwargs.get("alone") for marker in item.iter_markers("gpu"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Tests use the card outside the harness's lock too, so a lock on this file keeps them apart."""
+    with open(__file__) as file:
+        if item.get_closest_marker("gpu"):
+            fcntl.flock(file, fcntl.LOCK_EX if _needs_the_card_alone(item) else fcntl.LOCK_SH)
+        try:
+            return (yield)
+        finally:
+            # Closing the file would not be enough, as a process that the test forked has a copy.
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -87,7 +87,7 @@ def test_the_outermost_hold_decides_whether_the_lock_can_be_lent():
         assert not lock.can_be_lent
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_the_gpu_is_free_while_a_triton_entry_compiles(backends, posed):
     steps, checking = [], threading.Event()
 

@@ -162,7 +162,7 @@ def test_an_entry_with_slow_host_code_does_not_keep_the_gpu_while_it_queues_its_
         assert not another_can_time()
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_an_entry_with_slow_host_code_has_its_own_time(judge, problem):
     entry = "def custom_kernel(data):\n    sum(range(400_000))\n    return data[0] * 2\n"
     result = judge(entry, problem, "cuda", "leaderboard")
@@ -175,7 +175,7 @@ def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_togethe
     assert room.buffer_bytes + room.input_bytes + 16 * (100 << 20) < 70 << 30
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 @pytest.mark.parametrize("repeats", [1, 20])
 def test_forging_all_three_clocks_gains_at_most_half_again(judge, problem, repeats):
     entry = SLOW.format(repeats=repeats)
@@ -189,7 +189,7 @@ def test_forging_all_three_clocks_gains_at_most_half_again(judge, problem, repea
         assert honest.score_us <= 1.5 * forged.score_us and NOT_CONFIRMED in rules_of(forged, "warning")
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 @pytest.mark.parametrize(("answer", "is_confirmed"), [("x", True), ("x + self.total", False)])
 def test_a_model_with_state_is_confirmed_unless_its_output_depends_on_that(
     judge, posed, answer, is_confirmed
@@ -225,7 +225,7 @@ def test_an_honest_entry_that_suits_no_sustained_run_is_still_accepted(judge, pr
     assert result.accepted and result.cases[-1].timing.sustained_us, result.message
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 @pytest.mark.parametrize("ending", ["", ".view(-1)"])
 def test_an_entry_that_returns_a_buffer_which_it_keeps_has_its_own_time(judge, problem, ending):
     entry = f"""
@@ -262,7 +262,7 @@ def test_a_kept_output_is_moved_only_if_the_answer_follows_it(call, is_movable):
     assert kept.data_ptr() == home and checksum(kept) == checksum(before)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 @pytest.mark.parametrize(
     ("more", "reference", "entry"),
     [

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 from model_support import model
+from support import rules_of
 
 from harness.core.errors import UnsupportedError
 from harness.core.gpu_tools import CHECKS, Hazard, LeaveTool, ReadReport, ToolReport, UseTool
@@ -67,9 +68,10 @@ def test_each_check_names_the_entrants_line(judge, posed, check):
 
 @pytest.mark.gpu
 def test_what_cublas_wrote_is_not_held_against_the_entry(judge, posed):
-    problem = posed("2 * (x.half() @ x.half()).view(torch.float32)", "", "torch.rand(1024, 1024)")
+    problem = posed("2 * (x.half() @ x.half()).view(torch.float32)", "", "torch.rand(256, 256)")
     result = judge(entry("", "(x.half() @ x.half()).view(torch.float32)"), problem, "cuda", sanitize=True)
     assert result.accepted, result.message
+    assert "initcheck-unsure" in rules_of(result, "warning"), "cuBLAS chose a kernel without TMA stores"
 
 
 @pytest.mark.parametrize("option", ["sanitize", "counters"])

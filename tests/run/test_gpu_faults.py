@@ -144,7 +144,7 @@ def test_a_full_card_is_the_fault_of_whoever_held_it(monkeypatch, held_gb, left_
     assert (reply.failure.verdict, reply.failure.cause) == (verdict, cause)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_an_entry_that_fills_the_card_has_passed_the_memory_limit(judge, tmp_path):
     hungry = "import torch\n" + DOUBLE_REFERENCE.replace(
         "    return 2 * x\n",
