@@ -25,9 +25,7 @@ from harness.host.devices import Device, resolve_device
 from harness.run.local import LocalBackend
 
 # Threads let compilations overlap, and the GPU's lock keeps timings apart. A CPU has no such lock.
-_THREADS_ON_GPU = 4
-# Each holds GPU memory until it is done, and confirming a time needs most of the card.
-_PROBLEMS_ON_GPU = 2
+_ENTRIES_ON_GPU, _PEERS_ON_GPU = 9, 3
 _DETAIL_CHARACTERS = 1500
 
 
@@ -91,19 +89,22 @@ def time_peers(runner: PeerRunner, problem: Problem) -> list[PeerTimes]:
 def measure(
     contests: Sequence[Contest], device: Device, store: Store, folders: Sequence[Path], *, record: bool
 ) -> list[Section]:
-    def measure_one(contest: Contest) -> Section:
-        problem, records = contest.problem, store if record else None
-        # One for each problem, so that loading Helion for an entry does not hold up all the rest.
-        with LocalBackend([device], store.root) as backend, _threads(device, _THREADS_ON_GPU) as threads:
-            peers = threads.submit(time_peers, runner, problem)
-            entries = threads.map(lambda entry: judge(backend, problem, entry, records), contest.entries)
-            return Section(problem.name, list(entries), peers.result())
-
+    records = store if record else None
     with (
         contextlib.closing(PeerRunner(device, folders)) as runner,
-        _threads(device, _PROBLEMS_ON_GPU) as problems,
+        LocalBackend([device], store.root) as backend,
+        _threads(device, _ENTRIES_ON_GPU) as judging,
     ):
-        return list(problems.map(measure_one, contests))
+        entries = [
+            [judging.submit(judge, backend, it.problem, entry, records) for entry in it.entries]
+            for it in contests
+        ]
+        with _threads(device, _PEERS_ON_GPU) if device.is_gpu else contextlib.nullcontext(judging) as timing:
+            peers = [timing.submit(time_peers, runner, it.problem) for it in contests]
+            return [
+                Section(contest.problem.name, [it.result() for it in judged], theirs.result())
+                for contest, judged, theirs in zip(contests, entries, peers, strict=True)
+            ]
 
 
 @contextlib.contextmanager

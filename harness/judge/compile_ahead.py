@@ -91,10 +91,14 @@ def _spare_cores() -> int:
     return len(cores) - max(round(busy), 1)
 
 
-def _reserve_core(held: contextlib.ExitStack, core: int) -> bool:
-    with contextlib.suppress(OSError):
-        held.enter_context(filelock.FileLock(cache_root() / "idle-cores" / str(core), timeout=0))
-        return True
+def _reserve_a_core(held: contextlib.ExitStack, cores: int) -> bool:
+    """Judges that start together all see the same idle cores, so each core has a lock."""
+    for core in range(cores):
+        with contextlib.suppress(OSError):
+            held.enter_context(
+                filelock.FileLock(cache_root() / "idle-cores" / str(core), timeout=0, thread_local=False)
+            )
+            return True
     return False
 
 
@@ -117,22 +121,23 @@ class _CompilePool:
         self._workers: list[WorkerProcess] = []
         self._stopped = threading.Event()
         self._most = min(len(calls), psutil.virtual_memory().available // int(_MEMORY_GB * 2**30))
-        self._cores = len(os.sched_getaffinity(0)) - 1
+        self._cores = len(os.sched_getaffinity(0))
         if context.on_gpu:
             room = torch.cuda.mem_get_info()[0] * _SHARE_OF_FREE_GPU_MEMORY
-            self._cores = min(self._cores, int(room // (AHEAD_GPU_BYTES + _CONTEXT_BYTES)))
+            self._cores = min(self._cores, 1 + int(room // (AHEAD_GPU_BYTES + _CONTEXT_BYTES)))
 
     def run(self, delay_s: float) -> None:
-        self._stopped.wait(delay_s)
-        started = 0
-        with contextlib.ExitStack() as held, ThreadPoolExecutor(max(self._most, 1)) as threads:
-            while self._calls and started < min(self._most, self._cores) and not self._stopped.is_set():
-                wanted = min(self._most, _spare_cores())
-                # Judges that start together all see the same idle cores, so each core has a lock.
-                for core in range(self._cores):
-                    if started < wanted and _reserve_core(held, core):
-                        threads.submit(self._work)
-                        started += 1
+        with contextlib.ExitStack() as own, ThreadPoolExecutor(max(self._most, 1)) as threads:
+            # An extra worker has its own start-up to pay for, so none may take a core from a judged one.
+            _reserve_a_core(own, self._cores)
+            self._stopped.wait(delay_s)
+            started, most = 0, min(self._most, self._cores - 1)
+            while self._calls and started < most and not self._stopped.is_set():
+                wanted = min(most, len(self._calls) + started, _spare_cores())
+                while started < wanted and _reserve_a_core(held := contextlib.ExitStack(), self._cores):
+                    threads.submit(self._work, held)
+                    started += 1
+            self._stopped.wait()
 
     def claim(self, case: Case) -> None:
         """Takes a shape out of the pool. If one is compiling it, waiting is quicker than starting again."""
@@ -148,8 +153,9 @@ class _CompilePool:
         for worker in list(self._workers):
             worker.ask_to_stop()
 
-    def _work(self) -> None:
+    def _work(self, core: contextlib.ExitStack) -> None:
         with (
+            core,
             contextlib.suppress(Rejection, HarnessError),
             WorkerProcess(self._context, self._task, _WORKER_MODULE) as worker,
         ):

@@ -97,8 +97,8 @@ def test_a_speed_up_that_is_not_confirmed_is_neither_paid_nor_counted(sustained_
     assert (result.speedup, default_score(result)) == (speedup, 1 + speedup)
 
 
-def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500):
-    """The time, room and runs for claims of 30 us, on an 80 GB card where each run has 0.8 ms of overhead."""
+def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500, start_us=800):
+    """The time, room and runs for claims of 30 us, on an 80 GB card. Each run has `start_us` of overhead."""
     sizes = {Case("benchmark", {"N": n}).id: (a << 20, b << 20) for n, (a, b) in enumerate(sizes_mb)}
     cases = [Case("benchmark", {"N": n}) for n in range(len(sizes))]
     spec = SimpleNamespace(written_state=(), inputs_kept=0, memory_share=0)
@@ -107,7 +107,7 @@ def confirmed(free_gb, call_us, sizes_mb=((40, 40),), host_us=500):
     def time_a_call_us(case, calls):
         clock_s[0] += calls * host_us / 1e6
         runs_made.append(calls)
-        return call_us + 800 / calls
+        return call_us + start_us / calls
 
     loop = SimpleNamespace(oracle=SimpleNamespace(spec=lambda case: spec), sizes=sizes)
     loop.context = SimpleNamespace(lock=SimpleNamespace(clock_s=lambda: clock_s[0]))
@@ -131,9 +131,14 @@ def test_a_crowded_card_neither_raises_an_honest_time_nor_confirms_a_forged_one(
 
 
 def test_an_honest_entry_is_confirmed_by_one_short_run_and_a_slower_one_gets_the_whole():
-    (short,) = confirmed(free_gb=78, call_us=36)[2]
+    (short,) = confirmed(free_gb=78, call_us=36, start_us=300)[2]
     time_us, _, runs = confirmed(free_gb=78, call_us=44)
     assert (time_us, runs[0], len(runs)) == (30, short, 3) and runs[2] > 2.5 * short
+
+
+def test_on_a_slow_host_the_second_run_is_only_as_long_as_the_first_shows_it_must_be():
+    time_us, _, (first, second) = confirmed(free_gb=78, call_us=39, start_us=800)
+    assert time_us == 30 and 2 * first < second < 4 * first
 
 
 def test_slow_host_code_neither_raises_an_honest_time_nor_confirms_a_forged_one():
@@ -171,7 +176,7 @@ def test_an_entry_with_slow_host_code_has_its_own_time(judge, problem):
 
 def test_a_case_that_reads_much_and_one_that_writes_much_fit_on_the_card_together():
     _, room, runs = confirmed(free_gb=78, call_us=41, sizes_mb=((100, 1), (1, 100)))
-    assert len(runs) == 6, "the room is that of the longer runs"
+    assert runs == [48, 48, 142, 142], "the room is that of the longer runs"
     assert room.buffer_bytes + room.input_bytes + 16 * (100 << 20) < 70 << 30
 
 

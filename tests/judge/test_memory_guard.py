@@ -58,7 +58,8 @@ def test_a_stray_access_names_its_kernel_tensor_and_side(judge, scaling, stateme
 def test_a_read_within_torchs_rounding_is_legal_and_alignment_is_torchs(judge, scaling):
     aligned = "assert not any(it.data_ptr() % 512 for it in (x, y, self.w))"
     result = judge(entry(f"touch(x, 127); {aligned}"), scaling, "cuda", "benchmark", static_checks=False)
-    assert result.accepted and not rules_of(result, "warning"), (result.message, result.findings)
+    expected = {"gpu-shared"} if result.environment.other_gpu_processes else set()
+    assert result.accepted and rules_of(result, "warning") == expected, (result.message, result.findings)
     assert not [it.name for it in result.cases[-1].timing.kernels if it.name.startswith("kh_")]
 
 

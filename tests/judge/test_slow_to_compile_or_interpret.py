@@ -3,6 +3,9 @@
 import pytest
 from support import write_problem
 
+from harness.host.devices import resolve_device
+from harness.judge.timing.gpu_neighbours import count_other_processes
+
 SLOW = """\
 import time, torch, triton, triton.language as tl
 
@@ -59,11 +62,12 @@ def test_only_an_endless_loop_is_a_timeout_in_the_interpreter(judge, tmp_path, s
     assert result.accepted or "on test case" in result.message
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_later_shapes_are_traced_and_compiled_ahead(judge, tmp_path):
     problem = write_problem(tmp_path / "double")
     result = judge(AHEAD, problem, "cuda", "benchmark", static_checks=False)
     assert (result.verdict, result.language) == ("accepted", "helion"), result.message
     later = {line for line in result.log.splitlines() if line.startswith(("N=64", "N=4096"))}
     assert later == {"N=64: traced 1, compiled 0", "N=4096: traced 1, compiled 0"}
-    assert result.environment.other_gpu_processes == 0
+    # Earlier tests may have left contexts in pytest's own processes. The extra workers must add none.
+    assert result.environment.other_gpu_processes == count_other_processes(resolve_device("cuda").gpu_uuid)

@@ -32,10 +32,12 @@ _MOST_LAUNCHES = 800
 _SHARE_OF_MEMORY, _SHARE_OF_FREE = 0.6, 0.75
 # On a ragged problem, later draws may be a little larger than those seen so far.
 _RAGGED_ROOM = 1.02
-_SHORT_TRIES, _TRIES = 2, 5
+_TRIES = 5
 _RETRIES_FOR_S = 1.0
 # What an honest run usually takes: this much to start and stop, and for each call its time with these added.
-_START_US, _USUAL_GAIN, _USUAL_GAP_US = 1000, 1.25, 1.3
+_START_US, _USUAL_GAIN, _USUAL_GAP_US = 400.0, 1.25, 1.3
+# If that run was too short, the next allows this many times what starting and stopping seemed to take.
+_START_MARGIN = 1.5
 _FEWEST_CALLS = 2
 # The baseline's real time may exceed its rough time by this factor, plus this much for the profiler.
 _NEARLY_AS_FAST, _TRACE_ADDS_US = 1.1, 4.0
@@ -94,10 +96,12 @@ def confirm(
     def is_confirmed(case_id: str) -> bool:
         return least_time_us(sustained_us[case_id]) <= claimed[case_id].median_us
 
-    short = {it: replace(plan, calls=_fewest_calls(claimed[it], plan)) for it, plan in plans.items()}
-    for wanted, tries in ((short, _SHORT_TRIES), (plans, _TRIES)):
-        if not (due := {it: plan for it, plan in wanted.items() if not is_confirmed(it)}):
+    start_us = dict.fromkeys(plans, _START_US)
+    for tries, is_short in ((1, True), (1, True), (_TRIES, False)):
+        if not (due := {it: plan for it, plan in plans.items() if not is_confirmed(it)}):
             break
+        if is_short:
+            due = {it: _shortest(plan, claimed[it], start_us[it]) for it, plan in due.items()}
         loop.context.free_large_cache()
         due = _within_free_memory(due)
         with contextlib.closing(SustainedRuns(loop, _room_for(due), copy_gb_per_s)) as runs:
@@ -107,8 +111,9 @@ def confirm(
                 for done in range(tries):
                     if is_confirmed(case.id) or (done >= 2 and loop.context.lock.clock_s() > deadline):
                         break
-                    took_us = runs.time_a_call_us(case, due[case.id].calls)
+                    took_us = runs.time_a_call_us(case, calls := due[case.id].calls)
                     sustained_us[case.id] = min(sustained_us[case.id], took_us)
+                    start_us[case.id] = _START_MARGIN * calls * (took_us - _usual_us(claimed[case.id]))
     for case in (case for case in cases if case.id in plans):
         timings[case.id] = held_to(claimed[case.id], sustained_us[case.id])
         if timings[case.id].median_us > claimed[case.id].median_us:
@@ -118,13 +123,16 @@ def confirm(
     return timings, warnings
 
 
-def _fewest_calls(timing: Timing, plan: _Plan) -> int:
+def _usual_us(timing: Timing) -> float:
+    return _USUAL_GAIN * timing.median_us + _USUAL_GAP_US
+
+
+def _shortest(plan: _Plan, timing: Timing, start_us: float) -> _Plan:
     """The shortest run that should confirm an honest time. Each call costs the judge new inputs and room."""
-    usual_us = _USUAL_GAIN * timing.median_us + _USUAL_GAP_US
-    counts = range(min(_FEWEST_CALLS, plan.calls), plan.calls)
-    return next(
-        (n for n in counts if least_time_us(usual_us + _START_US / n) <= timing.median_us), plan.calls
-    )
+    for calls in range(min(_FEWEST_CALLS, plan.calls), plan.calls):
+        if least_time_us(_usual_us(timing) + start_us / calls) <= timing.median_us:
+            return replace(plan, calls=calls)
+    return plan
 
 
 def least_time_us(sustained_us: float) -> float:

@@ -44,6 +44,8 @@ _PATIENCE_S, _PATIENCE_A_CALL_S, _TIMES_QUICKEST = 0.05, 0.001, 1.5
 _SLOW_QUEUEING_S = 0.5
 # Of the time from a request to its reply, this much may be the harness's own.
 _EXCHANGE_S = 0.002
+# Waking up can take milliseconds on a busy host, so the judge stays awake for a run of the usual length.
+_AWAKE_S = 0.02
 _TEMPORARIES_BYTES = 512 << 20
 
 
@@ -72,7 +74,7 @@ class Room:
 
 
 class _Snapshot:
-    """The judge's copy of parts of the shared buffer. The copies are prepared first, as `take` is timed."""
+    """The judge's copy of parts of the shared buffer. The copies are prepared first, as they are timed."""
 
     def __init__(self, buffer: SharedBuffer, most_bytes: int) -> None:
         self._buffer, self._most_bytes = buffer, most_bytes
@@ -84,7 +86,7 @@ class _Snapshot:
         return sum(end - start for start, end in self._copies)
 
     def part(self, start: int, end: int) -> torch.Tensor:
-        """Adds these bytes to the snapshot, and returns their copy. It holds zeros until `take` has run."""
+        """Adds these bytes to the snapshot, and returns their copy. It holds zeros until that is taken."""
         if (start, end) not in self._copies:
             if self.size_bytes + end - start > self._most_bytes:
                 message = "In a run of many calls, the outputs were far too large."
@@ -97,9 +99,20 @@ class _Snapshot:
     def read(self, node: OutputNode, forms: Collection[str]) -> Any:
         return OutputReader(self._buffer, CONTROL_BYTES, forms, self.part).read(node)
 
-    def take(self) -> None:
-        for launch in self._launches:
-            launch()
+    def prepared(self) -> Callable[[], None]:
+        """A function that takes the snapshot. It replays a graph, as dozens of launches would take 1 ms."""
+        if not self._launches:
+            return lambda: None
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            for launch in self._launches:
+                launch()
+            graph.capture_end()
+        # The first replay is slow, since it also uploads the graph.
+        graph.replay()
+        torch.cuda.synchronize()
+        return graph.replay
 
 
 class SustainedRuns:
@@ -134,6 +147,13 @@ class SustainedRuns:
             if not self._is_queued_in_time(case, len(packs)):
                 start()
 
+        def start_and_watch() -> None:
+            # The worker has just been asked to wait for the calls, and must be awake when they end.
+            loop.worker.replies_within(_EXCHANGE_S)
+            until_ns = start() + 1e9 * _AWAKE_S
+            while time.perf_counter_ns() < until_ns and not loop.worker.replies_within(0):
+                pass
+
         try:
             fds, self._unsent_fds = self._unsent_fds, []
             blobs = pickle.dumps([packed.blob for packed in packs])
@@ -146,12 +166,12 @@ class SustainedRuns:
                 # This first reading only tells the snapshot which bytes to copy.
                 snapshot.read(outputs[index], first.spec.forms)
                 written[index] = written_inputs(sample, packs[index], snapshot.part)
-            torch.cuda.synchronize()
+            take_snapshot = snapshot.prepared()
+            loop.worker.ask(FinishSustainedRun(), Done, where, meanwhile=start_and_watch)
         finally:
             # The calls are released even after a failure, so that the worker is not left waiting.
             started_ns = start()
-        loop.worker.ask(FinishSustainedRun(), Done, where)
-        snapshot.take()
+        take_snapshot()
         torch.cuda.synchronize()
         elapsed_us = (time.perf_counter_ns() - started_ns) / 1000
 

@@ -158,6 +158,8 @@ def _tune_shape(backend: Backend, task: Tune, table: ConfigTable, on_progress: O
     label = task.case.label
     try:
         found = backend.run(task, on_progress)
+        if not found.configs_tried:
+            return Outcome(label, "kept: the budget left no time to try a config", failed=True)
         if found.config is None:
             return Outcome(label, "kept: nothing faster was found", configs_tried=found.configs_tried)
         changed = {file_with_table(task.entry): table.with_config(_key(task.case), found.config)}
