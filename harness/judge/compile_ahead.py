@@ -134,6 +134,9 @@ class _CompilePool:
             started, most = 0, min(self._most, self._cores - 1)
             while self._calls and started < most and not self._stopped.is_set():
                 wanted = min(most, len(self._calls) + started, _spare_cores())
+                # Each new CUDA context stalls the card, and a busy host slows the job that is timing.
+                if self._context.lock.is_wanted_for_timing():
+                    wanted = min(wanted, 1)
                 while started < wanted and _reserve_a_core(held := contextlib.ExitStack(), self._cores):
                     threads.submit(self._work, held)
                     started += 1

@@ -114,6 +114,39 @@ def test_quick_checks_go_on_beside_a_hung_call_that_a_timer_waits_for(card):
     assert card.finished() == ["quick", "timed"]
 
 
+@pytest.mark.parametrize("pause", ["give_way", "lent"])
+def test_a_slow_quick_check_does_not_keep_timing_waiting_for_ever(card, monkeypatch, pause):
+    monkeypatch.setattr(gpu_lock, "_QUICK_FOR_S", 0.2)
+    timer, quick = card.job(), card.job(is_quick=True)
+    with quick.shared():
+        # Time in which it delays no one is not held against it.
+        time.sleep(0.25)
+        quick.give_way()
+        card.queue(timer, "exclusive", "timed")
+        quick.give_way()
+        assert not card.steps
+        time.sleep(0.25)
+        with quick.lent() if pause == "lent" else contextlib.nullcontext():
+            time.sleep(0.05)
+        card.give_way_until(quick, "timed")
+        card.queue(card.job(), "exclusive", "timed again")
+        quick.give_way()
+        assert card.steps == ["timed", "timed again"]
+
+
+def test_a_downgraded_job_lets_others_time_and_check_and_then_has_the_gpu_alone_again(card):
+    first, second, checker = (card.job() for _ in range(3))
+    assert not checker.is_wanted_for_timing()
+    with first.exclusive():
+        assert checker.is_wanted_for_timing()
+        card.queue(second, "exclusive", "timed")
+        with first.downgraded(), checker.shared():
+            assert card.steps == ["timed"] and not checker.is_wanted_for_timing()
+        card.queue(card.job(), "shared", "checked")
+        card.steps.append("alone")
+    assert card.finished() == ["timed", "alone", "checked"]
+
+
 def test_a_jobs_clock_stands_still_while_it_waits(card):
     waiter = card.job()
     with card.job().exclusive():

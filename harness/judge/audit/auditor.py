@@ -53,8 +53,10 @@ class TraceAuditor:
 
     def _renew_long_trace(self) -> None:
         if sum(record.wall_us for record in self.loop.records) > _LONGEST_TRACE_US:
-            self._audit()
-            self._start_trace()
+            # Reading a long trace takes seconds, in which the GPU is idle.
+            with self.loop.context.lock.lent():
+                self._audit()
+                self._start_trace()
 
     def _audit(self) -> None:
         traced, self._is_tracing = self.loop.records, False

@@ -24,7 +24,7 @@ _MOST_GAIN = 1.5
 _SHORTEST_US, _MOST_GAIN_WHEN_SHORT = 16.5, 4.0
 # A run adds at least this to each call: the gap before the next, and a share of starting and stopping.
 _RUN_ADDS_US = 2.3
-# The length that a run aims for. Starting and stopping it take about 1 ms, which counts against the entry.
+# The length that a run aims for. Starting and stopping it take about 0.6 ms, which counts against the entry.
 _RUN_US = 10_000
 _MOST_CALLS = 384
 # The driver queues about a thousand launches.
@@ -35,7 +35,7 @@ _RAGGED_ROOM = 1.02
 _TRIES = 5
 _RETRIES_FOR_S = 1.0
 # What an honest run usually takes: this much to start and stop, and for each call its time with these added.
-_START_US, _USUAL_GAIN, _USUAL_GAP_US = 400.0, 1.25, 1.3
+_START_US, _USUAL_GAIN, _USUAL_GAP_US = 700.0, 1.25, 1.3
 # If that run was too short, the next allows this many times what starting and stopping seemed to take.
 _START_MARGIN = 1.5
 _FEWEST_CALLS = 2

@@ -4,7 +4,7 @@ A reader-writer lock on a file ensures that. The rest of this module decides who
 
 - Jobs that want to time go one after another, the oldest first, and checking stops for them between calls.
 - A job whose checks have waited for too long, or are its last, goes ahead of younger ones for a while.
-- A job that times nothing counts as older than it is, and goes ahead at once.
+- A job that times nothing counts as older than it is, and goes ahead at once, until it proves slow.
 - A job that needs much of the GPU's memory reserves it, and waits in order of age until it fits.
 
 Jobs announce themselves by locking bytes of the same file. Linux releases a dead process's locks.
@@ -12,7 +12,6 @@ Jobs announce themselves by locking bytes of the same file. Linux releases a dea
 
 import contextlib
 import fcntl
-import math
 import os
 import struct
 import time
@@ -31,6 +30,8 @@ _PATIENCE_S, _AHEAD_FOR_S = 2.0, 0.4
 _PATIENCE_IN_CALLS = 8
 # It is finite, so that a stream of quick checks cannot keep a timed job waiting for ever.
 _QUICK_HEAD_START_S = 60.0
+# Once a quick check has kept timing waiting for this long in all, it takes turns like any other check.
+_QUICK_FOR_S = 5.0
 _POLL_S = 0.002
 _FLOCK = struct.Struct("hhqqi0q")
 
@@ -53,6 +54,7 @@ class GpuLock:
     def begin_job(self, *, is_quick: bool, cpu_lock_file: str = "") -> None:
         self.is_quick, self._cpu_lock_file = is_quick, cpu_lock_file
         self._place = int(1e6 * (time.time() - is_quick * _QUICK_HEAD_START_S))
+        self._quick_left_s = is_quick * _QUICK_FOR_S
 
     def clock_s(self) -> float:
         """It stands still while this job waits, so that a busy GPU costs the job no checks or samples."""
@@ -99,25 +101,59 @@ class GpuLock:
     @contextlib.contextmanager
     def lent(self, *, even_if_exclusive: bool = False) -> Iterator[None]:
         """Releases a shared lock for the length of the block. The job keeps its place in the queue."""
-        is_exclusive = self._operation == fcntl.LOCK_EX
-        if not (self.can_be_lent or (is_exclusive and even_if_exclusive)):
+        if not (self.can_be_lent or (self._operation == fcntl.LOCK_EX and even_if_exclusive)):
             yield
             return
-        fcntl.flock(self._fd, fcntl.LOCK_UN)
-        for queue in (_TIMERS, _OVERDUE, _TURNSTILE):
-            self._set(queue, is_in=False)
+        call_s = self._end_call()
+        self._release()
         try:
             yield
         finally:
-            self._set(_TIMERS, is_in=is_exclusive)
-            self._take()
+            self._take(last_call_s=call_s)
+
+    @contextlib.contextmanager
+    def downgraded(self) -> Iterator[None]:
+        """Turns an exclusive lock into a shared one for the length of the block."""
+        if self._operation != fcntl.LOCK_EX:
+            yield
+            return
+        try:
+            self._change_to(fcntl.LOCK_SH)
+            yield
+        finally:
+            self._change_to(fcntl.LOCK_EX)
 
     def give_way(self) -> None:
         """Lets those go first who should. Call it only when none of this job's work is left on the GPU."""
-        if self._operation != fcntl.LOCK_UN and not self._may_go():
-            fcntl.flock(self._fd, fcntl.LOCK_UN)
-            self._take(last_call_s=time.monotonic() - self._call_began)
-        self._call_began = time.monotonic()
+        if self._operation != fcntl.LOCK_UN:
+            call_s = self._end_call()
+            if not self._may_go():
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
+                self._take(last_call_s=call_s)
+
+    def is_wanted_for_timing(self) -> bool:
+        """Whether any job is timing on the GPU, or waits to. Any thread may ask."""
+        if not self._gpu_uuid:
+            return False
+        with open(_open_for_everyone(self._gpu_uuid)) as file:
+            return bool(_a_locked_range(file.fileno(), _TIMERS, _TIMERS + _QUEUE_BYTES))
+
+    def _end_call(self) -> float:
+        """Returns how long this job has held the lock since it last offered it to others."""
+        began, self._call_began = self._call_began, time.monotonic()
+        if self._quick_left_s > 0 and self._has_others(_TIMERS, before=_QUEUE_BYTES):
+            self._quick_left_s -= self._call_began - began
+        return self._call_began - began
+
+    def _release(self) -> None:
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
+        for queue in (_TIMERS, _OVERDUE, _TURNSTILE):
+            self._set(queue, is_in=False)
+
+    def _change_to(self, operation: int) -> None:
+        self._release()
+        self._operation = operation
+        self._take()
 
     @contextlib.contextmanager
     def _hold(self, operation: int, ahead_until: float = 0.0) -> Iterator[None]:
@@ -130,9 +166,8 @@ class GpuLock:
             if self._gpu_uuid
             else os.open(self._cpu_lock_file, os.O_RDONLY)
         )
-        self._operation, self._ahead_until = operation, math.inf if self.is_quick else ahead_until
+        self._operation, self._ahead_until = operation, ahead_until
         try:
-            self._set(_TIMERS, is_in=operation == fcntl.LOCK_EX)
             self._take()
             yield
         finally:
@@ -140,6 +175,7 @@ class GpuLock:
             os.close(self._fd)
 
     def _take(self, last_call_s: float = 0.0) -> None:
+        self._set(_TIMERS, is_in=self._operation == fcntl.LOCK_EX)
         if not self._try():
             with self._waiting() as started:
                 while not self._try():
@@ -165,7 +201,7 @@ class GpuLock:
 
     def _may_go(self) -> bool:
         if self._operation == fcntl.LOCK_SH:
-            self._set(_OVERDUE, is_in=time.monotonic() < self._ahead_until)
+            self._set(_OVERDUE, is_in=self._quick_left_s > 0 or time.monotonic() < self._ahead_until)
             return not self._has_others(_TURNSTILE, before=_QUEUE_BYTES)
         # Waiting timers hold the turnstile too, so that no checks start in the moment between two of them.
         stops_checks = not self._has_others(_OVERDUE, before=self._place)

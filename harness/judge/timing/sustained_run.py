@@ -10,7 +10,7 @@ import functools
 import pickle
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +40,9 @@ from harness.runtime.timer_protocol import ARENA_SPARE_BYTES, CONTROL_BYTES, GO_
 CALLS_CHECKED = 16
 # An entry that waits for the GPU never finishes queueing, so the calls start anyway after this long.
 _PATIENCE_S, _PATIENCE_A_CALL_S, _TIMES_QUICKEST = 0.05, 0.001, 1.5
-# Getting the GPU back can take seconds, so it is lent only if queueing should take longer than this.
-_SLOW_QUEUEING_S = 0.5
+# Getting the GPU back can take seconds, so others get it only if host code should take longer than this.
+_SLOW_HOST_S = 0.5
+_DRAWS_TO_ESTIMATE = 8
 # Of the time from a request to its reply, this much may be the harness's own.
 _EXCHANGE_S = 0.002
 # Waking up can take milliseconds on a busy host, so the judge stays awake for a run of the usual length.
@@ -199,19 +200,20 @@ class SustainedRuns:
         chosen = {}
         # One fill makes all the gaps between the inputs NaN.
         self._staged.fill_(0xFF)
-        for index in range(most_calls):
-            sample = self._loop.next_sample(case)
-            self._loop.calls[case.kind, case.label] += 1
-            with self._loop.context.problem_code(f"sending the inputs of {case.label}"):
-                start = packs[-1].end if packs else CONTROL_BYTES
-                packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
-                if packed.end > len(self._staged):
-                    break
-                packed.write_to(self._staged)
-            # The first is always checked, in case the others do not fit.
-            if is_chosen := index in picks or index == 0:
-                chosen[index] = sample
-            packs.append(packed if is_chosen else PackedInputs(packed.blob, {}, packed.end))
+        with contextlib.closing(self._numbers_to_draw(most_calls)) as numbers:
+            for index in numbers:
+                sample = self._loop.next_sample(case)
+                self._loop.calls[case.kind, case.label] += 1
+                with self._loop.context.problem_code(f"sending the inputs of {case.label}"):
+                    start = packs[-1].end if packs else CONTROL_BYTES
+                    packed = input_transfer.pack((sample.data, sample.cotangent), self._buffer.device, start)
+                    if packed.end > len(self._staged):
+                        break
+                    packed.write_to(self._staged)
+                # The first is always checked, in case the others do not fit.
+                if is_chosen := index in picks or index == 0:
+                    chosen[index] = sample
+                packs.append(packed if is_chosen else PackedInputs(packed.blob, {}, packed.end))
         if not packs:
             raise ProblemError(f"The size of the inputs varies too much on {case.label} to confirm a time.")
         self._go.zero_()
@@ -219,11 +221,22 @@ class SustainedRuns:
         torch.cuda.synchronize()
         return packs, chosen
 
+    def _numbers_to_draw(self, count: int) -> Generator[int, None, None]:
+        """Slow host code takes seconds over so many inputs, so the rest are then drawn beside other jobs."""
+        lock = self._loop.context.lock
+        started_s = lock.clock_s()
+        yield from range(first := min(count, _DRAWS_TO_ESTIMATE))
+        is_slow = (lock.clock_s() - started_s) / first * (count - first) > _SLOW_HOST_S
+        # Those jobs may need the card's memory for runs of their own.
+        free_bytes, all_bytes = torch.cuda.mem_get_info()
+        with lock.downgraded() if is_slow and 2 * free_bytes > all_bytes else contextlib.nullcontext():
+            yield from range(first, count)
+
     def _is_queued_in_time(self, case: Case, calls: int) -> bool:
         """Slow host code takes seconds over so many calls. Other jobs then get the idle GPU."""
         loop, call_s = self._loop, self._loop.quickest_us[case.id] / 1e6
         patience_s = _PATIENCE_S + calls * (_PATIENCE_A_CALL_S + _TIMES_QUICKEST * call_s)
-        if calls * (call_s - _EXCHANGE_S) < _SLOW_QUEUEING_S:
+        if calls * (call_s - _EXCHANGE_S) < _SLOW_HOST_S:
             return loop.worker.replies_within(patience_s)
         with loop.context.lock.lent(even_if_exclusive=True):
             # Those jobs compete for the host's cores.
