@@ -117,6 +117,39 @@ def test_a_long_call_that_is_far_behind_is_timed_once():
     assert len(gpu.timed(Effort(48, 60, enough_precision=0.005), slowdown=10).samples_us) == 1
 
 
+class StalledGpu(SteadyGpu):
+    """The blocker expires on the calls with these numbers. Without it, the host adds 1,000 us to a call."""
+
+    def __init__(self, stalled, late_fence_us=0):
+        super().__init__()
+        self._stalled, self._late_fence_us, self.calls = stalled, late_fence_us, 0
+
+    def call(self, case, blocker_cap_us, **options):
+        self.calls += 1
+        is_held = blocker_cap_us and self.calls not in self._stalled
+        record = self.run(100 if is_held else 1100, 0.01)
+        record.reading = Reading(record.reading.event_us, blocker_expired=not is_held)
+        record.stamped_us += 0 if is_held else self._late_fence_us
+        return record
+
+
+@pytest.mark.parametrize(
+    ("stalled", "median_us", "calls"),
+    [((), 100, 4), ((1, 2, 3), 100, 11), ((2, 3), 100, 9), (range(99), 1100, 7)],
+    ids=["never", "in the warm-up", "in most samples", "always, as it waits for the GPU"],
+)
+def test_a_passing_stall_does_not_put_host_time_in_the_score(stalled, median_us, calls):
+    timing = (gpu := StalledGpu(stalled)).timed(Effort(3, 60))
+    assert (timing.median_us, timing.includes_host_time, gpu.calls) == (median_us, median_us > 100, calls)
+
+
+@pytest.mark.parametrize(("late_fence_us", "median_us"), [(90, 1100), (200, 1200), (5000, 6000)])
+def test_an_entry_that_waits_is_not_refused_for_a_late_fence_and_gains_nothing_by_forging_one(
+    late_fence_us, median_us
+):
+    assert StalledGpu(range(99), late_fence_us).timed(Effort(3, 60)).median_us == median_us
+
+
 def test_only_a_case_whose_median_is_unsure_gets_more_samples():
     gpu, times_us = ScriptedGpu(), {1: itertools.repeat(100), 2: itertools.cycle([100, 110])}
     gpu.call = lambda case, **options: gpu.run(next(times_us[case.shape["N"]]), 0.001)

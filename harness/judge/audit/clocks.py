@@ -14,7 +14,7 @@ _CLOCK_SLACK_US, _CLOCK_SLACK = 1.0, 0.02
 # The blocker and fence kernels stamp the GPU's clock before and after a call. The time between the stamps is
 # the event time, plus one kernel's exit and another's launch.
 _STAMP_SLACK_US = 8.0
-# If the blocker did not hold the GPU, the stamps also include the host's delay in launching the fence.
+# If the blocker did not hold the GPU, the stamps also include the host's usual delay in launching the fence.
 _UNBLOCKED_STAMP_SLACK_US = 100.0
 _LEAST_SHARE_OF_OVERHEAD = 0.4
 _LEAST_SHARE_OF_FLOOR = 0.4
@@ -63,10 +63,15 @@ def audit_clocks(
             label, f"{event_us:.1f} us by events, but {event_us - overhead_us:.1f} us by the trace"
         )
     stamped_us = statistics.median(sample.stamped_us for sample in samples)
-    if _shorter(event_us + (_STAMP_SLACK_US if blocked else _UNBLOCKED_STAMP_SLACK_US), stamped_us):
+    if blocked and _shorter(event_us + _STAMP_SLACK_US, stamped_us):
         raise _implausible(
             label, f"{event_us:.1f} us by events, but {stamped_us:.1f} us by the GPU's own clock"
         )
+
+
+def believable_us(sample: Sample, *, blocked: bool) -> float:
+    """Without the blocker, a stalled host looks like a forger. So the time is raised, and not refused."""
+    return sample.event_us if blocked else max(sample.event_us, sample.stamped_us - _UNBLOCKED_STAMP_SLACK_US)
 
 
 def is_under_floor(median_us: float, floor_us: float) -> bool:

@@ -12,7 +12,7 @@ from harness.core.problem import Case
 from harness.core.result import KernelTime, Profile, Timing
 from harness.core.score import Scoring, median_interval
 from harness.core.text import printable
-from harness.judge.audit.clocks import Sample, audit_clocks
+from harness.judge.audit.clocks import Sample, audit_clocks, believable_us
 from harness.judge.audit.trace import Window
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.timing.overhead import less_overhead, overhead_of
@@ -52,7 +52,9 @@ class CaseTiming:
         self.is_long = False
 
     def warm_up(self) -> None:
-        if not self._blocked:
+        """Any earlier samples are dropped."""
+        self._calls = []
+        if not self.loop.context.on_gpu:
             return
         # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
         # hidden in that wait. Such an entry is timed without the blocker.
@@ -68,6 +70,17 @@ class CaseTiming:
     def take_sample(self) -> None:
         blocker_cap_us = BLOCKER_CAP_US if self._blocked else 0
         self._calls.append(self.loop.call(self.case, blocker_cap_us=blocker_cap_us, timed=True))
+
+    @property
+    def _includes_host_time(self) -> bool:
+        return not self._blocked or 2 * sum(map(_blocker_expired, self._calls)) >= len(self._calls)
+
+    @property
+    def may_have_stalled(self) -> bool:
+        return self.loop.context.on_gpu and self._includes_host_time and not self.is_long
+
+    def blocker_holds_now(self) -> bool:
+        return not _blocker_expired(self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US))
 
     def _events_us(self) -> list[float]:
         return [call.reading.event_us if call.reading else 0.0 for call in self._calls]
@@ -91,14 +104,14 @@ class CaseTiming:
         if not self.loop.context.on_gpu:
             return _timing([call.wall_us for call in self._calls], includes_host_time=True)
         samples, spin = list(map(_sample, self._calls)), _sample(self._spin)
-        blocked = self._blocked and 2 * sum(map(_blocker_expired, self._calls)) < len(samples)
+        blocked = not self._includes_host_time
         audit_clocks(samples, spin, self._spin.spin_us or 0.0, blocked=blocked, label=self.case.label)
         windows = [call.window for call in self._calls if call.window]
         overhead_us = overhead_of(
             _gaps_us(self.loop.empty_windows), _gaps_us(self._calls), self.loop.judges_overhead_us
         )
         timing = _timing(
-            [less_overhead(sample.event_us, overhead_us) for sample in samples],
+            [less_overhead(believable_us(it, blocked=blocked), overhead_us) for it in samples],
             [sample.span_us for sample in samples],
             _kernel_times(windows),
             includes_host_time=not blocked,
@@ -122,6 +135,20 @@ def sample_interleaved(
     `before` is called ahead of each sample, with the timing and the number of the round. `slowdown` gives the
     score so far over the baseline's. The further an entry is behind, the less precisely it is timed.
     """
+    _sample_in_rounds(timings, effort, before, slowdown)
+    # Other jobs can stall the driver for longer than the warm-ups take, as they start or end their contexts.
+    for timing in (it for it in timings if it.may_have_stalled):
+        before(timing, 0)
+        if timing.blocker_holds_now():
+            return _sample_in_rounds(timings, effort, before, slowdown)
+
+
+def _sample_in_rounds(
+    timings: Sequence[CaseTiming],
+    effort: Effort,
+    before: Callable[[CaseTiming, int], None],
+    slowdown: Callable[[], float],
+) -> None:
     for timing in timings:
         before(timing, 0)
         timing.warm_up()
