@@ -53,8 +53,8 @@ class TraceAuditor:
 
     def _renew_long_trace(self) -> None:
         if sum(record.wall_us for record in self.loop.records) > _LONGEST_TRACE_US:
-            # Reading a long trace takes seconds, in which the GPU is idle.
-            with self.loop.context.lock.lent():
+            # Reading a long trace takes seconds of host time, in which a GPU is idle.
+            with self.loop.context.lock.lent() if self.loop.context.on_gpu else contextlib.nullcontext():
                 self._audit()
                 self._start_trace()
 
