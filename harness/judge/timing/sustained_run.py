@@ -101,7 +101,7 @@ class _Snapshot:
         return OutputReader(self._buffer, CONTROL_BYTES, forms, self.part).read(node)
 
     def prepared(self) -> Callable[[], None]:
-        """A function that takes the snapshot. It replays a graph, which is quicker than dozens of launches."""
+        """A function that takes the snapshot. It replays a graph, to save dozens of launches."""
         if not self._launches:
             return lambda: None
         graph = torch.cuda.CUDAGraph()
