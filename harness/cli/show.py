@@ -112,6 +112,9 @@ def _facts(problem: Problem) -> dict[str, str]:
         "Score": f"the {Scoring.of(problem.cases, problem.mean).name} of the benchmarks' times",
         "Languages": ", ".join(problem.rules.languages),
         "Banned": ", ".join(problem.rules.banned),
-        "Limits": f"{problem.limits.timeout_s:g} s a phase, {problem.limits.memory_gb:g} GB of host memory",
+        "Limits": (
+            f"{problem.limits.timeout_s:g} s for the import and for each call, "
+            f"{problem.limits.memory_gb:g} GB of host memory"
+        ),
     }
     return {heading: value for heading, value in facts.items() if value}
