@@ -16,10 +16,12 @@ from typing import Any
 
 import torch
 
+from harness.core.languages import LANGUAGES
+
 ORIGINAL = "__harness_original__"
 """A wrapper that is put in the place of a function or a `forward` keeps the original in this attribute."""
 # Their functions and classes are imported. Those of any other package are copied.
-_LIBRARIES = {"torch", "numpy", "triton", "helion", "tilelang", "cutlass", *sys.stdlib_module_names}
+_LIBRARIES = sys.stdlib_module_names.union(*(it.packages for it in LANGUAGES.values()))
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 # The names that a problem or an entry defines after this source.
 _RESERVED = (

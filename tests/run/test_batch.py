@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import shlex
+from unittest import mock
 
 import pytest
 from support import write_problem
@@ -12,10 +13,12 @@ from harness.cli.main import kh
 from harness.cli.place import Place
 from harness.core.entry import Entry
 from harness.core.errors import HarnessError, UsageError
+from harness.core.options import Options, Variant
 from harness.core.result import CaseResult, Environment, Timing
 from harness.core.verdict import Verdict
 from harness.run.backend import Backend, DeviceDescription
 from harness.run.batch.results_file import ResultsFile
+from harness.run.batch.resume import settings_of
 from harness.run.evaluation import unjudged
 
 KERNELBENCH_PROBLEM = """\
@@ -496,3 +499,10 @@ def test_a_kernelbench_run_directory(space):
         assert space.run("--problems", problems, jobs=moved)["resumed"] == 2
     with pytest.raises(UsageError, match="was judged on"):
         space.run("--problems", level, "--precision", "fp32", jobs=moved)
+
+
+def test_a_new_field_of_a_variant_is_among_the_settings_that_a_resume_compares():
+    flipped = dataclasses.make_dataclass("Flipped", [("flip", bool, True)], bases=(Variant,), frozen=True)
+    loader = mock.Mock(variant=lambda job: flipped(), problem=mock.Mock(side_effect=HarnessError("gone")))
+    settings = settings_of(mock.Mock(overriding=lambda options: options), loader, Options(), "CPU")
+    assert (settings["flip"], settings["baseline"], "precision" in settings) == (True, "eager", False)

@@ -17,6 +17,8 @@ from harness.run.batch.result_lines import Line, Settings
 from harness.run.batch.results_file import ResultsFile
 from harness.run.batch.summary import Tally
 
+# A problem's name shows these, and is the same whether a default was written out or not.
+_IN_THE_NAME = ("precision", "tf32", "shrink")
 _IN_WORDS = {"problem": "on {}", "devices": "on {}", "disk_gb": "with KH_DISK_GB={}"}
 
 
@@ -108,12 +110,10 @@ def settings_of(job: Job, loader: Loader, of_batch: Options, devices: str) -> Se
         name: value for name, value in encode(options).items() if OPTIONS[name].changes_verdict
     }
     del settings["timeout_s"], settings["memory_gb"]
-    variant = loader.variant(job)
-    settings |= {"tolerance": variant.tolerance, "baseline": variant.baseline}
+    settings |= {name: value for name, value in vars(loader.variant(job)).items() if name not in _IN_THE_NAME}
     with contextlib.suppress(HarnessError):
         problem = loader.problem(job)
         settings |= {
-            # The name includes the precision, TF32 and shrinking.
             "problem": problem.name,
             "timeout_s": options.timeout_s or problem.limits.timeout_s,
             "memory_gb": options.memory_gb or problem.limits.memory_gb,
