@@ -75,7 +75,7 @@ class Room:
 
 
 class _Snapshot:
-    """The judge's copy of parts of the shared buffer. The copies are prepared first, as they are timed."""
+    """The judge's copy of parts of the shared buffer. The copies are prepared first, as `take` is timed."""
 
     def __init__(self, buffer: SharedBuffer, most_bytes: int) -> None:
         self._buffer, self._most_bytes = buffer, most_bytes
@@ -87,7 +87,7 @@ class _Snapshot:
         return sum(end - start for start, end in self._copies)
 
     def part(self, start: int, end: int) -> torch.Tensor:
-        """Adds these bytes to the snapshot, and returns their copy. It holds zeros until that is taken."""
+        """Adds these bytes to the snapshot, and returns their copy. It holds zeros until `take` has run."""
         if (start, end) not in self._copies:
             if self.size_bytes + end - start > self._most_bytes:
                 message = "In a run of many calls, the outputs were far too large."
@@ -100,15 +100,18 @@ class _Snapshot:
     def read(self, node: OutputNode, forms: Collection[str]) -> Any:
         return OutputReader(self._buffer, CONTROL_BYTES, forms, self.part).read(node)
 
+    def take(self) -> None:
+        for launch in self._launches:
+            launch()
+
     def prepared(self) -> Callable[[], None]:
-        """A function that takes the snapshot. It replays a graph, to save dozens of launches."""
+        """`take` as a CUDA graph, which saves dozens of launches."""
         if not self._launches:
-            return lambda: None
+            return self.take
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.capture_begin()
-            for launch in self._launches:
-                launch()
+            self.take()
             graph.capture_end()
         # The first replay is slow, since it also uploads the graph.
         graph.replay()
