@@ -118,6 +118,15 @@ def test_tuning_resumes_and_keeps_a_config_that_is_not_measurably_beaten(tmp_pat
     assert (steps[0].text, capsys.readouterr()) == ("Resuming: 1 shape(s) are done.", ("", ""))
 
 
+def test_a_search_that_had_no_time_for_a_config_is_left_for_the_next_run(tmp_path):
+    problem, gpu, hurried = describe(write_problem(tmp_path / "double")), ScriptedGpu(), ScriptedGpu()
+    hurried.run = lambda task, report: Found(None, 0) if isinstance(task, Tune) else gpu.run(task, report)
+    (file := tmp_path / "entry.py").write_text(HELION_ENTRY)
+    (shape,) = tune(hurried, problem, str(file), Options(), print).shapes
+    assert (shape.note, shape.failed) == ("kept: the budget ran out", False)
+    assert [it.note for it in tune(gpu, problem, str(file), Options(), print).shapes] == ["replaced"]
+
+
 @pytest.mark.parametrize("out", [None, "copy"])
 def test_a_folder_is_tuned_in_the_file_that_has_the_table(tmp_path, out):
     problem, gpu = describe(write_problem(tmp_path / "double")), ScriptedGpu()

@@ -103,8 +103,9 @@ def tune(
         outcome = _tune_shape(
             backend, Tune(problem, entry, options, case, search_s), table, about("tuning", on_progress)
         )
-        journal.add(outcome)
-        on_progress(Progress(f"{outcome.label}: {outcome.note}", kind="note"))
+        if outcome:
+            journal.add(outcome)
+            on_progress(Progress(f"{outcome.label}: {outcome.note}", kind="note"))
     outcomes = {case.label: journal.outcomes.get(case.label) for case in cases}
 
     tuned = _tuned_source(original, problem, journal)
@@ -153,13 +154,13 @@ def _shares_of_time(cases: Sequence[Case], deadline: float) -> Iterator[tuple[Ca
         overhead_s = max(_FIRST_GUESS_OF_OVERHEAD_S, time.monotonic() - started - search_s)
 
 
-def _tune_shape(backend: Backend, task: Tune, table: ConfigTable, on_progress: OnProgress) -> Outcome:
-    """Helion searches, and then the judge measures whether its best config is faster."""
+def _tune_shape(backend: Backend, task: Tune, table: ConfigTable, on_progress: OnProgress) -> Outcome | None:
+    """Helion searches, and the judge measures whether its best config is faster. None if it timed none."""
     label = task.case.label
     try:
         found = backend.run(task, on_progress)
-        if not found.configs_tried:
-            return Outcome(label, "kept: the budget left no time to try a config", failed=True)
+        if found.config is None and not found.configs_tried:
+            return None
         if found.config is None:
             return Outcome(label, "kept: nothing faster was found", configs_tried=found.configs_tried)
         changed = {file_with_table(task.entry): table.with_config(_key(task.case), found.config)}
