@@ -231,8 +231,7 @@ class SustainedRuns:
         yield from range(first := min(count, _DRAWS_TO_ESTIMATE))
         is_slow = (lock.clock_s() - started_s) / first * (count - first) > _SLOW_HOST_S
         # Those jobs may need the card's memory for runs of their own.
-        free_bytes, all_bytes = torch.cuda.mem_get_info()
-        with lock.downgraded() if is_slow and 2 * free_bytes > all_bytes else contextlib.nullcontext():
+        with lock.downgraded() if is_slow and _is_half_free() else contextlib.nullcontext():
             yield from range(first, count)
 
     def _is_queued_in_time(self, case: Case, calls: int) -> bool:
@@ -254,6 +253,11 @@ class SustainedRuns:
             write_inputs()
             self._go.fill_(1)
         return self._started_ns
+
+
+def _is_half_free() -> bool:
+    free_bytes, all_bytes = torch.cuda.mem_get_info()
+    return 2 * free_bytes > all_bytes
 
 
 def _copy_kernel(source: torch.Tensor, target: torch.Tensor) -> Callable[[], Any]:
