@@ -1,4 +1,4 @@
-"""How repeatable the timer is, what it adds to a kernel, and how soon a verdict comes. Needs a GPU."""
+"""What the timer adds to a kernel, and how soon a verdict comes. Needs a GPU."""
 
 import statistics
 import subprocess
@@ -11,7 +11,6 @@ from pathlib import Path
 import click
 
 from benchmarks.running import REPO, Run, run_eval, timings
-from benchmarks.spread import show_spread
 from harness.cli import terminal
 from harness.core.explanation import ratio
 from harness.core.result import Result
@@ -66,7 +65,6 @@ def main(peers: tuple[Path, ...]) -> None:
         several = run_eval(PROBLEM, [TRITON_ENTRY] * 4, "--device", "cuda", cache=caches[0])
     environment = warm.results[0].environment
     print(environment.device, environment.versions)
-    show_spread()
     show_start_up(cold, warm, several, statistics.median(bare_s))
     show_entries(run_eval(PROBLEM, [HELION_ENTRY, TRITON_ENTRY, *peers], "--device", "cuda").results)
 

@@ -22,7 +22,7 @@ from harness.judge.verification.precision import RELATIVE, share_used, suggestio
 from harness.models.candidate import Candidate
 from harness.models.cases import Cases, Shape
 from harness.models.source import Unwritable
-from harness.runtime.gpu_timer import GpuTimer, samples_of, warmed_up
+from harness.runtime.gpu_timer import GpuTimer, TimedCall
 from harness.runtime.gradients import random_cotangent, with_gradients
 from harness.runtime.models import without_tf32
 from harness.runtime.output_forms import plain
@@ -173,7 +173,7 @@ class Stopwatch:
             yield
 
     def _time(self, call: Callable[[], Any]) -> Measured:
-        return Measured(min(samples_of(warmed_up(self._timer, call))))
+        return Measured(min(TimedCall(self._timer, call).samples_us()))
 
     def _recall_or_measure(self, key: Any, measure: Callable[[], Measured]) -> Measured:
         return self._known.get(key) or self._known.setdefault(key, measure())

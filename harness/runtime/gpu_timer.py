@@ -5,7 +5,7 @@ The blocker is a kernel that spins until the host has queued all the rest. Witho
 between launches, and Python's launch time would be part of the figure.
 """
 
-import functools
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +18,12 @@ from harness.runtime import cuda_driver
 from harness.runtime.timer_protocol import (
     BLOCKER,
     BLOCKER_CAP_US,
+    BLOCKER_TRIES,
     BLOCKER_WORD,
     EVICT,
     FENCE,
     FENCE_WORD,
+    LONG_CALL_US,
     SPIN,
     SPIN_WORD,
 )
@@ -98,30 +100,50 @@ class GpuTimer:
         return Reading(self._end.microseconds_since(self._start), self._blocker_expired)
 
 
-def warmed_up(timer: GpuTimer | None, function: Callable[[], Any]) -> Callable[[], float]:
-    """Warms trusted code up, and returns a function that times one call of it. A CPU has no `timer`."""
-    function()
-    if timer is None:
-        return functools.partial(_wall_us, function)
+class TimedCall:
+    """Trusted code, warmed up and ready to time. On a CPU there is no `timer`."""
 
-    def timed(blocker_cap_us: int) -> float:
-        timer.run(function, blocker_cap_us)
-        return timer.read().event_us
+    def __init__(self, timer: GpuTimer | None, function: Callable[[], Any]) -> None:
+        self._timer, self._function = timer, function
+        self._quickest_us, self._blocked = math.inf, True
+        function()
+        self.calls = 0
+        """How many calls have been timed."""
+        if timer:
+            self.once_us()
+            self._blocked = self._blocker_holds()
 
-    timed(BLOCKER_CAP_US)
-    timed(BLOCKER_CAP_US)
-    return functools.partial(timed, 0 if timer.read().blocker_expired else BLOCKER_CAP_US)
+    def once_us(self) -> float:
+        return self._read(self._blocked).event_us
 
+    def samples_us(self) -> list[float]:
+        """The samples are always the last calls made."""
+        readings = self._readings()
+        has_host_time = not self._blocked or 2 * sum(it.blocker_expired for it in readings) >= len(readings)
+        # A stall in the driver looks like code that waits for the GPU, but it passes.
+        may_have_stalled = has_host_time and self._quickest_us <= LONG_CALL_US
+        if may_have_stalled and any(self._blocker_holds() for _ in range(BLOCKER_TRIES)):
+            self._blocked = True
+            readings = self._readings()
+        return [it.event_us for it in readings]
 
-def samples_of(take: Callable[[], float]) -> list[float]:
-    samples: list[float] = []
-    deadline = time.monotonic() + _BUDGET_S
-    while len(samples) < _FEWEST_SAMPLES or (len(samples) < _MOST_SAMPLES and time.monotonic() < deadline):
-        samples.append(take())
-    return samples
+    def _blocker_holds(self) -> bool:
+        return not self._read(blocked=True).blocker_expired
 
+    def _readings(self) -> list[Reading]:
+        readings: list[Reading] = []
+        deadline = time.monotonic() + _BUDGET_S
+        while len(readings) < (_MOST_SAMPLES if time.monotonic() < deadline else _FEWEST_SAMPLES):
+            readings.append(self._read(self._blocked))
+        return readings
 
-def _wall_us(function: Callable[[], Any]) -> float:
-    start_ns = time.perf_counter_ns()
-    function()
-    return (time.perf_counter_ns() - start_ns) / 1000
+    def _read(self, blocked: bool) -> Reading:
+        self.calls += 1
+        if self._timer is None:
+            start_ns = time.perf_counter_ns()
+            self._function()
+            return Reading((time.perf_counter_ns() - start_ns) / 1000, blocker_expired=False)
+        self._timer.run(self._function, BLOCKER_CAP_US if blocked else 0)
+        reading = self._timer.read()
+        self._quickest_us = min(self._quickest_us, reading.event_us)
+        return reading

@@ -11,3 +11,7 @@ ARENA_SPARE_BYTES = 512 << 20
 
 BLOCKER_CAP_US = 50_000
 """The blocker gives up after this long. An entry that waits for the GPU would otherwise wait for ever."""
+BLOCKER_TRIES = 3
+"""Another process that leaves the card can stall a launch, so one expired blocker proves nothing."""
+LONG_CALL_US = 2 * BLOCKER_CAP_US
+"""Neither host time nor a stall matters beside a call this long, so one warm-up and one sample will do."""

@@ -20,7 +20,7 @@ from harness.judge.rejection import Rejection
 from harness.judge.timing.floor import Floors, copies
 from harness.judge.timing.overhead import less_overhead, overhead_of
 from harness.judge.timing.recent_times import Measured, recall_or_measure
-from harness.runtime.gpu_timer import GpuTimer, samples_of, warmed_up
+from harness.runtime.gpu_timer import GpuTimer, TimedCall
 from harness.runtime.gradients import with_gradients
 from harness.runtime.tracer import Tracer
 
@@ -67,7 +67,7 @@ def rough_baseline_us(oracle: Oracle, case: Case) -> float:
 
     def measure() -> Measured:
         with _baseline(oracle, case, 0, "timing") as baseline:
-            return Measured(warmed_up(_timer(oracle.context), baseline)())
+            return Measured(TimedCall(_timer(oracle.context), baseline).once_us())
 
     key = oracle.problem, case.id, "rough"
     return recall_or_measure(oracle.context, key, measure).event_us
@@ -95,10 +95,10 @@ def copy_gb_per_s(context: Context) -> float:
     """The bandwidth of a copy far larger than L2, counting the bytes read and the bytes written."""
 
     def measure() -> Measured:
-        takes = [warmed_up(_timer(context), copy) for copy in copies(context.device, _LARGE_COPY_BYTES)]
-        time_us = min(statistics.median(samples_of(take)) for take in takes)
+        calls = [TimedCall(_timer(context), copy) for copy in copies(context.device, _LARGE_COPY_BYTES)]
+        time_us = min(statistics.median(it.samples_us()) for it in calls)
         # Left in torch's cache, these 2 GB would crowd large problems off the card.
-        del takes
+        del calls
         torch.cuda.empty_cache()
         return Measured(time_us)
 
@@ -113,25 +113,24 @@ def own_overhead_us(context: Context) -> float:
 
 def time_callable(context: Context, function: Callable[[], Any]) -> Measured:
     """The median time of trusted code."""
-    take = warmed_up(_timer(context), function)
+    call = TimedCall(_timer(context), function)
     if not context.on_gpu:
-        return Measured(statistics.median(samples_of(take)))
+        return Measured(statistics.median(call.samples_us()))
+    empty, untraced = TimedCall(_timer(context), context.start_timer().spin), call.calls
     # The profiler lengthens calls, so it runs here as it does for an entry.
-    take_empty, tracer = (
-        warmed_up(_timer(context), context.start_timer().spin),
-        Tracer(gpu=True, operators=False),
-    )
+    tracer = Tracer(gpu=True, operators=False)
     try:
-        samples = samples_of(take)
-        empties = [take_empty() for _ in samples]
+        samples = call.samples_us()
+        empties = [empty.once_us() for _ in samples]
     finally:
         trace = tracer.stop()
     try:
-        spans = [window.span_us for window in cut_into_windows(trace, [(0, 0)] * 2 * len(samples))]
+        windows = cut_into_windows(trace, [(0, 0)] * (call.calls - untraced + len(empties)))
     except Rejection:
         # No entry is to blame for a bad trace here. An empty window is then taken for the overhead.
         overhead_us = statistics.median(empties)
         return Measured(less_overhead(statistics.median(samples), overhead_us), overhead_us=overhead_us)
+    spans = [window.span_us for window in windows[-2 * len(samples) :]]
     gaps = [event_us - span_us for event_us, span_us in zip(samples + empties, spans, strict=True)]
     overhead_us = overhead_of(gaps[len(samples) :], gaps[: len(samples)])
     kernel_us = statistics.median(spans[: len(samples)])

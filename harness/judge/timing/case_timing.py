@@ -16,15 +16,11 @@ from harness.judge.audit.clocks import Sample, audit_clocks, believable_us
 from harness.judge.audit.trace import Window
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.timing.overhead import less_overhead, overhead_of
-from harness.runtime.timer_protocol import BLOCKER_CAP_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US, BLOCKER_TRIES, LONG_CALL_US
 
 _MOST_KERNELS = 32
 # Nothing is decided by the exact time of an entry that is this many times slower than its baseline.
 _FAR_SLOWER, _SAMPLES_WHEN_FAR_SLOWER = 10, 3
-# The driver can stall a launch while another process leaves the card, so one expired blocker proves nothing.
-_WARM_UPS = 3
-# Neither host time nor a stall matters beside a call this long, so one warm-up and one sample can suffice.
-_LONG_US = 2 * BLOCKER_CAP_US
 # This much of an interval is the jitter of the events' overhead, most of which is subtracted with it.
 _JITTER_US = 0.1
 # The worker's clocks are tested on a kernel of a secret length.
@@ -58,11 +54,11 @@ class CaseTiming:
             return
         # An entry that waits for the GPU would outlast the blocker on each call, and its host time would be
         # hidden in that wait. Such an entry is timed without the blocker.
-        for _ in range(_WARM_UPS):
+        for _ in range(BLOCKER_TRIES):
             record = self.loop.call(self.case, blocker_cap_us=BLOCKER_CAP_US)
             self._blocked = not _blocker_expired(record)
             event_us = record.reading.event_us if record.reading else 0.0
-            self.is_long = event_us > _LONG_US and self.loop.quickest_us[self.case.id] > _LONG_US
+            self.is_long = event_us > LONG_CALL_US and self.loop.quickest_us[self.case.id] > LONG_CALL_US
             if self._blocked or self.is_long:
                 break
         self._spin = self.loop.spin(secrets.SystemRandom().randint(*_SPIN_RANGE_US))
