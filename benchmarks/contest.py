@@ -103,10 +103,10 @@ def main() -> int:
             return server, server.tokens("organiser", *entries)
 
         def through_dask() -> _Score:
-            server, tokens = serving(
+            server, (_, team, *_) = serving(
                 cluster_root, "--scheduler", stack.enter_context(dask_cluster(cluster_root))
             )
-            return score_on_board(server, tokens[0], *first)
+            return score_on_board(server, team, *first)
 
         on_dask = threads.submit(through_dask)
         alone = {it[0]: threads.submit(score_alone, root, device, *it) for it in entries.items()}
