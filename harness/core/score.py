@@ -20,8 +20,11 @@ class Spread(NamedTuple):
     """On short kernels this outweighs the relative part."""
 
 
-SPREADS = {1: Spread(0.01, 0.15), 2: Spread(0.002, 0.02)}
-"""By timing method. The first does not subtract the events' overhead, and is also the CPU's."""
+SPREADS = {1: Spread(0.01, 0.15), 2: Spread(0.002, 0.032)}
+"""By timing method. The first does not subtract the events' overhead, and is also the CPU's.
+
+In the second, a median is a whole number of the events' ticks, and moves by about one between runs.
+"""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:

@@ -114,6 +114,15 @@ def test_short_shapes_widen_the_spread():
     assert Scoring((1, 1), "arithmetic").spread_between_runs([1.0, 9.0], 1) == pytest.approx(0.015 * 2**0.5)
 
 
+def test_two_runs_of_a_kernel_of_one_microsecond_are_a_tie():
+    # Two runs of one entry on an H200: each shape's median, and the score with its interval.
+    runs = [((1.078, 84.34), (9.54, 9.51, 9.68)), ((1.176, 84.45), (9.97, 9.83, 9.98))]
+    faster, slower = (
+        pooled_score([score], Scoring((1, 1)).spread_between_runs(times_us, 2)) for times_us, score in runs
+    )
+    assert faster[2] > slower[1]
+
+
 @pytest.mark.parametrize(("timing_method", "are_apart"), [(1, False), (2, True), (99, False)])
 def test_one_percent_is_a_tie_only_by_the_older_timing_method(timing_method, are_apart):
     spread = Scoring((1,)).spread_between_runs([100.0], timing_method)

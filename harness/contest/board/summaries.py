@@ -20,7 +20,7 @@ from harness.core.result import SCHEMA
 from harness.host.atomic_file import write_atomically
 from harness.host.cache import cache_root
 
-VERSION = 7
+VERSION = 8
 """Increase this when the saved summaries, or the checks that produce them, change."""
 # File times are coarse, so a file newer than this could change again and keep the same times.
 SETTLED_NS = 2_000_000_000
