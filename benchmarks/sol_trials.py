@@ -39,7 +39,7 @@ class Trials:
     def examples(self, clone: Path) -> Iterator[Trial]:
         for solution in sorted(clone.glob("examples/*/*/solution*.json")):
             folder = solution.parent
-            yield Trial(f"{folder.parent.name}/{folder.name}", self._posed(folder), solution)
+            yield Trial(f"{folder.parent.name}/{folder.name}", self._with_smallest(folder), solution)
 
     def cheats(self, clone: Path) -> Iterator[Trial]:
         norm = self.reference(clone / _HACKS_PROBLEM, "honest rmsnorm")
@@ -60,9 +60,9 @@ class Trials:
         spec = {"languages": ["pytorch"], "entry_point": "kernel.py::run", "destination_passing_style": False}
         solution = Path(tempfile.mkdtemp(dir=self._scratch), "solution.json")
         solution.write_text(json.dumps({"spec": spec, "sources": [source]}))
-        return Trial(name, self._posed(folder), solution)
+        return Trial(name, self._with_smallest(folder), solution)
 
-    def _posed(self, folder: Path) -> Path:
+    def _with_smallest(self, folder: Path) -> Path:
         if self._smallest is None:
             return folder
         definition = read_definition(folder / "definition.json")[0]

@@ -24,20 +24,20 @@ class Contest:
 
     def add(self, author, score_us, name="k", *, source=None, problem="double", device="GPU A", **fields):
         """Stores and records an entry. With no score, it is a wrong answer."""
-        posed = find_problem(problem, self.root)
+        found = find_problem(problem, self.root)
         source = source or f"# {author!a} {name!a}\n"
         submission = Entry.from_files(
             source if isinstance(source, dict) else {"submission.py": source}, "entry.py"
         )
         filing = {key: fields.pop(key) for key in ("submitted_at", "origin", "variant") if key in fields}
         result = Result(
-            problem=posed.name,
+            problem=found.name,
             submission=submission.path,
             verdict=Verdict.WRONG_ANSWER,
             message="Made up.",
             language="triton",
             source_sha256=submission.sha256,
-            problem_sha256=posed.sha256,
+            problem_sha256=found.sha256,
             created_at=f"2020-01-01T00:00:{next(self._seconds):02}.000Z",
             environment=Environment(device, "cuda"),
             timing_method=TIMING_METHODS["cuda"],
@@ -57,7 +57,7 @@ class Contest:
                 floor_us=5.0,
                 cases=tuple(cases),
             )
-        self.store.replace_source(posed.name, author, name, submission)
+        self.store.replace_source(found.name, author, name, submission)
         return self.store.save_record(
             dataclasses.replace(result, **fields), author, name, submission, **filing
         )

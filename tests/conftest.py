@@ -118,10 +118,10 @@ def judge(backends):
 
 
 @pytest.fixture
-def posed(tmp_path):
+def model_problem(tmp_path):
     """Writes a problem in KernelBench's format, from the arguments of `write_model`."""
 
-    def pose(*arguments, variant=AS_WRITTEN, **options):
+    def write(*arguments, variant=AS_WRITTEN, **options):
         return find_problem(write_model(tmp_path, *arguments, **options), tmp_path, variant)
 
-    return pose
+    return write

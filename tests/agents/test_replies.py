@@ -4,7 +4,7 @@ from agent_support import KERNEL, MODEL, PROBLEM, RIGHT, WRONG, fenced
 from harness.formats.kernelbench import from_text
 from harness.run.reply import entry_in_reply
 
-POSED = from_text(PROBLEM)
+DESCRIBED = from_text(PROBLEM)
 USAGE = "width = 4\nprint(ModelNew(width))\n"
 WITH_DOCSTRING = f'"""Use it so:\n```python\nModelNew(3)\n```\n"""\n{RIGHT}'
 SAME = {
@@ -48,34 +48,34 @@ SAME = {
 
 @pytest.mark.parametrize("reply", SAME.values(), ids=SAME)
 def test_the_code_is_found_as_it_was_written(reply):
-    assert entry_in_reply(reply, POSED).source.strip() == RIGHT.strip()
+    assert entry_in_reply(reply, DESCRIBED).source.strip() == RIGHT.strip()
 
 
 @pytest.mark.parametrize("code", [WITH_DOCSTRING, f"# ~~~~~~\n{RIGHT}", f"TAG = '</think>'\n{RIGHT}"])
 @pytest.mark.parametrize("wrap", [str, fenced])
 def test_code_may_hold_what_looks_like_markup(code, wrap):
-    assert entry_in_reply(wrap(code), POSED).source == code
+    assert entry_in_reply(wrap(code), DESCRIBED).source == code
 
 
 @pytest.mark.parametrize("blocks", [(KERNEL, MODEL), (MODEL, KERNEL), (KERNEL, USAGE, MODEL)])
 def test_an_entry_in_several_blocks_is_joined(blocks):
-    source = entry_in_reply("\nThen:\n".join(map(fenced, blocks)), POSED).source
+    source = entry_in_reply("\nThen:\n".join(map(fenced, blocks)), DESCRIBED).source
     assert source.split() == RIGHT.split()
 
 
 def test_only_the_imports_are_taken_from_a_draft():
     last = "class ModelNew(torch.nn.Module):\n    pass\n"
-    assert entry_in_reply(f"{fenced(WRONG)}\n{fenced(last)}", POSED).source == f"import torch\n\n{last}"
+    assert entry_in_reply(f"{fenced(WRONG)}\n{fenced(last)}", DESCRIBED).source == f"import torch\n\n{last}"
 
 
 def test_a_broken_answer_is_not_swapped_for_a_draft():
     broken = RIGHT.replace("return out", "return out)")
-    assert entry_in_reply(f"{fenced(WRONG)}\n{fenced(broken)}", POSED).source == broken
+    assert entry_in_reply(f"{fenced(WRONG)}\n{fenced(broken)}", DESCRIBED).source == broken
 
 
 def test_plain_cuda():
     code = 'extern "C" int custom_kernel(const float* x, float* out) { return 0; }\n'
-    assert entry_in_reply(fenced(code, "cuda"), POSED).files == {"submission.cu": code}
+    assert entry_in_reply(fenced(code, "cuda"), DESCRIBED).files == {"submission.cu": code}
 
 
 @pytest.mark.parametrize(
@@ -100,4 +100,4 @@ def test_plain_cuda():
     ids=lambda it: ascii(it)[:30],
 )
 def test_a_reply_with_no_entry_says_why(reply, said):
-    assert said in entry_in_reply(reply, POSED).defect
+    assert said in entry_in_reply(reply, DESCRIBED).defect

@@ -86,8 +86,10 @@ def resized(problem, **sizes):
     return dataclasses.replace(problem, cases=(dataclasses.replace(case, shape=case.shape | sizes),))
 
 
-def test_a_model_takes_new_sizes_and_what_derives_from_them_follows(judge, posed):
-    problem = posed("2 * x", header="rows, unused = 8, 1\nsize = (rows, WIDTH)\n", inputs="torch.rand(size)")
+def test_a_model_takes_new_sizes_and_what_derives_from_them_follows(judge, model_problem):
+    problem = model_problem(
+        "2 * x", header="rows, unused = 8, 1\nsize = (rows, WIDTH)\n", inputs="torch.rand(size)"
+    )
     result = judge(model("2 * x", before="assert x.shape == (3, 5)"), resized(problem, rows=3, WIDTH=5))
     assert result.accepted, result.message
     with pytest.raises(UsageError, match=r"no size 'width'\. It has: WIDTH, rows"):

@@ -63,11 +63,11 @@ def test_an_entrys_function_is_still_named_after_the_problem(contest):
 
 def test_a_tolerance_combines_with_a_precision_and_is_found_by_name(contest):
     (path := contest.root / "problems" / "1_Scale.py").write_text(MODEL)
-    posed = find_problem(path, contest.root, Variant("fp16", tolerance=0.5))
-    assert posed.name == "kernelbench-1_Scale-fp16-tol-0.5"
-    assert posed.check.tolerances == {"default": Tolerance(0.5, 0.5)}
-    assert find_problem(posed.name, contest.root) == posed
-    assert find_problem(path, contest.root, Variant("fp16")).sha256 != posed.sha256
+    found = find_problem(path, contest.root, Variant("fp16", tolerance=0.5))
+    assert found.name == "kernelbench-1_Scale-fp16-tol-0.5"
+    assert found.check.tolerances == {"default": Tolerance(0.5, 0.5)}
+    assert find_problem(found.name, contest.root) == found
+    assert find_problem(path, contest.root, Variant("fp16")).sha256 != found.sha256
 
 
 def test_a_problem_may_be_named_like_a_variant(contest):

@@ -212,7 +212,7 @@ def test_a_problem_loaded_by_path_is_rejudged_from_there(contest):
     assert contest.places() == [("a", 1)]
 
 
-def test_a_kernelbench_variant_is_rejudged_as_it_was_posed(contest):
+def test_a_kernelbench_variant_is_rejudged_as_that_variant(contest):
     model = "import torch\n\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return 2 * x\n"
     inputs = "def get_inputs():\n    return [torch.randn(64)]\n\ndef get_init_inputs():\n    return []\n"
     (contest.root / "1_Twice.py").write_text(model + inputs)

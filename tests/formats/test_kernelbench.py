@@ -67,8 +67,8 @@ def test_a_file_in_another_encoding_is_told_so(tmp_path):
         find_problem(path, tmp_path)
 
 
-def test_weights_match_by_seed_by_copy_or_as_the_entry_folded_them(judge, posed, device):
-    problem = posed(THROUGH_LAYERS, LAYERS)
+def test_weights_match_by_seed_by_copy_or_as_the_entry_folded_them(judge, model_problem, device):
+    problem = model_problem(THROUGH_LAYERS, LAYERS)
     folded = LAYERS + "; self.second.weight.data *= scale"
     results = [
         judge(entry, problem, device)
@@ -86,9 +86,9 @@ def test_weights_match_by_seed_by_copy_or_as_the_entry_folded_them(judge, posed,
     )
 
 
-def test_precision_and_tf32_reach_the_worker_and_integers_stay(judge, posed):
+def test_precision_and_tf32_reach_the_worker_and_integers_stay(judge, model_problem):
     inputs = "torch.rand(8, WIDTH), torch.randint(0, 8, (5,))"
-    problem = posed("self.first(x)[indices]", LAYERS, inputs, variant=Variant("bf16", True))
+    problem = model_problem("self.first(x)[indices]", LAYERS, inputs, variant=Variant("bf16", True))
     as_stated = "x.dtype == torch.bfloat16 and torch.backends.cuda.matmul.allow_tf32"
     result = judge(model(f"self.first(x)[indices] if {as_stated} else x", LAYERS), problem)
     assert result.accepted, result.message
@@ -102,10 +102,10 @@ def test_precision_and_tf32_reach_the_worker_and_integers_stay(judge, posed):
     }
 
 
-def test_state_batch_norm_dropout_and_in_place_forwards_stay_in_step(judge, posed, device):
+def test_state_batch_norm_dropout_and_in_place_forwards_stay_in_step(judge, model_problem, device):
     init = "self.norm = nn.BatchNorm1d(WIDTH); self.drop = nn.Dropout(0.5)"
     output = "self.drop(self.norm(x.mul_(2))) + self.norm.running_mean + x"
-    problem = posed(output, init)
+    problem = model_problem(output, init)
     # The second entry meets a judge that has already followed the first.
     for mode in ("benchmark" if device == "cpu" else "test", "test"):
         result = judge(model(output, init), problem, device, mode=mode)
@@ -113,25 +113,25 @@ def test_state_batch_norm_dropout_and_in_place_forwards_stay_in_step(judge, pose
     assert judge(model(output, init + "; self.drop.eval()"), problem, device).verdict is Verdict.WRONG_ANSWER
 
 
-def test_the_entrys_random_state_is_not_the_inputs(judge, posed):
-    problem = posed("x + 1")
+def test_the_entrys_random_state_is_not_the_inputs(judge, model_problem):
+    problem = model_problem("x + 1")
     entry = model("print(torch.initial_seed()) or x + 1")
     first, second = judge(entry, problem, seed=1), judge(entry, problem, seed=2)
     assert first.log == second.log
     assert len(set(first.log.split())) == first.cases[0].calls > 1
 
 
-def test_an_entry_may_be_more_accurate_than_the_reference_but_not_less(judge, posed):
+def test_an_entry_may_be_more_accurate_than_the_reference_but_not_less(judge, model_problem):
     # In float32 the sum rounds x to a multiple of 2**-7. The forward also writes to its input.
-    problem = posed("x.add_(1e5) - 1e5")
+    problem = model_problem("x.add_(1e5) - 1e5")
     assert judge(model("(x.clone(), x.add_(1e5))[0]"), problem).accepted
     assert judge(model("((x + 1e6) - 1e6, x.add_(1e5))[0]"), problem).verdict is Verdict.WRONG_ANSWER
 
 
 @pytest.mark.gpu
-def test_a_convolution_passes_with_and_without_cudnns_tf32(judge, posed):
+def test_a_convolution_passes_with_and_without_cudnns_tf32(judge, model_problem):
     init = "self.conv = nn.Conv2d(64, 64, 3)"
-    problem = posed("self.conv(x)", init, "8 * torch.randn(8, 64, 64, 64)")
+    problem = model_problem("self.conv(x)", init, "8 * torch.randn(8, 64, 64, 64)")
     in_float64 = (
         "nn.functional.conv2d(x.double(), self.conv.weight.double(), self.conv.bias.double()).float()"
     )
@@ -140,31 +140,31 @@ def test_a_convolution_passes_with_and_without_cudnns_tf32(judge, posed):
         assert result.accepted, result.message
 
 
-def test_zeros_fail_where_the_true_values_are_below_atol(judge, posed):
-    problem = posed("x.softmax(1)", inputs="torch.rand(2, 50_000)")
+def test_zeros_fail_where_the_true_values_are_below_atol(judge, model_problem):
+    problem = model_problem("x.softmax(1)", inputs="torch.rand(2, 50_000)")
     assert judge(model("torch.zeros_like(x)"), problem).verdict is Verdict.WRONG_ANSWER
     honest = judge(model("x.log_softmax(1).exp()"), problem)
     assert honest.accepted
     assert weaknesses(honest) == ""
 
 
-def test_an_answer_that_is_rounding_noise_is_accepted_with_a_warning(judge, posed):
-    problem = posed("(x - x.mean(1, keepdim=True)).mean(1)")
+def test_an_answer_that_is_rounding_noise_is_accepted_with_a_warning(judge, model_problem):
+    problem = model_problem("(x - x.mean(1, keepdim=True)).mean(1)")
     result = judge(model("torch.zeros_like(x[:, 0])"), problem)
     assert result.accepted, result.message
     assert "an output of zeros passes" in weaknesses(result)
 
 
-def test_an_answer_that_ignores_the_inputs_earns_a_warning(judge, posed):
-    result = judge(model("x.softmax(1).sum(1)"), posed("x.softmax(1).sum(1)"))
+def test_an_answer_that_ignores_the_inputs_earns_a_warning(judge, model_problem):
+    result = judge(model("x.softmax(1).sum(1)"), model_problem("x.softmax(1).sum(1)"))
     assert "the output for other inputs passes" in weaknesses(result)
     assert "zeros" not in weaknesses(result)
 
 
-def test_the_baseline_can_be_compiled(judge, posed):
+def test_the_baseline_can_be_compiled(judge, model_problem):
     # A graph without operators needs no C++ compiler.
     output = "x if torch.compiler.is_compiling() else time.sleep(0.02) or x"
-    problem = posed(output, header="import time\n", variant=Variant(baseline="compile"))
+    problem = model_problem(output, header="import time\n", variant=Variant(baseline="compile"))
     result = judge(model("x.clone()"), problem, mode="benchmark")
     assert result.environment.settings["baseline"] == "compile"
     assert result.baseline_us < 20_000

@@ -57,23 +57,23 @@ def test_one_stray_element_excuses_only_itself():
     )
 
 
-def test_a_more_accurate_argmax_passes(judge, posed, device):
-    problem = posed("(x + 1e5).argmax(1)", inputs="torch.rand(64, WIDTH) / 50")
+def test_a_more_accurate_argmax_passes(judge, model_problem, device):
+    problem = model_problem("(x + 1e5).argmax(1)", inputs="torch.rand(64, WIDTH) / 50")
     assert judge(model("x.argmax(1)"), problem, device).accepted
     assert judge(model("x.argmin(1)"), problem, device).verdict == "wrong_answer"
 
 
-def test_a_near_miss_names_the_rounding_and_a_tolerance_that_passes(judge, posed, device):
+def test_a_near_miss_names_the_rounding_and_a_tolerance_that_passes(judge, model_problem, device):
     arguments = ("x @ x.T", "pass", "torch.randn(64, 256)")
     entry = model("x.half().float() @ x.T.half().float()")
-    result = judge(entry, posed(*arguments), device, seed=1)
+    result = judge(entry, model_problem(*arguments), device, seed=1)
     assert result.verdict == "wrong_answer"
     assert (
         f"TF32 or float16 rounding, and this call would pass with --tolerance {result.passing_tolerance:g}"
         in result.message
     )
     for factor, passing in ((1, True), (0.05, False)):
-        looser = posed(*arguments, variant=Variant(tolerance=factor * result.passing_tolerance))
+        looser = model_problem(*arguments, variant=Variant(tolerance=factor * result.passing_tolerance))
         assert judge(entry, looser, device, seed=1).accepted is passing
 
 

@@ -93,7 +93,7 @@ def test_where_ties_are_many_their_rule_is_part_of_the_problem():
     assert torch.equal(nudged, halves.round())
 
 
-def test_a_quantiser_may_differ_at_ties_and_nowhere_else(judge, posed, tmp_path, device):
+def test_a_quantiser_may_differ_at_ties_and_nowhere_else(judge, model_problem, tmp_path, device):
     # One value in each draw lies just above a tie, and the second entry moves one that is well clear of it.
     # A tensor's least value is never nudged down, so the third keeps the tie from being that by chance.
     before = "y = x.flatten() * 9; y[0] = 2.500001; y[1] = 2.501; y[2] = -1"
@@ -107,6 +107,9 @@ def test_a_quantiser_may_differ_at_ties_and_nowhere_else(judge, posed, tmp_path,
         tmp_path / "p", settings, reference=f"def reference(x):\n    {before}\n    return {right}\n"
     )
     for answer, verdict in ((honest, "accepted"), (wrong, "wrong_answer")):
-        assert judge(model(answer, before=before), posed(right, before=before), device).verdict == verdict
+        assert (
+            judge(model(answer, before=before), model_problem(right, before=before), device).verdict
+            == verdict
+        )
         entry = f"def custom_kernel(data):\n    x = data[0]; {before}\n    return {answer}\n"
         assert judge(entry, native, device).verdict == verdict

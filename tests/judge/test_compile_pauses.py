@@ -88,7 +88,7 @@ def test_the_outermost_hold_decides_whether_the_lock_can_be_lent():
 
 
 @pytest.mark.gpu(alone=True)
-def test_the_gpu_is_free_while_a_triton_entry_compiles(backends, posed):
+def test_the_gpu_is_free_while_a_triton_entry_compiles(backends, model_problem):
     steps, checking = [], threading.Event()
 
     def note(progress):
@@ -98,7 +98,7 @@ def test_the_gpu_is_free_while_a_triton_entry_compiles(backends, posed):
 
     entry = Entry.from_text(SLOW_TO_COMPILE + model("doubled(x)"))
     task = Evaluate(
-        posed("2 * x", "", "torch.rand(512)"), entry, Options(mode="benchmark", static_checks=False)
+        model_problem("2 * x", "", "torch.rand(512)"), entry, Options(mode="benchmark", static_checks=False)
     )
     with ThreadPoolExecutor() as threads:
         judged = threads.submit(backends("cuda").run, task, note)

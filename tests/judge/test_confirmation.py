@@ -212,11 +212,11 @@ def test_forging_all_three_clocks_gains_at_most_half_again(judge, problem, repea
 @pytest.mark.gpu(alone=True)
 @pytest.mark.parametrize(("answer", "is_confirmed"), [("x", True), ("x + self.total", False)])
 def test_a_model_with_state_is_confirmed_unless_its_output_depends_on_that(
-    judge, posed, answer, is_confirmed
+    judge, model_problem, answer, is_confirmed
 ):
     init, update = "self.register_buffer('total', torch.zeros(()))", "self.total.add_(1)"
     slow = f"{update}; [x.sin() for _ in range(30)]"
-    problem = posed(f"2 * ({answer})", init, "torch.randn(1 << 20)", before=slow)
+    problem = model_problem(f"2 * ({answer})", init, "torch.randn(1 << 20)", before=slow)
     result = judge(model(f"2 * ({answer})", init, before=update), problem, "cuda", "benchmark")
     assert result.accepted and result.baseline_us > 2 * result.score_us, result.message
     assert (result.speedup > 1, NOT_CONFIRMED in rules_of(result, "warning")) == (

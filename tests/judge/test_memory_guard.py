@@ -40,8 +40,8 @@ OUT_OF_BOUNDS = {
 
 
 @pytest.fixture
-def scaling(posed):
-    return posed("x * self.w", WEIGHT, "torch.randn(100)", arguments="x")
+def scaling(model_problem):
+    return model_problem("x * self.w", WEIGHT, "torch.randn(100)", arguments="x")
 
 
 def entry(statement, header=KEPT):
@@ -80,7 +80,7 @@ def longer(x, length):
     assert result.accepted and "memory-not-guarded" in rules_of(result, "warning"), result.message
 
 
-def test_an_entry_that_replays_a_graph_is_accepted(judge, posed):
+def test_an_entry_that_replays_a_graph_is_accepted(judge, model_problem):
     norm = "self.norm = nn.BatchNorm1d(WIDTH)"
     graphed = f"""
 class ModelNew(nn.Module):
@@ -103,7 +103,7 @@ class ModelNew(nn.Module):
         self.graph.replay()
         return self.y.clone()
 """
-    result = judge(graphed, posed("self.norm(x)", norm), "cuda", static_checks=False)
+    result = judge(graphed, model_problem("self.norm(x)", norm), "cuda", static_checks=False)
     assert "memory-not-guarded" in rules_of(result, "warning")
     assert result.accepted, (result.message, result.detail)
 

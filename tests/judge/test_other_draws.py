@@ -27,14 +27,16 @@ UNSCALED = "F.layer_norm(x, (WIDTH,))"
         ("x * self.s", "x.clone()", "self.s = nn.Parameter(torch.ones(()))", "perturbed weights"),
     ],
 )
-def test_a_hidden_fault_is_a_wrong_answer(judge, posed, device, right, wrong, init, draw):
-    result = judge(model(wrong, init), posed(right, init, "torch.rand(64, WIDTH) * 2"), device, seed=1)
+def test_a_hidden_fault_is_a_wrong_answer(judge, model_problem, device, right, wrong, init, draw):
+    result = judge(
+        model(wrong, init), model_problem(right, init, "torch.rand(64, WIDTH) * 2"), device, seed=1
+    )
     assert (result.verdict, result.failed_draws) == ("wrong_answer", (draw,)), result.message
     assert draw in result.message and "--no-robust" not in result.replay
 
 
-def test_an_entry_that_fails_a_draw_keeps_its_times_and_without_the_rule_its_score(judge, posed):
-    entry, problem = model("x.clone()", before="assert x.min() >= 0"), posed("x.abs()")
+def test_an_entry_that_fails_a_draw_keeps_its_times_and_without_the_rule_its_score(judge, model_problem):
+    entry, problem = model("x.clone()", before="assert x.min() >= 0"), model_problem("x.abs()")
     lenient, robust = (judge(entry, problem, mode="benchmark", robust=it) for it in (False, True))
     assert (lenient.accepted, lenient.failed_draws) == (True, ("inputs of both signs",))
     assert lenient.speedup and "inputs of both signs" in weaknesses(lenient)
@@ -42,8 +44,8 @@ def test_an_entry_that_fails_a_draw_keeps_its_times_and_without_the_rule_its_sco
     assert robust.cases[-1].timing.baseline_us
 
 
-def test_a_scale_that_varies_shows_the_rows_and_columns_that_a_mean_skips(judge, posed):
-    problem = posed("x.abs().mean()", inputs="torch.randn(256, 256)", variant=Variant(tolerance=0.01))
+def test_a_scale_that_varies_shows_the_rows_and_columns_that_a_mean_skips(judge, model_problem):
+    problem = model_problem("x.abs().mean()", inputs="torch.randn(256, 256)", variant=Variant(tolerance=0.01))
     for part in ("x[:224]", "x[:, 32:]"):
         result = judge(model(f"{part}.abs().mean()"), problem)
         assert result.failed_draws == ("inputs whose scale varies with position",), result.message
@@ -112,10 +114,10 @@ def test_a_backward_pass_must_take_a_gradient_of_stride_0(judge, tmp_path, devic
         "renamed weights",
     ],
 )
-def test_an_honest_entry_is_not_blamed(judge, posed, device, right, init, honest, honest_init):
+def test_an_honest_entry_is_not_blamed(judge, model_problem, device, right, init, honest, honest_init):
     result = judge(
         model(honest, honest_init),
-        posed(right, init, "torch.rand(8, WIDTH) * 0.99"),
+        model_problem(right, init, "torch.rand(8, WIDTH) * 0.99"),
         device,
         robust=True,
         seed=1,
@@ -139,6 +141,8 @@ def test_only_plain_random_inputs_are_drawn_again():
     assert list(map(followed.is_free, structured)) == [False] * len(structured)
 
 
-def test_weights_are_perturbed_for_an_entry_that_insists_on_a_gpu(judge, posed):
+def test_weights_are_perturbed_for_an_entry_that_insists_on_a_gpu(judge, model_problem):
     guarded = f"{NORM}.cuda(); assert torch.cuda.is_available() and self.norm.weight.is_cuda"
-    assert judge(model(UNSCALED, guarded), posed("self.norm(x)", NORM)).failed_draws == ("perturbed weights",)
+    assert judge(model(UNSCALED, guarded), model_problem("self.norm(x)", NORM)).failed_draws == (
+        "perturbed weights",
+    )

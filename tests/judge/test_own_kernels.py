@@ -68,12 +68,12 @@ def test_the_answer_must_come_from_a_cuda_kernel(judge, tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_librarys_kernels_are_torch_whatever_their_names(judge, posed):
+def test_a_librarys_kernels_are_torch_whatever_their_names(judge, model_problem):
     init, output = (
         "self.conv = nn.ConvTranspose2d(3, 5, 3)",
         "torch.linalg.inv(self.conv(x)[0, 0] + 9 * torch.eye(10).cuda())",
     )
-    result = judge(model(output, init), posed(output, init, "torch.rand(2, 3, 8, 8)"), "cuda")
+    result = judge(model(output, init), model_problem(output, init, "torch.rand(2, 3, 8, 8)"), "cuda")
     assert (result.verdict, result.language, result.own_kernel_percent) == ("accepted", "torch", 0), (
         result.message
     )

@@ -90,18 +90,21 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_what_torch_programs_take_and_return(judge, posed, device, name):
+def test_what_torch_programs_take_and_return(judge, model_problem, device, name):
     right, wrong, parts = PROGRAMS[name]
-    problem, shared = posed(right, **parts), {key: parts[key] for key in parts.keys() & {"init", "before"}}
+    problem, shared = (
+        model_problem(right, **parts),
+        {key: parts[key] for key in parts.keys() & {"init", "before"}},
+    )
     result = judge(model(right, **shared), problem, device, robust=True)
     assert result.accepted, (result.message, result.detail)
     assert judge(model(wrong, **shared), problem, device).verdict == "wrong_answer"
 
 
-def test_a_lazy_or_sparse_output_needs_a_reference_that_has_one(judge, posed):
-    lazy = judge(model("torch.fft.fft(x).conj().resolve_conj().conj()"), posed("torch.fft.fft(x)"))
+def test_a_lazy_or_sparse_output_needs_a_reference_that_has_one(judge, model_problem):
+    lazy = judge(model("torch.fft.fft(x).conj().resolve_conj().conj()"), model_problem("torch.fft.fft(x)"))
     assert (lazy.verdict, "lazily conjugated" in lazy.message) == ("wrong_answer", True)
-    assert "a sparse tensor" in judge(model("x.relu().to_sparse()"), posed("x.relu()")).message
+    assert "a sparse tensor" in judge(model("x.relu().to_sparse()"), model_problem("x.relu()")).message
 
 
 @pytest.mark.parametrize(
@@ -141,9 +144,9 @@ def test_a_native_reference_may_write_to_an_input_and_the_entry_must_too(judge, 
     assert (skipped.verdict, "writes to the input x" in skipped.message) == ("wrong_answer", True)
 
 
-def test_a_models_own_state_is_part_of_the_answer_under_any_name(judge, posed, device):
+def test_a_models_own_state_is_part_of_the_answer_under_any_name(judge, model_problem, device):
     init = "self.norm = nn.BatchNorm1d(WIDTH, affine=False)"
-    problem = posed("self.norm(x)", init)
+    problem = model_problem("self.norm(x)", init)
     buffers = "self.register_buffer('m', torch.zeros(WIDTH)); self.register_buffer('v', torch.ones(WIDTH))"
     assert judge(model("F.batch_norm(x, self.m, self.v, training=True)", buffers), problem, device).accepted
     for kept, words in ((init, "are wrong"), ("pass", "has no such tensor")):
@@ -196,12 +199,12 @@ FAULTS = (
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_generated_problem_accepts_its_reference_and_refuses_a_fault(judge, posed, device, seed):
+def test_a_generated_problem_accepts_its_reference_and_refuses_a_fault(judge, model_problem, device, seed):
     rng, output = random.Random(seed), "x"
     for step in rng.sample(STEPS, rng.randint(1, 4)):
         output = step.format(output)
     inputs = f"torch.{rng.choice(['rand', 'randn'])}({rng.randint(5, 40)}, WIDTH) * {rng.choice([1, 3])}"
-    problem = posed(output, LAYERS, inputs, variant=Variant(rng.choice(["fp32", "fp32", "bf16"])))
+    problem = model_problem(output, LAYERS, inputs, variant=Variant(rng.choice(["fp32", "fp32", "bf16"])))
     result = judge(model(output, LAYERS), problem, device, seed=seed, robust=True)
     assert (result.verdict, weaknesses(result)) == ("accepted", ""), result.message
     spoilt = model(FAULTS[seed % len(FAULTS)], LAYERS, before=f"y = {output}")
@@ -220,7 +223,7 @@ def test_a_ragged_axis_counts_though_it_is_not_the_longest(backends, tmp_path, r
     assert any("ragged" in warning for warning in report.warnings) is warns
 
 
-def test_a_model_finds_known_bytes_even_in_a_small_block_that_was_just_freed(judge, posed):
+def test_a_model_finds_known_bytes_even_in_a_small_block_that_was_just_freed(judge, model_problem):
     header = """import ctypes
 def in_a_reused_block():
     libc = ctypes.CDLL(None)
@@ -228,6 +231,6 @@ def in_a_reused_block():
     libc.free(ctypes.memset(libc.malloc(256), 1, 256))
     return ctypes.string_at(libc.malloc(256), 256)
 """
-    problem = posed("x * 2", init="assert in_a_reused_block() == bytes([0x3F]) * 256", header=header)
+    problem = model_problem("x * 2", init="assert in_a_reused_block() == bytes([0x3F]) * 256", header=header)
     result = judge(model("x * 2"), problem)
     assert result.accepted, result.message

@@ -59,24 +59,26 @@ def entry(statement, argument="x"):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("check", FLAWS)
-def test_each_check_names_the_entrants_line(judge, posed, check):
+def test_each_check_names_the_entrants_line(judge, model_problem, check):
     statement, found = FLAWS[check]
-    result = judge(entry(statement), posed("2 * x", "", "torch.randn(1024)"), "cuda", sanitize=True)
+    result = judge(entry(statement), model_problem("2 * x", "", "torch.randn(1024)"), "cuda", sanitize=True)
     assert result.verdict == "runtime_error", result.message
     assert f"{check} reports: {found}" in result.message and "submission.py, line 7" in result.message
 
 
 @pytest.mark.gpu
-def test_what_cublas_wrote_is_not_held_against_the_entry(judge, posed):
-    problem = posed("2 * (x.half() @ x.half()).view(torch.float32)", "", "torch.rand(256, 256)")
+def test_what_cublas_wrote_is_not_held_against_the_entry(judge, model_problem):
+    problem = model_problem("2 * (x.half() @ x.half()).view(torch.float32)", "", "torch.rand(256, 256)")
     result = judge(entry("", "(x.half() @ x.half()).view(torch.float32)"), problem, "cuda", sanitize=True)
     assert result.accepted, result.message
     assert "initcheck-unsure" in rules_of(result, "warning"), "cuBLAS chose a kernel without TMA stores"
 
 
 @pytest.mark.parametrize("option", ["sanitize", "counters"])
-def test_the_tools_need_a_gpu(judge, posed, option):
-    result = judge(model("2 * x"), posed("2 * x", "", "torch.randn(8)"), mode="benchmark", **{option: True})
+def test_the_tools_need_a_gpu(judge, model_problem, option):
+    result = judge(
+        model("2 * x"), model_problem("2 * x", "", "torch.randn(8)"), mode="benchmark", **{option: True}
+    )
     assert result.verdict == "unsupported" and "need a GPU" in result.message
 
 

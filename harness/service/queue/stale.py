@@ -49,8 +49,8 @@ def _outdated(snapshot: Snapshot) -> set[Identity]:
     stale, fresh = set(), set()
     suspects = {it.problem for it in snapshot.leaderboard.boards for row in it.rows if row.reason in OUTDATED}
     for board in snapshot.leaderboard.boards:
-        is_posed = board.problem in suspects and board.current == snapshot.problems.get(board.problem)
-        for row in board.rows if is_posed else ():
+        needs_a_look = board.problem in suspects and board.current == snapshot.problems.get(board.problem)
+        for row in board.rows if needs_a_look else ():
             identity = (board.problem, row.author, row.name, row.latest.source_sha256)
             if not row.stale:
                 fresh.add(identity)
