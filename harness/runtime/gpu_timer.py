@@ -26,6 +26,7 @@ from harness.runtime.timer_protocol import (
     LONG_CALL_US,
     SPIN,
     SPIN_WORD,
+    has_host_time,
 )
 
 T = TypeVar("T")
@@ -119,9 +120,9 @@ class TimedCall:
     def samples_us(self) -> list[float]:
         """The samples are always the last calls made."""
         readings = self._readings()
-        has_host_time = not self._blocked or 2 * sum(it.blocker_expired for it in readings) >= len(readings)
+        expired = [it.blocker_expired for it in readings]
         # A stall in the driver looks like code that waits for the GPU, but it passes.
-        may_have_stalled = has_host_time and self._quickest_us <= LONG_CALL_US
+        may_have_stalled = has_host_time(expired, blocked=self._blocked) and self._quickest_us <= LONG_CALL_US
         if may_have_stalled and any(self._blocker_holds() for _ in range(BLOCKER_TRIES)):
             self._blocked = True
             readings = self._readings()

@@ -1,4 +1,6 @@
-"""Names and places that the timer writes and the judge reads."""
+"""What the timer and the judge agree on: names, places, and when the blocker has done its job."""
+
+from collections.abc import Sequence
 
 EVICT, BLOCKER, FENCE, SPIN = "kh_evict", "kh_blocker", "kh_fence", "kh_spin"
 
@@ -15,3 +17,8 @@ BLOCKER_TRIES = 3
 """Another process that leaves the card can stall a launch, so one expired blocker proves nothing."""
 LONG_CALL_US = 2 * BLOCKER_CAP_US
 """Neither host time nor a stall matters beside a call this long, so one warm-up and one sample will do."""
+
+
+def has_host_time(blocker_expired: Sequence[bool], *, blocked: bool) -> bool:
+    """Whether the median of these samples includes host time."""
+    return not blocked or 2 * sum(blocker_expired) >= len(blocker_expired)

@@ -16,7 +16,7 @@ from harness.judge.audit.clocks import Sample, audit_clocks, believable_us
 from harness.judge.audit.trace import Window
 from harness.judge.call_loop import CallLoop, CallRecord
 from harness.judge.timing.overhead import less_overhead, overhead_of
-from harness.runtime.timer_protocol import BLOCKER_CAP_US, BLOCKER_TRIES, LONG_CALL_US
+from harness.runtime.timer_protocol import BLOCKER_CAP_US, BLOCKER_TRIES, LONG_CALL_US, has_host_time
 
 _MOST_KERNELS = 32
 # Nothing is decided by the exact time of an entry that is this many times slower than its baseline.
@@ -69,7 +69,7 @@ class CaseTiming:
 
     @property
     def _includes_host_time(self) -> bool:
-        return not self._blocked or 2 * sum(map(_blocker_expired, self._calls)) >= len(self._calls)
+        return has_host_time(list(map(_blocker_expired, self._calls)), blocked=self._blocked)
 
     @property
     def may_have_stalled(self) -> bool:
